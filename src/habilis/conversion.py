@@ -1,0 +1,168 @@
+"""The one conversion between JSON and a typed Python function.
+
+The host uses it for the user's own functions and the sandbox for generated ones, so it imports
+nothing from Habilis.
+"""
+
+import inspect
+import math
+import typing
+from collections.abc import Callable, Collection
+from pathlib import Path, PurePath
+from typing import Any
+
+import msgspec
+
+Schema = dict[str, Any]
+
+
+def to_json(value: object) -> Any:
+    """`value` as dicts, lists and scalars. Raises TypeError or ValueError if any would be lost."""
+    plain = msgspec.to_builtins(value, enc_hook=_encode_unknown)
+    return _checked(plain)
+
+
+def from_json(value: object, annotation: Any) -> Any:
+    """Raises `msgspec.ValidationError`, a ValueError, with the place of the mismatch."""
+    return msgspec.convert(value, annotation, strict=False, dec_hook=_decode_unknown, str_keys=True)
+
+
+def schema_of(annotation: Any) -> Schema:
+    """A JSON Schema with no titles, and no references but those of recursive types."""
+    foreign: Schema = {}
+
+    def describe_unknown(kind: type) -> Schema:
+        if issubclass(kind, PurePath):
+            return {"type": "string", "format": "path"}
+        if kind is object:
+            return {"description": "Any value"}
+        if not hasattr(kind, "model_json_schema"):
+            raise NotImplementedError
+        schema: Schema = kind.model_json_schema()
+        foreign.update(schema.pop("$defs", {}))
+        return schema
+
+    schema = msgspec.json.schema(annotation, schema_hook=describe_unknown)
+    definitions = foreign | schema.pop("$defs", {})
+    recursive: Schema = {}
+    inlined: Schema = _inline(schema, definitions, (), recursive)
+    return inlined | {"$defs": recursive} if recursive else inlined
+
+
+class Signature:
+    """A function's parameters, as a schema and as a way to call it with JSON."""
+
+    def __init__(self, function: Callable[..., Any], skip: Collection[str] = ()) -> None:
+        hints = type_hints(function)
+        parameters = [
+            parameter
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.name not in skip
+            and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        ]
+        if any(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters):
+            raise TypeError("positional-only parameters cannot be passed by name")
+        self._types = {each.name: hints.get(each.name, Any) for each in parameters}
+        self._defaults = {
+            each.name: each.default for each in parameters if each.default is not each.empty
+        }
+
+    def schema(self) -> Schema:
+        schema: Schema = {"type": "object", "properties": {}}
+        for name, annotation in self._types.items():
+            try:
+                field = schema_of(annotation)
+            except TypeError as error:
+                raise TypeError(f"parameter {name!r} has no JSON form: {error}") from error
+            if "$defs" in field:
+                schema.setdefault("$defs", {}).update(field.pop("$defs"))
+            if self._defaults.get(name) is not None:
+                field["default"] = to_json(self._defaults[name])
+            schema["properties"][name] = field
+        if required := [name for name in self._types if name not in self._defaults]:
+            schema["required"] = required
+        return schema | {"additionalProperties": False}
+
+    def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Keyword arguments from JSON ones that fit the schema. Raises ValueError."""
+        bound = {}
+        for name, value in arguments.items():
+            try:
+                bound[name] = from_json(value, self._types[name])
+            except msgspec.ValidationError as error:
+                raise ValueError(f"argument {name!r}: {error}") from error
+        return bound
+
+
+def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
+    """The resolved annotations of a function, a method, a partial or a callable object."""
+    target = getattr(function, "func", function)
+    if not inspect.isroutine(target):
+        target = target.__call__
+    return typing.get_type_hints(target, include_extras=True)
+
+
+def _encode_unknown(value: Any) -> object:
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if type(value).__module__ == "numpy":
+        return value.tolist()
+    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
+
+
+def _decode_unknown(kind: type, value: Any) -> object:
+    if issubclass(kind, PurePath):
+        return Path(value)
+    if kind is object:
+        return value
+    if hasattr(kind, "model_validate"):
+        return kind.model_validate(value)
+    raise TypeError(f"{kind.__name__} cannot be read from JSON")
+
+
+def _checked(value: Any) -> Any:
+    """JSON would turn NaN into null and merge the keys 1 and "1", both without a word."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} has no JSON form")
+    if isinstance(value, list | tuple):
+        return [_checked(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    converted = {_key(key): _checked(each) for key, each in value.items()}
+    if len(converted) < len(value):
+        raise ValueError("two keys of a dict are the same in JSON")
+    return converted
+
+
+def _key(key: object) -> str:
+    if isinstance(key, tuple):
+        raise TypeError(f"the dict key {key!r} has no JSON form")
+    return key if isinstance(key, str) else msgspec.json.encode(key).decode()
+
+
+def _inline(node: Any, definitions: Schema, within: tuple[str, ...], recursive: Schema) -> Any:
+    """Some servers do not follow `$ref`, and titles only cost tokens."""
+    if isinstance(node, list):
+        return [_inline(each, definitions, within, recursive) for each in node]
+    if not isinstance(node, dict):
+        return node
+    inlined = {
+        key: value
+        if key in ("default", "const") and "properties" not in within[-1:]
+        else _inline(value, definitions, (*within, key), recursive)
+        for key, value in node.items()
+        if not (key == "title" and isinstance(value, str))
+    }
+    if not isinstance(reference := inlined.get("$ref"), str):
+        return inlined
+    name = reference.rpartition("/")[2]
+    if reference in within:
+        recursive.setdefault(name, {})
+        return inlined
+    del inlined["$ref"]
+    target = _inline(definitions[name], definitions, (*within, reference), recursive)
+    if name in recursive:
+        recursive[name] = target
+    return target | inlined

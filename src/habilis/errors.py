@@ -1,0 +1,78 @@
+"""The exceptions, arranged by what a caller would catch.
+
+HabilisError
+├── UsageError            the caller's mistake: a setting, an argument, a missing file
+├── StoreError            the database cannot be read or written
+├── BudgetExceeded        a token, cost or time budget is spent
+├── ModelError            no usable reply, retries included
+│   ├── ContextOverflow
+│   ├── QuotaExhausted
+│   ├── Refusal
+│   └── MalformedCall
+└── ToolError             a call failed; in a run, the model reads the message
+    ├── NotAdmitted
+    ├── PackageError
+    ├── Outage
+    └── SandboxUnavailable
+"""
+
+
+class HabilisError(Exception):
+    """Base of every error that Habilis raises on purpose."""
+
+
+class UsageError(HabilisError):
+    """A setting or an argument is wrong. The message says how to put it right."""
+
+
+class StoreError(HabilisError):
+    """The database cannot be read or written."""
+
+
+class BudgetExceeded(HabilisError):
+    """A run has spent its tokens, money or time."""
+
+
+class ModelError(HabilisError):
+    """The model gave no usable reply."""
+
+    def __init__(self, message: str, *, status: int | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+class ContextOverflow(ModelError):
+    """The conversation no longer fits the model's context window."""
+
+
+class QuotaExhausted(ModelError):
+    """The account has no credit or quota left, so a retry cannot help."""
+
+
+class Refusal(ModelError):
+    """The model or its provider's filter declined to answer."""
+
+
+class MalformedCall(ModelError):
+    """The provider rejected the model's own tool call. The model can be told and try again."""
+
+
+class ToolError(HabilisError):
+    """A tool call failed."""
+
+
+class NotAdmitted(ToolError):
+    """A tool did not earn its place in the library."""
+
+
+class PackageError(ToolError):
+    """A declared package does not exist, has no wheel, or is not a plain name."""
+
+
+class Outage(ToolError):
+    """A host or the package index could not be reached. The tool's code is not at fault."""
+
+
+class SandboxUnavailable(ToolError):
+    """Confinement does not hold on this machine. The message has the reason and the remedy."""

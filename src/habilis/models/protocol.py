@@ -1,0 +1,34 @@
+"""What the loop asks of a model."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Protocol
+
+from habilis.events import Notice, Retrying, TextDelta
+from habilis.transcript import Item, Reply, ToolSpec
+
+Piece = TextDelta | Retrying | Notice | Reply
+
+
+class Context(Protocol):
+    """One model's view of a conversation. It only grows, and each item is encoded once."""
+
+    def append(self, item: Item) -> None: ...
+
+    def reply(self, *, stream: bool, use_tools: bool = True) -> AsyncGenerator[Piece, None]:
+        """Ask for the next reply, which is the last piece yielded and is not yet appended.
+
+        Text deltas come only with `stream`. Without `use_tools` the model is told to call
+        nothing, while the tools array stays as it was. Raises `ModelError`.
+        """
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str:
+        """As the user writes it: `provider:model`."""
+
+    @property
+    def endpoint(self) -> str:
+        """Where requests go, without credentials."""
+
+    def open(self, system: str, tools: Sequence[ToolSpec]) -> Context: ...

@@ -1,0 +1,1 @@
+"""Run generated code where it can reach nothing that it was not given."""

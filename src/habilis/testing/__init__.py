@@ -1,0 +1,5 @@
+"""Test an agent with a scripted model and everything else real."""
+
+from habilis.testing.scripted import Request, ScriptedModel, call
+
+__all__ = ["Request", "ScriptedModel", "call"]

@@ -1,0 +1,85 @@
+"""What a model reads and writes, in terms that belong to no provider."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Model calls and their tokens. `input_tokens` includes both cache counts."""
+
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.model_calls + other.model_calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+        )
+
+
+class ToolSpec(Struct, frozen=True):
+    """A tool as the model sees it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Media(Struct, frozen=True):
+    """An image or a PDF that the model is to look at."""
+
+    name: str
+    media_type: str
+    data: bytes
+
+
+class Message(Struct, frozen=True, omit_defaults=True, tag="message"):
+    """A turn in the user's role."""
+
+    text: str
+    media: tuple[Media, ...] = ()
+
+
+class ToolCall(Struct, frozen=True):
+    """A call that the model asked for.
+
+    `id` pairs it with its result on the wire and is unique within a context. `arguments` is
+    JSON text as the model wrote it, so it may be empty or broken.
+    """
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Reply(Struct, frozen=True, omit_defaults=True, tag="reply"):
+    """One whole reply from a model.
+
+    `text` is what was said to the person. `native` is the reply in its API's own JSON, with
+    reasoning and signatures, to be sent back as it stands. `cut_off` says that the model ran
+    out of output tokens.
+    """
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    usage: Usage = Usage(model_calls=1)
+    cut_off: bool = False
+    native: str = ""
+
+
+class ToolResult(Struct, frozen=True, omit_defaults=True, tag="result"):
+    """The answer to the `ToolCall` with the id `call_id`."""
+
+    call_id: str
+    text: str
+    is_error: bool = False
+
+
+Item = Message | Reply | ToolResult
