@@ -1,0 +1,175 @@
+"""What the three wire APIs have in common."""
+
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import msgspec
+
+from habilis.errors import ModelError
+from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec
+
+Json = dict[str, Any]
+
+# OpenAI's two APIs have no flag for a failed call, so the text says it.
+ERROR_PREFIX = "Error: "
+
+_decode_object = msgspec.json.Decoder(Json).decode
+_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+class Reader(ABC):
+    """Builds one reply, from a whole body or from the events of a stream."""
+
+    finished = False
+    """The stream's last event has come."""
+    pending_id = ""
+    """The server is still at work, and this is the id to poll."""
+    paused = False
+    """The server wants the reply so far sent back, and will then go on."""
+
+    def __init__(self, used_ids: set[str]) -> None:
+        self._used_ids = used_ids
+        self._calls: list[ToolCall] = []
+        self._seen: set[tuple[str, str, str]] = set()
+
+    @abstractmethod
+    def whole(self, body: bytes) -> None: ...
+
+    @abstractmethod
+    def feed(self, events: list[bytes]) -> list[str]:
+        """Take stream events and return the pieces of text in them."""
+
+    @abstractmethod
+    def reply(self) -> Reply:
+        """The reply, whose `native` is a JSON array of entries for the history."""
+
+    def _admit(self, call_id: str, name: str, arguments: str) -> ToolCall | None:
+        """Keep a call under an id that no other has. None if it only repeats an earlier one."""
+        if call_id:
+            if (call_id, name, arguments) in self._seen:
+                return None
+            self._seen.add((call_id, name, arguments))
+        while not call_id or call_id in self._used_ids:
+            call_id = os.urandom(5).hex()[:9]  # Mistral takes nine letters or digits, no other
+        self._used_ids.add(call_id)
+        call = ToolCall(call_id, name, arguments)
+        self._calls.append(call)
+        return call
+
+
+class Codec(ABC):
+    """One conversation's requests in one API's JSON.
+
+    An item encodes to entries of the history array, with commas between and no brackets.
+    """
+
+    path: ClassVar[str]
+    history_field: ClassVar[str] = "messages"
+    no_tool_choice: ClassVar[bytes] = b'"none"'
+    history_end: ClassVar[bytes] = b"]}"
+
+    def __init__(self, provider: str, model: str, options: Json, headers: dict[str, str]) -> None:
+        self.provider, self.model, self.options, self.headers = provider, model, options, headers
+        self._head = self._stream_fields = self._tools_off = b""
+
+    def begin(self, system: str, tools: Sequence[ToolSpec]) -> bytes:
+        """Encode what never changes, and return the entries that open the history."""
+        fields = {"model": self.model, **self.defaults(system), **self.options}
+        if tools:
+            fields["tools"] = [self.tool(tool) for tool in tools]
+            self._tools_off = b',"tool_choice":' + self.no_tool_choice
+        else:
+            fields.pop("parallel_tool_calls", None)
+        streaming = {"stream": True, "stream_options": fields.pop("stream_options", None)}
+        self._head = encode(_without_nulls(fields))[:-1]
+        self._stream_fields = b"," + encode(_without_nulls(streaming))[1:-1]
+        return self.system(system) if system else b""
+
+    def body(self, history: list[bytes], *, stream: bool, use_tools: bool) -> bytes:
+        head = (
+            self._head,
+            self._stream_fields if stream else b"",
+            b"" if use_tools else self._tools_off,
+            b',"%b":[' % self.history_field.encode(),
+        )
+        return b"".join([*head, *history, self.history_end if history else b"]}"])
+
+    def separator(self, before: str, role: str) -> bytes:
+        """What stands between an entry in the role `before`, if any, and one in `role`."""
+        return b"," if before else b""
+
+    def system(self, text: str) -> bytes:
+        return encode({"role": "system", "content": text})
+
+    def adapt(self, error: ModelError) -> str:
+        """Change later requests so as to get past `error`, and say how. Empty if nothing helps."""
+        return ""
+
+    @abstractmethod
+    def defaults(self, system: str) -> Json:
+        """The fields that Habilis needs in every request."""
+
+    @abstractmethod
+    def tool(self, tool: ToolSpec) -> Json: ...
+
+    @abstractmethod
+    def message(self, message: Message) -> bytes: ...
+
+    @abstractmethod
+    def plain_reply(self, reply: Reply) -> bytes:
+        """A reply that has no `native`."""
+
+    @abstractmethod
+    def result(self, result: ToolResult) -> bytes: ...
+
+    @abstractmethod
+    def reader(self, used_ids: set[str]) -> Reader: ...
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # half a surrogate pair, as in a file name that is not UTF-8
+        return json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace")
+
+
+def _without_nulls(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def as_object(arguments: str) -> Json | None:
+    try:
+        return _decode_object(arguments)
+    except (ValueError, RecursionError):
+        return None
+
+
+def arguments_text(arguments: Any) -> str:
+    """Servers send arguments as JSON text, as an object or as null."""
+    if isinstance(arguments, str):
+        return arguments
+    return "" if arguments is None else encode(arguments).decode()
+
+
+def valid_name(name: str) -> str:
+    """Servers refuse a history that holds a name which no tool could have."""
+    return _NOT_IN_A_NAME.sub("_", name)[:64] or "_"
+
+
+def valid_function(call: ToolCall) -> Json:
+    """A call's name and arguments for the history, where broken JSON would be refused."""
+    broken = as_object(call.arguments) is None
+    return {"name": valid_name(call.name), "arguments": "{}" if broken else call.arguments}
+
+
+def result_text(result: ToolResult) -> str:
+    return ERROR_PREFIX + result.text if result.is_error else result.text
+
+
+def data_url(media: Media) -> str:
+    return f"data:{media.media_type};base64,{b64encode(media.data).decode()}"

@@ -1,0 +1,29 @@
+"""What tokens cost, from the price list that ships with genai-prices."""
+
+from habilis.transcript import Usage
+
+_PRICE_LISTS = {"gemini": "google", "chat": None}
+
+
+def cost(model_name: str, usage: Usage) -> float | None:
+    """US dollars for `usage` on `provider:model`, or None if no price is known.
+
+    Some prices rise with the size of a request, so pass one reply's usage, not a sum.
+    """
+    prefix, _, name = model_name.partition(":")
+    if not name or prefix == "ollama":
+        return None
+
+    import genai_prices
+
+    tokens = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+    )
+    try:
+        price = genai_prices.calc_price(tokens, name, provider_id=_PRICE_LISTS.get(prefix, prefix))
+    except (LookupError, ValueError):  # no such model, or counts that contradict each other
+        return None
+    return float(price.total_price)

@@ -1,0 +1,213 @@
+"""A model behind an HTTP API, and the work of getting one usable reply from it."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from functools import cached_property
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from habilis.errors import ModelError, UsageError
+from habilis.events import Notice, Retrying, TextDelta
+from habilis.models.anthropic import AnthropicCodec
+from habilis.models.chat import ChatCodec
+from habilis.models.codec import Codec, Json, Reader, encode
+from habilis.models.endpoint import Endpoint
+from habilis.models.failures import Transient, blames_media, wait_before_retry
+from habilis.models.history import History
+from habilis.models.protocol import Piece
+from habilis.models.providers import PROVIDERS
+from habilis.models.responses import ResponsesCodec
+from habilis.models.thinking import ThinkFilter, without_thinking
+from habilis.transcript import Item, Reply, ToolSpec, Usage
+
+if TYPE_CHECKING:
+    from habilis.models.transport import Transport
+
+FIRST_POLL_SECONDS = 0.2
+LONGEST_POLL_SECONDS = 5
+POLL_DEADLINE_SECONDS = 3600
+MAX_PAUSES = 10
+MAX_ERROR_CHARACTERS = 4000
+
+_CODECS: dict[str, type[Codec]] = {
+    "anthropic": AnthropicCodec,
+    "chat": ChatCodec,
+    "responses": ResponsesCodec,
+}
+_NOTHING = Reply(usage=Usage())
+# What JSON of the wrong shape raises on its way through a reader.
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class RemoteModel:
+    def __init__(self, provider: str, model: str, endpoint: Endpoint, options: Json) -> None:
+        try:
+            encode(options)
+        except TypeError as error:
+            raise UsageError(f"Model options must be JSON values: {error}") from None
+        self.name = f"{provider}:{model}"
+        self.endpoint = endpoint.base
+        self._provider, self._model, self._options = provider, model, options
+        self._endpoint = endpoint
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.endpoint}>"
+
+    def open(self, system: str, tools: Sequence[ToolSpec]) -> "_Context":
+        provider = PROVIDERS[self._provider]
+        headers = self._endpoint.headers
+        codec = _CODECS[provider.api](self._provider, self._model, self._options, headers)
+        opening = codec.begin(system, tools)
+        return _Context(self, codec, History(codec, opening, provider.media_types))
+
+    @cached_property
+    def transport(self) -> "Transport":
+        from habilis.models.transport import Transport
+
+        return Transport(self._endpoint)
+
+    def describe(self, error: ModelError) -> str:
+        """The error's message, fit to be shown and stored."""
+        return f"{self.name}: {self._endpoint.redact(str(error))}"[:MAX_ERROR_CHARACTERS]
+
+
+class _Context:
+    def __init__(self, model: RemoteModel, codec: Codec, history: History) -> None:
+        self._model, self._codec, self._history = model, codec, history
+
+    def append(self, item: Item) -> None:
+        self._history.append(item)
+
+    async def reply(self, *, stream: bool, use_tools: bool = True) -> AsyncGenerator[Piece, None]:
+        turn, screen, reply = _Turn(), _Screen(), None
+        while reply is None:
+            if self._history.left_out:
+                yield self._left_out_notice()
+            if stream and (text := screen.catch_up(turn.so_far.text)):
+                yield TextDelta(text)
+            reader = self._codec.reader(self._history.used_ids)
+            try:
+                async with aclosing(self._send(turn, reader, stream, use_tools)) as batches:
+                    async for texts in batches:
+                        for text in screen.show(texts) if stream else ():
+                            yield TextDelta(text)
+                if reader.pending_id:
+                    await turn.wait_to_poll(reader.pending_id)
+                else:
+                    reply = turn.take(reader)
+            except ModelError as error:
+                piece = self._recover(error, turn, screen)
+            except _UNREADABLE as error:
+                piece = self._recover(Transient(f"an unreadable reply: {error}"), turn, screen)
+            else:
+                continue
+            yield piece
+            if isinstance(piece, Retrying):
+                screen = _Screen()
+                await asyncio.sleep(piece.wait_seconds)
+        self._history.unproven.clear()
+        if stream and (text := screen.catch_up(reply.text)):
+            yield TextDelta(text)
+        yield reply
+
+    def _send(
+        self, turn: "_Turn", reader: Reader, stream: bool, use_tools: bool
+    ) -> AsyncGenerator[list[str], None]:
+        codec, history = self._codec, self._history
+        if turn.pending_id:
+            path, body = f"{codec.path}/{quote(turn.pending_id, safe='')}", None
+        else:
+            parts = history.followed_by(turn.so_far) if turn.pauses else history.parts
+            path, body = codec.path, codec.body(parts, stream=stream, use_tools=use_tools)
+        return self._model.transport.exchange(path, codec.headers, body, reader)
+
+    def _recover(self, error: ModelError, turn: "_Turn", screen: "_Screen") -> Retrying | Notice:
+        """Prepare another try after `error`, or raise it without credentials."""
+        if not screen.shown:
+            if self._history.unproven and blames_media(error):
+                self._history.drop_media(str(error))
+                return self._left_out_notice(f" ({self._model.describe(error)})")
+            if change := self._codec.adapt(error):
+                return Notice(change)
+        if isinstance(error, Transient):
+            try:
+                wait = wait_before_retry(error, turn.retries)
+            except ModelError as last:
+                error = last
+            else:
+                turn.retries += 1
+                return Retrying(self._model.describe(error), wait)
+        described = self._model.describe(error)
+        raise type(error)(described, status=error.status, code=error.code) from None
+
+    def _left_out_notice(self, reason: str = "") -> Notice:
+        names = ", ".join(self._history.left_out)
+        self._history.left_out.clear()
+        return Notice(f"Going on without {names}, which {self._model.name} does not take{reason}.")
+
+
+class _Turn:
+    """What outlasts one request, on the way to one reply."""
+
+    so_far = _NOTHING
+    retries = pauses = polls = 0
+    pending_id = ""
+    _deadline = 0.0
+
+    async def wait_to_poll(self, pending_id: str) -> None:
+        if pending_id != self.pending_id:
+            self.pending_id, self.polls = pending_id, 0
+            self._deadline = time.monotonic() + POLL_DEADLINE_SECONDS
+        elif time.monotonic() > self._deadline:
+            raise ModelError(f"{pending_id} is unfinished after {POLL_DEADLINE_SECONDS} seconds")
+        await asyncio.sleep(min(FIRST_POLL_SECONDS * 1.5**self.polls, LONGEST_POLL_SECONDS))
+        self.polls += 1
+
+    def take(self, reader: Reader) -> Reply | None:
+        """The whole reply, or None if the server has paused and is to be asked for more."""
+        self.pending_id = ""  # a retry from here on starts a new response
+        part, before = reader.reply(), self.so_far
+        text = before.text + without_thinking(part.text)
+        reply = part
+        if before is not _NOTHING or text != part.text:
+            entries = filter(None, (before.native[1:-1], part.native[1:-1]))
+            usage = before.usage + part.usage
+            reply = Reply(text, part.calls, usage, part.cut_off, f"[{','.join(entries)}]")
+        if reader.paused:
+            self.so_far, self.pauses = reply, self.pauses + 1
+            if self.pauses > MAX_PAUSES:
+                raise ModelError(f"the reply paused {self.pauses} times", code="pause_turn")
+            return None
+        if reply.calls or text.strip():
+            return reply
+        if reply.cut_off:
+            raise ModelError(
+                "the output tokens ran out before any answer; raise the option max_tokens",
+                code="max_tokens",
+            )
+        self.so_far = Reply(before.text, (), reply.usage, False, before.native)  # it was paid for
+        raise Transient("the reply is empty")
+
+
+class _Screen:
+    """The text that has been streamed, so that the deltas add up to the reply's text."""
+
+    def __init__(self) -> None:
+        self.shown: list[str] = []
+        self._filter = ThinkFilter()
+
+    def show(self, texts: list[str]) -> list[str]:
+        if not self._filter.passing:
+            texts = [visible for text in texts if (visible := self._filter.feed(text))]
+        self.shown += texts
+        return texts
+
+    def catch_up(self, text: str) -> str:
+        """The end of `text` that came in no delta: it was held back, polled or sent whole."""
+        shown = "".join(self.shown)
+        if len(text) <= len(shown) or not text.startswith(shown):
+            return ""
+        self.shown = [text]
+        return text[len(shown) :]
