@@ -26,12 +26,13 @@ class Access(Struct, frozen=True):
 
 
 class Limits(Struct, frozen=True):
-    """Bounds on one call, or on one run of a test file."""
+    """Bounds on one call, or on one run of a test file. `test_seconds` is for each test in it."""
 
     seconds: float = 60
     memory_mb: int = 2048
     disk_mb: int = 1024
     result_mb: int = 16
+    test_seconds: float = 10
 
 
 class Description(Struct, frozen=True):

@@ -1,0 +1,202 @@
+"""The sandbox as the rest of Habilis sees it."""
+
+import contextlib
+import keyword
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from habilis.errors import SandboxUnavailable, ToolError, UsageError
+from habilis.sandbox.folders import Scratch, Workspace
+from habilis.sandbox.imports import imports_of
+from habilis.sandbox.jobs import Access, Description, Limits, Program, Report, TestMode
+from habilis.sandbox.reports import Tally
+from habilis.sandbox.running import Listener, NeverStarted, Run
+from habilis.sandbox.worker.settings import Job
+from habilis.sandbox.zygotes import Pool, Profile
+
+Progress = Callable[[str], None]
+_NO_ACCESS, _USUAL_LIMITS = Access(), Limits()
+_MAX_SOURCE = 1 << 20
+
+
+class Sandbox:
+    """Runs generated code in confined processes, with `cache` for environments and scratch.
+
+    It starts nothing until it is used, serves any thread or event loop, and need not be closed.
+    """
+
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache.absolute()
+        self._lock = threading.Lock()
+        self._started: tuple[Pool, Callable[[], object]] | None = None
+        self._confinement = ""
+
+    def workspace(self) -> contextlib.AbstractContextManager[Workspace]:
+        """Fresh folders for one call, removed on exit."""
+        return self._pool().scratch.workspace()
+
+    async def call(
+        self,
+        program: Program,
+        arguments: dict[str, Any],
+        workspace: Workspace,
+        access: Access = _NO_ACCESS,
+        limits: Limits = _USUAL_LIMITS,
+    ) -> Any:
+        """The tool's result in JSON form. Raises ToolError, or Outage if a host was down."""
+        job = _job("call", program, arguments=arguments, variables=dict(access.secrets))
+        profile = await self._profile(program, limits, access)
+        try:
+            if not profile.networked:
+                return await self._run(job, profile, workspace, limits, Listener())
+            from habilis.sandbox.network import connected
+
+            async with connected(job, access, workspace) as listener:
+                return await self._run(job, profile, workspace, limits, listener)
+        except ToolError as error:
+            if not workspace.refused_hosts:
+                raise
+            refused = ", ".join(workspace.refused_hosts)
+            raise ToolError(f"the tool was refused access to {refused}\n{error}") from error
+
+    async def describe(self, program: Program) -> Description:
+        """Raises ToolError if the file does not load or its function is not fully typed."""
+        job = _job("describe", program)
+        profile = await self._profile(program, _USUAL_LIMITS)
+        with self.workspace() as workspace:
+            reply = await self._run(job, profile, workspace, _USUAL_LIMITS, Listener())
+        try:
+            return msgspec.convert(reply, Description)
+        except msgspec.ValidationError as error:
+            raise ToolError(f"the tool's description cannot be read: {error}") from error
+
+    async def test(
+        self,
+        program: Program,
+        tests: str,
+        *,
+        mode: TestMode = "real",
+        limits: Limits = _USUAL_LIMITS,
+        stop_early: bool = False,
+    ) -> Report:
+        """Run `tests` under pytest, with no network and no secrets."""
+        job = _job("test", program, tests=tests, constant=mode == "constant")
+        job.stop_early, job.test_seconds = stop_early, limits.test_seconds
+        profile = await self._profile(program, limits, testing=True)
+        tally = Tally(limits.test_seconds)
+        with self.workspace() as workspace:
+            try:
+                problem = await self._run(job, profile, workspace, limits, tally)
+            except SandboxUnavailable:
+                raise
+            except ToolError as error:
+                problem = error
+        return tally.report(str(problem), stop_early)
+
+    async def lock(self, requirements: Sequence[str], progress: Progress) -> str:
+        """Resolve and install. Raises PackageError, or Outage if the index is at fault."""
+        from habilis.sandbox import packages
+
+        if not requirements:
+            return ""
+        await self.check()
+        lock = await packages.resolve(requirements, progress)
+        await self.prepare(lock, progress)
+        return lock
+
+    async def prepare(self, lock: str, progress: Progress) -> None:
+        """Build the lock's environment if it is missing."""
+        if lock:
+            await self._environment(lock, progress)
+
+    async def check(self) -> str:
+        """One line on the confinement in force. Raises SandboxUnavailable."""
+        if not self._confinement:
+            profile = await self._profile(Program("", ""), _USUAL_LIMITS)
+            with self.workspace() as workspace:
+                try:
+                    job = Job(kind="check")
+                    found = await self._run(job, profile, workspace, _USUAL_LIMITS, Listener())
+                except NeverStarted as error:
+                    remedy = "Install Habilis again, on CPython 3.11 or later"
+                    raise SandboxUnavailable(f"{error}. {remedy}.") from error
+            self._confinement = str(found)
+        return self._confinement
+
+    def close(self) -> None:
+        """End every process and remove every workspace. Later use starts afresh."""
+        with self._lock:
+            started, self._started = self._started, None
+        if started:
+            started[1]()
+
+    def _pool(self) -> Pool:
+        if sys.platform not in ("linux", "darwin"):
+            raise SandboxUnavailable(
+                f"Generated code cannot run here: there is no sandbox for {sys.platform}. "
+                "Use Linux or macOS; on Windows, run Habilis inside WSL2."
+            )
+        with self._lock:
+            if not self._started:
+                try:
+                    pool = Pool(Scratch(self._cache / "scratch"))
+                except OSError as error:
+                    remedy = "Set HABILIS_HOME to a folder that you can write"
+                    raise SandboxUnavailable(f"No room for tools: {error}. {remedy}.") from error
+                self._started = pool, weakref.finalize(self, pool.close)
+            return self._started[0]
+
+    async def _environment(self, lock: str, progress: Progress) -> Path:
+        from habilis.sandbox import packages
+
+        folder = packages.location(self._cache / "environments", lock)
+        if not folder.is_dir():
+            await self.check()
+            await packages.build(folder, lock, progress)
+        return folder.resolve()
+
+    async def _profile(
+        self, program: Program, limits: Limits, access: Access = _NO_ACCESS, testing: bool = False
+    ) -> Profile:
+        if not all(0 < value < 1 << 40 for value in msgspec.structs.astuple(limits)):
+            raise UsageError(f"every limit must be a positive number: {limits}")
+        extra: dict[str, Any] = {}
+        if program.lock:
+            folder = await self._environment(program.lock, lambda line: None)
+            extra["environment"], extra["identity"] = str(folder), folder.stat().st_ino
+            extra["packages"] = imports_of(program.source)[1]
+            extra["grants"] = (access.hosts, access.internal_hosts, tuple(sorted(access.secrets)))
+        if access.hosts or access.internal_hosts:
+            from habilis.sandbox.network import authorities
+
+            extra["networked"], extra["certificates"] = True, authorities()
+        return Profile(testing=testing, memory_mb=limits.memory_mb, disk_mb=limits.disk_mb, **extra)
+
+    async def _run(
+        self, job: Job, profile: Profile, workspace: Workspace, limits: Limits, listener: Listener
+    ) -> Any:
+        async def attempt() -> Any:
+            with self._pool().lease(profile) as zygote:
+                run = Run(zygote, workspace, limits, listener)
+                return await run.complete(job, imports_of(job.source)[0])
+
+        try:
+            return await attempt()
+        except NeverStarted:
+            # Something may have killed the zygote or its spare worker while they were idle.
+            return await attempt()
+
+
+def _job(kind: str, program: Program, **details: Any) -> Job:
+    if not program.name.isidentifier() or keyword.iskeyword(program.name):
+        raise ToolError(f"{program.name[:80]!r} cannot be the name of a Python function")
+    job = Job(kind=kind, name=program.name, source=program.source, **details)
+    if max(len(job.source), len(job.tests)) > _MAX_SOURCE:
+        raise ToolError(f"a tool or test file may have at most {_MAX_SOURCE:,} characters")
+    return job
