@@ -240,8 +240,10 @@ def _assemble(block: Json, deltas: list[_Delta]) -> Json:
             block[field] = (block.get(field) or "") + joined
     if citations := [delta.citation for delta in deltas if delta.citation]:
         block["citations"] = citations
-    if arguments := "".join([delta.partial_json or "" for delta in deltas]):
+    arguments = "".join([delta.partial_json or "" for delta in deltas])
+    if block.get("type") == "tool_use":
         # A call's arguments stay text, so that broken ones reach the loop as they were written.
-        is_call = block.get("type") == "tool_use"
-        block["input"] = arguments if is_call else as_object(arguments) or {}
+        block["input"] = arguments or block.get("input") or ""
+    elif arguments:
+        block["input"] = as_object(arguments) or {}
     return block

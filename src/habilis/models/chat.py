@@ -201,13 +201,15 @@ class _Reader(Reader):
         function = delta.function or _Function()
         call_id = "" if delta.id is None else str(delta.id)
         name, arguments = function.name or "", arguments_text(function.arguments)
-        earlier = reversed(self._drafts) if self._streamed else ()
-        draft = next((each for each in earlier if delta.index in (None, each.index)), None)
+        draft = self._newest_draft(delta.index) if self._streamed else None
         if draft is None or not draft.is_continued_by(call_id, name, arguments):
             self._drafts.append(draft := _Draft(delta.index))
         draft.id, draft.name = draft.id or call_id, draft.name or name
         draft.arguments.append(arguments)
         draft.extra_content = delta.extra_content or draft.extra_content
+
+    def _newest_draft(self, index: int | None) -> _Draft | None:
+        return next((each for each in reversed(self._drafts) if index in (None, each.index)), None)
 
     def _take_part(self, part: Json) -> None:
         last = self._other_parts[-1] if self._other_parts else {}
@@ -234,7 +236,8 @@ class _Reader(Reader):
             details.append(detail)
 
     def reply(self) -> Reply:
-        self._echoed.update({field: "".join(pieces) for field, pieces in self._pieces.items()})
+        for field, pieces in self._pieces.items():
+            self._echoed[field] = "".join(pieces)
         self._check_ending(self._echoed.pop("refusal", ""))
         calls: list[Json] = []
         for draft in self._drafts:

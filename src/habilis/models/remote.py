@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -23,7 +22,7 @@ from habilis.models.thinking import ThinkFilter, without_thinking
 from habilis.transcript import Item, Reply, ToolSpec, Usage
 
 if TYPE_CHECKING:
-    from habilis.models.transport import Transport
+    from habilis.models.transport import Response, Transport
 
 FIRST_POLL_SECONDS = 0.2
 LONGEST_POLL_SECONDS = 5
@@ -89,10 +88,11 @@ class _Context:
                 yield TextDelta(text)
             reader = self._codec.reader(self._history.used_ids)
             try:
-                async with aclosing(self._send(turn, reader, stream, use_tools)) as batches:
-                    async for texts in batches:
-                        for text in screen.show(texts) if stream else ():
-                            yield TextDelta(text)
+                with await self._send(turn, stream, use_tools) as response:
+                    while not response.ended:
+                        if (texts := await response.read(reader)) and stream:
+                            for text in screen.show(texts):
+                                yield TextDelta(text)
                 if reader.pending_id:
                     await turn.wait_to_poll(reader.pending_id)
                 else:
@@ -112,23 +112,21 @@ class _Context:
             yield TextDelta(text)
         yield reply
 
-    def _send(
-        self, turn: "_Turn", reader: Reader, stream: bool, use_tools: bool
-    ) -> AsyncGenerator[list[str], None]:
+    def _send(self, turn: "_Turn", stream: bool, use_tools: bool) -> Awaitable["Response"]:
         codec, history = self._codec, self._history
         if turn.pending_id:
             path, body = f"{codec.path}/{quote(turn.pending_id, safe='')}", None
         else:
             parts = history.followed_by(turn.so_far) if turn.pauses else history.parts
             path, body = codec.path, codec.body(parts, stream=stream, use_tools=use_tools)
-        return self._model.transport.exchange(path, codec.headers, body, reader)
+        return self._model.transport.send(path, codec.headers, body)
 
     def _recover(self, error: ModelError, turn: "_Turn", screen: "_Screen") -> Retrying | Notice:
         """Prepare another try after `error`, or raise it without credentials."""
         if not screen.shown:
             if self._history.unproven and blames_media(error):
                 self._history.drop_media(str(error))
-                return self._left_out_notice(f" ({self._model.describe(error)})")
+                return self._left_out_notice(self._model.describe(error))
             if change := self._codec.adapt(error):
                 return Notice(change)
         if isinstance(error, Transient):
@@ -145,7 +143,8 @@ class _Context:
     def _left_out_notice(self, reason: str = "") -> Notice:
         names = ", ".join(self._history.left_out)
         self._history.left_out.clear()
-        return Notice(f"Going on without {names}, which {self._model.name} does not take{reason}.")
+        reason = reason or f"{self._model.name} does not take that kind of file."
+        return Notice(f"Going on without {names}. {reason}")
 
 
 class _Turn:

@@ -3,9 +3,10 @@
 import asyncio
 import io
 import ssl
-from collections.abc import AsyncGenerator
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import cache
+from typing import Self
 
 import aiohttp
 
@@ -16,12 +17,14 @@ from habilis.models.failures import Transient, from_response
 from habilis.models.sessions import current_session
 from habilis.models.sse import EventParser
 
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 15
 SILENCE_SECONDS = 1200  # a reasoning model may think for this long before its first byte
 TOTAL_SECONDS = 3600
 MAX_BODY_BYTES = 32 * 2**20
 MAX_STREAM_BYTES = 256 * 2**20
 
+_NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
+_HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 _LARGE_REQUEST_BYTES = 2**20  # aiohttp wants a larger body as a file
 _STREAM_STARTS = b"dei:r\xef"  # data, event, id, a comment, retry, a byte order mark
 
@@ -29,48 +32,113 @@ _STREAM_STARTS = b"dei:r\xef"  # data, event, id, a comment, retry, a byte order
 class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._timeout = aiohttp.ClientTimeout(
-            total=TOTAL_SECONDS, connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS
-        )
+        self._timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
         self._trust: ssl.SSLContext | bool = True
         if endpoint.base.startswith("https") and (endpoint.ca_file or endpoint.ca_folder):
             self._trust = _trusting(endpoint.ca_file, endpoint.ca_folder)
 
-    async def exchange(
-        self, path: str, headers: dict[str, str], body: bytes | None, reader: Reader
-    ) -> AsyncGenerator[list[str], None]:
-        """POST `body`, or GET without one, into `reader`. Yields the text of a stream."""
-        endpoint, session = self._endpoint, await current_session()
+    async def send(self, path: str, headers: dict[str, str], body: bytes | None) -> "Response":
+        """POST `body`, or GET without one. The response is to be used in a `with` block."""
+        session = await current_session()
         try:
-            async with session.request(
-                "GET" if body is None else "POST",
-                endpoint.base + path + endpoint.query,
-                data=io.BytesIO(body) if body and len(body) > _LARGE_REQUEST_BYTES else body,
-                headers=headers,
-                allow_redirects=False,
-                proxy=endpoint.proxy,
-                ssl=self._trust,
-                timeout=self._timeout,
-            ) as response:
-                content = response.content
-                if response.status >= 300:
-                    raise from_response(response.status, response.headers, await _rest(content))
-                # Content types are not to be trusted, and some servers ignore `stream`.
-                chunk = await _first_bytes(content)
-                if not chunk or chunk[0] not in _STREAM_STARTS:
-                    reader.whole(_checked(await _rest(content, chunk), endpoint))
-                    return
-                parser = EventParser()
-                while chunk and not reader.finished:
-                    if content.total_bytes > MAX_STREAM_BYTES:
-                        raise ModelError(f"the stream is longer than {MAX_STREAM_BYTES >> 20} MiB")
-                    if texts := reader.feed(parser.feed(chunk)):
-                        yield texts
-                    chunk = await (_drain(content) if reader.finished else content.readany())
-                if not reader.finished:
-                    yield reader.feed(parser.feed(b"\n\n"))
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise _failure(error, endpoint) from None
+            async with asyncio.timeout(SILENCE_SECONDS):
+                try:
+                    response = await self._request(session, path, headers, body)
+                except aiohttp.ClientConnectorError:
+                    raise
+                except _HUNG_UP:
+                    # A kept connection may have been closed: llama.cpp does so after each stream.
+                    response = await self._request(session, path, headers, body)
+        except _NETWORK_ERRORS as error:
+            raise _failure(error, self._endpoint) from None
+        return Response(response, self._endpoint)
+
+    def _request(
+        self, session: aiohttp.ClientSession, path: str, headers: dict[str, str], body: bytes | None
+    ) -> Awaitable[aiohttp.ClientResponse]:
+        return session.request(
+            "GET" if body is None else "POST",
+            self._endpoint.base + path + self._endpoint.query,
+            data=io.BytesIO(body) if body and len(body) > _LARGE_REQUEST_BYTES else body,
+            headers=headers,
+            allow_redirects=False,
+            proxy=self._endpoint.proxy,
+            ssl=self._trust,
+            timeout=self._timeout,
+        )
+
+
+class Response:
+    """A body on its way, as one JSON document or as a stream of events."""
+
+    def __init__(self, response: aiohttp.ClientResponse, endpoint: Endpoint) -> None:
+        self._response, self._content, self._endpoint = response, response.content, endpoint
+        self._watchdog = None if self._content.is_eof() else _Watchdog(self._content)
+        self._parser: EventParser | None = None
+        self.ended = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._watchdog:
+            self._watchdog.stop()
+        self._response.release()  # closes the connection if the body has not ended
+        if isinstance(error, _NETWORK_ERRORS):
+            raise _failure(error, self._endpoint) from None
+
+    async def read(self, reader: Reader) -> list[str]:
+        """Pass the next bytes to `reader`, and return the text that a stream has in them."""
+        content = self._content
+        if reader.finished:
+            self.ended = True
+            await _drain(content)
+            return []
+        chunk = await content.readany()
+        if self._parser is None:
+            while chunk.isspace():  # some servers keep a slow request alive with white space
+                _check_size(content)
+                chunk = await content.readany()
+            chunk = chunk.lstrip()
+            # Content types are not to be trusted, and some servers ignore `stream`.
+            if self._response.status >= 300 or not chunk or chunk[0] not in _STREAM_STARTS:
+                self._take_whole(chunk if content.at_eof() else await _rest(content, chunk), reader)
+                return []
+            self._parser = EventParser()
+        if content.total_bytes > MAX_STREAM_BYTES:
+            raise ModelError(f"the stream is longer than {MAX_STREAM_BYTES >> 20} MiB")
+        self.ended = not chunk
+        return reader.feed(self._parser.feed(chunk or b"\n\n"))  # the last event may lack its end
+
+    def _take_whole(self, body: bytes, reader: Reader) -> None:
+        self.ended = True
+        if self._response.status >= 300:
+            raise from_response(self._response.status, self._response.headers, body)
+        if body.startswith(b"<"):
+            raise ModelError(f"{self._endpoint.base} answers with a web page; check the base URL")
+        reader.whole(body)
+
+
+class _Watchdog:
+    """Fails a body that stalls or never ends. aiohttp's `sock_read` costs a timer per chunk."""
+
+    def __init__(self, content: aiohttp.StreamReader) -> None:
+        self._content, self._loop = content, asyncio.get_running_loop()
+        self._started = self._grew = self._loop.time()
+        self._size = content.total_bytes
+        self._timer = self._loop.call_later(SILENCE_SECONDS / 10, self._look)
+
+    def _look(self) -> None:
+        now = self._loop.time()
+        if self._content.total_bytes > self._size:
+            self._size, self._grew = self._content.total_bytes, now
+        if now - self._grew > SILENCE_SECONDS or now - self._started > TOTAL_SECONDS:
+            self._content.set_exception(TimeoutError())
+        else:
+            self._timer = self._loop.call_later(SILENCE_SECONDS / 10, self._look)
+
+    def stop(self) -> None:
+        self._timer.cancel()
 
 
 @cache
@@ -81,14 +149,7 @@ def _trusting(ca_file: str | None, ca_folder: str | None) -> ssl.SSLContext:
         raise UsageError(f"Cannot load the CA certificates in {ca_file}: {error}") from None
 
 
-async def _first_bytes(content: aiohttp.StreamReader) -> bytes:
-    """Skip the white space with which some servers keep a slow request alive."""
-    while (chunk := await content.readany()).isspace():
-        _check_size(content)
-    return chunk.lstrip()
-
-
-async def _rest(content: aiohttp.StreamReader, start: bytes = b"") -> bytes:
+async def _rest(content: aiohttp.StreamReader, start: bytes) -> bytes:
     chunks = [start]
     while not content.at_eof():
         chunks.append(await content.readany())
@@ -101,19 +162,12 @@ def _check_size(content: aiohttp.StreamReader) -> None:
         raise ModelError(f"the response is larger than {MAX_BODY_BYTES >> 20} MiB")
 
 
-def _checked(body: bytes, endpoint: Endpoint) -> bytes:
-    if body.startswith(b"<"):
-        raise ModelError(f"{endpoint.base} answers with a web page; check the base URL")
-    return body
-
-
-async def _drain(content: aiohttp.StreamReader) -> bytes:
+async def _drain(content: aiohttp.StreamReader) -> None:
     """Let a finished stream end, so that its connection can be used again."""
     if not content.is_eof():
         with suppress(aiohttp.ClientError, TimeoutError):
             async with asyncio.timeout(0.25):
                 await content.wait_eof()
-    return b""
 
 
 def _failure(error: Exception, endpoint: Endpoint) -> ModelError:
