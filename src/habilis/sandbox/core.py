@@ -5,7 +5,7 @@ import keyword
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +37,11 @@ class Sandbox:
         self._started: tuple[Pool, Callable[[], object]] | None = None
         self._confinement = ""
 
-    def workspace(self) -> contextlib.AbstractContextManager[Workspace]:
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator[Workspace]:
         """Fresh folders for one call, removed on exit."""
-        return self._pool().scratch.workspace()
+        with self._pool().scratch.workspace() as workspace:
+            yield workspace
 
     async def call(
         self,
@@ -52,18 +54,20 @@ class Sandbox:
         """The tool's result in JSON form. Raises ToolError, or Outage if a host was down."""
         job = _job("call", program, arguments=arguments, variables=dict(access.secrets))
         profile = await self._profile(program, limits, access)
-        try:
-            if not profile.networked:
-                return await self._run(job, profile, workspace, limits, Listener())
+        if profile.networked:
             from habilis.sandbox.network import connected
 
             async with connected(job, access, workspace) as listener:
                 return await self._run(job, profile, workspace, limits, listener)
+        try:
+            return await self._run(job, profile, workspace, limits, Listener())
         except ToolError as error:
             if not workspace.refused_hosts:
                 raise
             refused = ", ".join(workspace.refused_hosts)
-            raise ToolError(f"the tool was refused access to {refused}\n{error}") from error
+            raise ToolError(
+                f"the sandbox refused {refused}: no host is granted\n{error}"
+            ) from error
 
     async def describe(self, program: Program) -> Description:
         """Raises ToolError if the file does not load or its function is not fully typed."""
@@ -143,7 +147,7 @@ class Sandbox:
                 "Use Linux or macOS; on Windows, run Habilis inside WSL2."
             )
         with self._lock:
-            if not self._started:
+            if not self._started or self._started[0].is_inherited:
                 try:
                     pool = Pool(Scratch(self._cache / "scratch"))
                 except OSError as error:

@@ -5,7 +5,8 @@ import re
 import sys
 
 _STATEMENT = re.compile(
-    r"^[ \t]*(?:import[ \t]+([\w., \t]+)|from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([\w,\s]*|[\w, \t]+))",
+    r"^[ \t]*(?:import[ \t]+([\w., \t]+)"
+    r"|from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([\w,\s]*|[\w, \t]+))",
     re.MULTILINE | re.ASCII,
 )
 # Importing these does something, and zygotes are shared between tools.
@@ -16,7 +17,7 @@ _MOST, _LONGEST = 50, 80
 @functools.lru_cache(maxsize=64)
 def imports_of(source: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Modules of the standard library, and those of packages. A wrong guess only costs time."""
-    names = []
+    names: list[str] = []
     for plain, parent, members in _STATEMENT.findall(source):
         listed = [
             each.split()[0] for each in (plain or members.lstrip("(")).split(",") if each.strip()

@@ -218,9 +218,13 @@ class Pool:
                 for key in idle[:-MAX_IDLE]:
                     self._zygotes.pop(key).close()
 
+    @property
+    def is_inherited(self) -> bool:
+        """A fork of the host has this object too, and must neither use nor end what it holds."""
+        return os.getpid() != self._owner
+
     def close(self) -> None:
-        # A fork of the host inherits this object, but not the right to end what it holds.
-        if os.getpid() != self._owner:
+        if self.is_inherited:
             return
         with self._lock:
             for zygote in self._zygotes.values():

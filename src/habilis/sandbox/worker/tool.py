@@ -16,6 +16,10 @@ from habilis.sandbox.worker.settings import Job
 
 Send = Callable[[str, object], None]
 MESSAGE_LIMIT = 1500
+_WHAT_IS_ALLOWED = (
+    " (the sandbox lets a tool read its inputs, write in its working folder and reach granted"
+    " hosts; it cannot start programs, make links or change file modes)"
+)
 
 
 class Fault(Exception):
@@ -83,7 +87,7 @@ def headline(error: BaseException) -> str:
     except Exception:
         text = ""
     if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EPERM):
-        text += " (the sandbox allows a tool its inputs, its working folder and granted hosts, and no other program)"
+        text += _WHAT_IS_ALLOWED
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

@@ -1,12 +1,12 @@
 """The process that forks workers. It never sees a job, so no tool can leave anything in it."""
 
-import _signal
 import _socket
 import contextlib
 import gc
 import os
 import resource
 import select
+import signal
 import site
 import struct
 import sys
@@ -42,8 +42,8 @@ class Zygote:
         control = _socket.socket(fileno=self._settings.control)
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
-        _signal.set_wakeup_fd(wake)
-        _signal.signal(_signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
         self._private = [control.fileno(), woken, wake]
         events = select.poll()
         events.register(control, select.POLLIN)
@@ -83,8 +83,8 @@ class Zygote:
                     __import__(module)
 
     def _become_worker(self, descriptor: int, status: int) -> None:
-        _signal.set_wakeup_fd(-1)
-        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for inherited in (status, *self._private, *self._workers.values()):
             os.close(inherited)
         channel = Channel(descriptor)
@@ -102,7 +102,7 @@ class Zygote:
         """The host is gone. On Linux the lifeline has already ended every worker."""
         for pid in self._workers:
             with contextlib.suppress(OSError):
-                os.kill(pid, _signal.SIGKILL)
+                os.kill(pid, signal.SIGKILL)
         os._exit(0)
 
 

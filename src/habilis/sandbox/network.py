@@ -1,0 +1,121 @@
+"""Give one call a proxy of its own, and the certificate authorities that the user trusts."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import re
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from habilis.errors import Outage, SandboxUnavailable, ToolError
+from habilis.sandbox import redirect
+from habilis.sandbox.folders import Workspace
+from habilis.sandbox.jobs import Access
+from habilis.sandbox.proxy import Proxy
+from habilis.sandbox.running import Listener, note_host
+from habilis.sandbox.worker.settings import Job
+
+MAX_CONNECTIONS = 64
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+
+
+class Gateway(Listener):
+    """Accepts the worker's connections on a loopback port that lasts for one call."""
+
+    def __init__(self, proxy: Proxy) -> None:
+        self._proxy = proxy
+        self._loop = asyncio.get_running_loop()
+        self._server = socket.create_server(("127.0.0.1", 0))
+        self._server.setblocking(False)
+        self.address: tuple[str, int] = self._server.getsockname()
+        self._connections: set[asyncio.Task[None]] = set()
+        self._notifications: int | None = None
+        self._loop.add_reader(self._server, self._accept)
+
+    def ready(self, descriptor: int | None) -> None:
+        self._notifications = descriptor
+        if descriptor is not None:
+            self._loop.add_reader(descriptor, self._redirect, descriptor)
+
+    def stop(self) -> None:
+        if self._notifications is not None:
+            self._loop.remove_reader(self._notifications)
+            self._notifications = None
+
+    async def close(self) -> None:
+        self._loop.remove_reader(self._server)
+        self._server.close()
+        for connection in self._connections:
+            connection.cancel()
+        await asyncio.gather(*self._connections, return_exceptions=True)
+
+    def _redirect(self, descriptor: int) -> None:
+        if not redirect.answer(descriptor, self.address):
+            self.stop()
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._server.accept()
+        except OSError:
+            return
+        if len(self._connections) >= MAX_CONNECTIONS:
+            connection.close()
+            return
+        task = self._loop.create_task(self._proxy.serve(connection))
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
+        task.add_done_callback(lambda _: connection.close())
+
+
+@contextlib.asynccontextmanager
+async def connected(job: Job, access: Access, workspace: Workspace) -> AsyncIterator[Listener]:
+    """Points the job at its proxy, and explains a failure by what the proxy saw."""
+    try:
+        proxy = Proxy(access)
+    except ValueError as error:
+        raise ToolError(f"a granted host is not valid: {error}") from error
+    gateway = Gateway(proxy)
+    job.proxy_port = gateway.address[1]
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
+        job.variables[name] = f"http://127.0.0.1:{job.proxy_port}"
+    try:
+        yield gateway
+    except SandboxUnavailable:
+        raise
+    except ToolError as error:
+        if proxy.refused:
+            reasons = "; ".join(f"{host} {reason}" for host, reason in proxy.refused.items())
+            raise ToolError(f"the sandbox refused a host: {reasons}\n{error}") from error
+        if failed := proxy.unreachable or dict.fromkeys(proxy.dialling, "no answer in time"):
+            reasons = "; ".join(f"{host} ({reason})" for host, reason in failed.items())
+            raise Outage(f"could not reach {reasons}\n{error}") from error
+        raise
+    finally:
+        for host in proxy.refused:
+            note_host(workspace.refused_hosts, host)
+        for host in proxy.unreachable:
+            note_host(workspace.unreachable_hosts, host)
+        await gateway.close()
+
+
+def authorities() -> bytes:
+    """One bundle for every client library, since each reads a different variable."""
+    defaults = ssl.get_default_verify_paths()
+    named = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
+    places = (defaults.cafile or "/etc/ssl/cert.pem", defaults.capath, *named)
+    present = [Path(place) for place in places if place and os.path.exists(place)]
+    return _bundle(tuple((place, place.stat().st_mtime_ns) for place in present))
+
+
+@functools.lru_cache(maxsize=2)
+def _bundle(places: tuple[tuple[Path, int], ...]) -> bytes:
+    """Takes the certificates alone: the same files sometimes hold private keys."""
+    found: dict[bytes, None] = {}
+    for place, _ in places:
+        for file in sorted(place.glob("*.[0-9]")) if place.is_dir() else [place]:
+            with contextlib.suppress(OSError):
+                found |= dict.fromkeys(_CERTIFICATE.findall(file.read_bytes()))
+    return b"\n".join(found)
