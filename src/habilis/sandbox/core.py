@@ -1,5 +1,6 @@
 """The sandbox as the rest of Habilis sees it."""
 
+import asyncio
 import contextlib
 import keyword
 import sys
@@ -14,15 +15,14 @@ import msgspec
 from habilis.errors import SandboxUnavailable, ToolError, UsageError
 from habilis.sandbox.folders import Scratch, Workspace
 from habilis.sandbox.imports import imports_of
-from habilis.sandbox.jobs import Access, Description, Limits, Program, Report, TestMode
+from habilis.sandbox.jobs import Access, Description, Limits, Program, Progress, Report, TestMode
 from habilis.sandbox.reports import Tally
 from habilis.sandbox.running import Listener, NeverStarted, Run
 from habilis.sandbox.worker.settings import Job
 from habilis.sandbox.zygotes import Pool, Profile
 
-Progress = Callable[[str], None]
 _NO_ACCESS, _USUAL_LIMITS = Access(), Limits()
-_MAX_SOURCE = 1 << 20
+_MAX_SOURCE, _MAX_RUNNING = 1 << 20, 32
 
 
 class Sandbox:
@@ -35,6 +35,7 @@ class Sandbox:
         self._cache = cache.absolute()
         self._lock = threading.Lock()
         self._started: tuple[Pool, Callable[[], object]] | None = None
+        self._places = threading.Semaphore(_MAX_RUNNING)
         self._confinement = ""
 
     @contextlib.contextmanager
@@ -69,12 +70,12 @@ class Sandbox:
                 f"the sandbox refused {refused}: no host is granted\n{error}"
             ) from error
 
-    async def describe(self, program: Program) -> Description:
+    async def describe(self, program: Program, limits: Limits = _USUAL_LIMITS) -> Description:
         """Raises ToolError if the file does not load or its function is not fully typed."""
         job = _job("describe", program)
-        profile = await self._profile(program, _USUAL_LIMITS)
+        profile = await self._profile(program, limits)
         with self.workspace() as workspace:
-            reply = await self._run(job, profile, workspace, _USUAL_LIMITS, Listener())
+            reply = await self._run(job, profile, workspace, limits, Listener())
         try:
             return msgspec.convert(reply, Description)
         except msgspec.ValidationError as error:
@@ -190,11 +191,16 @@ class Sandbox:
                 run = Run(zygote, workspace, limits, listener)
                 return await run.complete(job, imports_of(job.source)[0])
 
+        # An asyncio semaphore would belong to one loop.
+        while not self._places.acquire(blocking=False):
+            await asyncio.sleep(0.01)
         try:
             return await attempt()
         except NeverStarted:
             # Something may have killed the zygote or its spare worker while they were idle.
             return await attempt()
+        finally:
+            self._places.release()
 
 
 def _job(kind: str, program: Program, **details: Any) -> Job:

@@ -1,5 +1,6 @@
 """What goes into the sandbox and what comes out."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -80,3 +81,6 @@ class Report(Struct, frozen=True):
 
 # "constant" lets the tool return once and gives that same result to every later call.
 TestMode = Literal["real", "constant"]
+
+# Takes a line for the person to read while packages are installed.
+Progress = Callable[[str], None]

@@ -6,14 +6,14 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from habilis.errors import Outage, PackageError, SandboxUnavailable
 from habilis.sandbox.folders import remove, try_lock
+from habilis.sandbox.jobs import Progress
 from habilis.sandbox.lifeline import Lifeline
 
-Progress = Callable[[str], None]
 MAX_REQUIREMENTS, _SECONDS = 50, 900
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,98}[A-Za-z0-9])?"

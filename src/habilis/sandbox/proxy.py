@@ -175,7 +175,8 @@ class Proxy:
 def _held(links: contextlib.ExitStack, link: Link) -> Link:
     """With no buffer, all that was drained has been sent, so an abort loses nothing."""
     link[1].transport.set_write_buffer_limits(1, 0)
-    links.callback(link[1].transport.abort)
+    # The callback holds the writer, which would close its transport if it were collected.
+    links.callback(lambda: link[1].transport.abort())
     return link
 
 

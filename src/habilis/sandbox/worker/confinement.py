@@ -2,6 +2,7 @@
 
 import _socket
 import os
+import site
 import sys
 from collections.abc import Callable
 from typing import Protocol
@@ -49,8 +50,7 @@ def readable(settings: Settings, system: tuple[str, ...]) -> tuple[list[str], li
 
 def site_packages() -> list[str]:
     """The interpreter's own packages lie inside the standard library but are no part of it."""
-    library = os.path.dirname(os.path.realpath(os.__file__))
-    return [os.path.join(library, name) for name in ("site-packages", "dist-packages")]
+    return [os.path.realpath(path) for path in site.getsitepackages([sys.base_prefix])]
 
 
 def is_beneath(path: str, folder: str) -> bool:

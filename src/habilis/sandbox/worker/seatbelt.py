@@ -61,8 +61,8 @@ class Seatbelt:
             f"(deny file-read-data {_beneath(site_packages())})",
             f"(allow file-read-data file-map-executable {_beneath([*self._given, job.inputs])})",
             f"(allow file-read* file-write-data file-write-unlink file-write-times {own})",
-            "(allow file-write-create"
-            f" (require-all (require-any {own}) (vnode-type REGULAR-FILE DIRECTORY)))",
+            f"(allow file-write-create (require-all (require-any {own})"
+            " (require-any (vnode-type REGULAR-FILE) (vnode-type DIRECTORY))))",
         ]
         if job.proxy_port:
             rules.append(f'(allow network-outbound (remote tcp "localhost:{job.proxy_port}"))')

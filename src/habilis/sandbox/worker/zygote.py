@@ -39,22 +39,21 @@ class Zygote:
             )
 
     def serve(self) -> NoReturn:
-        control = _socket.socket(fileno=self._settings.control)
+        # The host's number for it may be too high for select().
+        control = _socket.socket(fileno=os.dup(self._settings.control))
+        os.close(self._settings.control)
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._private = [control.fileno(), woken, wake]
-        events = select.poll()
-        events.register(control, select.POLLIN)
-        events.register(woken, select.POLLIN)
         while True:
-            for descriptor, _ in events.poll():
-                if descriptor == woken:
-                    os.read(woken, 4096)
-                    self._reap()
-                else:
-                    self._answer(control)
+            ready, _, _ = select.select([control, woken], [], [])
+            if woken in ready:
+                os.read(woken, 4096)
+                self._reap()
+            if control in ready:
+                self._answer(control)
 
     def _answer(self, control: _socket.socket) -> None:
         request, attached, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(8))
