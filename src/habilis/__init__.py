@@ -1,1 +1,66 @@
 """An agent that makes its own tools and keeps them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from habilis.agent import Agent
+    from habilis.entries import Allow, CallFinished, CallStarted, Question
+    from habilis.errors import (
+        BudgetExceeded,
+        HabilisError,
+        ModelError,
+        StoreError,
+        ToolError,
+        UsageError,
+    )
+    from habilis.events import (
+        Event,
+        ModelReplied,
+        Notice,
+        Progress,
+        Result,
+        Retrying,
+        RunFinished,
+        RunStarted,
+        TextDelta,
+    )
+    from habilis.gate import Budget
+    from habilis.tools import tool
+    from habilis.transcript import Usage
+
+__all__ = [
+    "Agent",
+    "Allow",
+    "Budget",
+    "BudgetExceeded",
+    "CallFinished",
+    "CallStarted",
+    "Event",
+    "HabilisError",
+    "ModelError",
+    "ModelReplied",
+    "Notice",
+    "Progress",
+    "Question",
+    "Result",
+    "Retrying",
+    "RunFinished",
+    "RunStarted",
+    "StoreError",
+    "TextDelta",
+    "ToolError",
+    "Usage",
+    "UsageError",
+    "tool",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Names load on first use, so that `habilis --help` imports next to nothing."""
+    if name in __all__:
+        for room in ("errors", "entries", "events", "tools", "gate", "agent"):
+            if found := getattr(import_module(f"habilis.{room}"), name, None):
+                globals()[name] = found
+                return found
+    raise AttributeError(f"module 'habilis' has no attribute {name!r}")

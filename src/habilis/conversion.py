@@ -31,7 +31,7 @@ def schema_of(annotation: Any) -> Schema:
     """A JSON Schema with no titles, and no references but those of recursive types."""
     foreign: Schema = {}
 
-    def describe_unknown(kind: type) -> Schema:
+    def describe_unknown(kind: Any) -> Schema:
         if issubclass(kind, PurePath):
             return {"type": "string", "format": "path"}
         if kind is object:
@@ -96,9 +96,9 @@ class Signature:
 
 def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
     """The resolved annotations of a function, a method, a partial or a callable object."""
-    target = getattr(function, "func", function)
+    target: Any = getattr(function, "func", function)
     if not inspect.isroutine(target):
-        target = target.__call__
+        target = type(target).__call__
     return typing.get_type_hints(target, include_extras=True)
 
 
@@ -148,6 +148,8 @@ def _inline(node: Any, definitions: Schema, within: tuple[str, ...], recursive: 
         return [_inline(each, definitions, within, recursive) for each in node]
     if not isinstance(node, dict):
         return node
+    if node.get("format") == "decimal":  # Models write amounts as numbers as often as strings.
+        return {"anyOf": [{"type": "number"}, {"type": "string"}]}
     inlined = {
         key: value
         if key in ("default", "const") and "properties" not in within[-1:]

@@ -8,7 +8,8 @@ HabilisError
 │   ├── ContextOverflow
 │   ├── QuotaExhausted
 │   ├── Refusal
-│   └── MalformedCall
+│   ├── MalformedCall
+│   └── OutputMismatch
 └── ToolError             a call failed; in a run, the model reads the message
     ├── NotAdmitted
     ├── PackageError
@@ -18,7 +19,12 @@ HabilisError
 
 
 class HabilisError(Exception):
-    """Base of every error that Habilis raises on purpose."""
+    """Base of every error that Habilis raises on purpose.
+
+    When one ends a run, `conversation` is the id with which to resume it.
+    """
+
+    conversation: str | None = None
 
 
 class UsageError(HabilisError):
@@ -56,6 +62,10 @@ class Refusal(ModelError):
 
 class MalformedCall(ModelError):
     """The provider rejected the model's own tool call. The model can be told and try again."""
+
+
+class OutputMismatch(ModelError):
+    """The answer did not fit the requested type, even after the model was told why."""
 
 
 class ToolError(HabilisError):

@@ -1,6 +1,11 @@
 """What a run reports while it goes."""
 
+from typing import Any
+
 from msgspec import Struct
+
+from habilis.entries import CallFinished, CallStarted, Question, Status
+from habilis.transcript import Usage
 
 
 class TextDelta(Struct, frozen=True, gc=False):
@@ -20,3 +25,67 @@ class Notice(Struct, frozen=True):
     """Something that the person should know, though the run goes on."""
 
     text: str
+
+
+class RunStarted(Struct, frozen=True):
+    conversation: str
+
+
+class ModelReplied(Struct, frozen=True):
+    """A model call has ended. `call` names the tool call that made it, if one did."""
+
+    model: str
+    usage: Usage
+    seconds: float
+    call: str | None = None
+
+
+class Progress(Struct, frozen=True):
+    """A stage of a long call, such as "writing" or "7 of 7 passed"."""
+
+    call: str
+    tool: str
+    text: str
+
+
+class Result(Struct, frozen=True):
+    """The runtime's own account of a run, whatever the model's prose claims.
+
+    `usage` includes the writer and the examiner. `questions` are what a paused run waits for.
+    `cut_short` says that the round limit or the model's output limit ended the answer early.
+    `output` is the answer as the type that was asked for.
+    """
+
+    status: Status
+    answer: str
+    conversation: str
+    error: str | None
+    calls: list[CallFinished]
+    usage: Usage
+    questions: tuple[Question, ...] = ()
+    cut_short: bool = False
+    output: Any = None
+
+    @property
+    def artifacts(self) -> list[str]:
+        """The files that the run's calls made."""
+        return [path for call in self.calls for path in call.artifacts]
+
+
+class RunFinished(Struct, frozen=True):
+    """The last event of every run."""
+
+    result: Result
+
+
+Event = (
+    RunStarted
+    | TextDelta
+    | Retrying
+    | Notice
+    | ModelReplied
+    | CallStarted
+    | Progress
+    | CallFinished
+    | RunFinished
+)

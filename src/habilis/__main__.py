@@ -1,0 +1,3 @@
+from habilis.cli import main
+
+main()

@@ -1,0 +1,144 @@
+"""What a conversation's journal holds. These are stored as JSON: add fields, with defaults."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from habilis.transcript import Message, Reply, ToolResult, Usage
+
+Answer = Literal["yes", "no", "always"]
+Status = Literal["done", "paused", "failed"]
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Allow(Record, frozen=True):
+    """What the person permits ahead of time, so that an unattended run need not pause."""
+
+    hosts: tuple[str, ...] = ()
+    internal_hosts: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+
+
+class Question(Record, frozen=True):
+    """Something that only the person can allow. `detail` is the code or diff behind it.
+
+    `topic` identifies exactly what is asked, so that an answer never covers anything else.
+    """
+
+    call: str
+    tool: str
+    topic: str
+    text: str
+    detail: str = ""
+    offers_always: bool = False
+
+
+class Asked(Record, frozen=True, tag="asked"):
+    """The start of a run: the person's own words, files and permissions.
+
+    A `direct` run is one tool call with no model; "person" if they typed it themselves.
+    """
+
+    text: str
+    files: tuple[str, ...] = ()
+    allow: Allow = Allow()
+    direct: Literal["person", "program"] | None = None
+    toolset: str = "default"
+
+
+class Opened(Record, frozen=True, tag="opened"):
+    """The start of a model context. `fingerprint` covers the system prompt and the tools."""
+
+    model: str
+    endpoint: str
+    fingerprint: str
+
+
+class Announced(Record, frozen=True, tag="announced"):
+    """Tools outside the tools array that the model has been told of: name to signature."""
+
+    tools: dict[str, str]
+
+
+class CallStarted(Record, frozen=True, tag="started"):
+    """A call is about to run. Ids count `c1`, `c2`; a call made by `c2` is `c2.1`."""
+
+    id: str
+    name: str
+    arguments: Any
+
+
+class CallFinished(Record, frozen=True, tag="finished"):
+    """A call's outcome. `version` is set for a library tool; `answer` ends the turn."""
+
+    id: str
+    name: str
+    arguments: Any
+    result: Any = None
+    error: str | None = None
+    artifacts: tuple[str, ...] = ()
+    version: int | None = None
+    answer: str | None = None
+    seconds: float = 0
+
+
+class Consulted(Record, frozen=True, tag="consulted"):
+    """A model's reply to a tool, such as the writer's to `make_tool`."""
+
+    call: str
+    key: str
+    model: str
+    endpoint: str
+    text: str
+    usage: Usage
+
+
+class Noted(Record, frozen=True, tag="noted"):
+    """A value that a call must see again, unchanged, when it is resumed."""
+
+    call: str
+    key: str
+    value: Any
+
+
+class Decided(Record, frozen=True, tag="decided"):
+    call: str
+    topic: str
+    answer: Answer
+
+
+class Resumed(Record, frozen=True, tag="resumed"):
+    """Another process takes over. Writing this makes any earlier one fail at its next step."""
+
+    allow: Allow = Allow()
+
+
+class Ended(Record, frozen=True, tag="ended"):
+    status: Status
+    answer: str = ""
+    error: str | None = None
+    questions: tuple[Question, ...] = ()
+    cut_short: bool = False
+
+
+Entry = (
+    Asked
+    | Opened
+    | Announced
+    | Message
+    | Reply
+    | ToolResult
+    | CallStarted
+    | CallFinished
+    | Consulted
+    | Noted
+    | Decided
+    | Resumed
+    | Ended
+)

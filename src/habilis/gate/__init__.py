@@ -1,0 +1,21 @@
+"""The one way to call a tool: validate, approve, journal, run, bound the result."""
+
+from habilis.gate.approval import Approver, Paused
+from habilis.gate.budget import Budget
+from habilis.gate.catalog import USE_TOOL, Catalog, Offer, Source
+from habilis.gate.context import CallContext
+from habilis.gate.gate import Gate
+from habilis.gate.tool import Tool
+
+__all__ = [
+    "USE_TOOL",
+    "Approver",
+    "Budget",
+    "CallContext",
+    "Catalog",
+    "Gate",
+    "Offer",
+    "Paused",
+    "Source",
+    "Tool",
+]

@@ -1,0 +1,139 @@
+"""Reading the arguments that a model wrote, and checking them against a schema."""
+
+import itertools
+from typing import Any, NoReturn
+
+import msgspec
+
+from habilis.errors import ToolError
+
+MAX_CHARACTERS = 16_000_000
+MAX_DEPTH = 64
+Schema = dict[str, Any]
+
+
+def parse(arguments: Any) -> dict[str, Any]:
+    """Arguments from JSON text or a value. Empty or null means none."""
+    for _ in range(2):  # Some models encode the object twice.
+        if isinstance(arguments, str):
+            arguments = _decode(arguments) if arguments.strip() else None
+    if arguments is None:
+        return {}
+    if not isinstance(arguments, dict):
+        raise ToolError("The arguments must be a JSON object of names and values.")
+    _check_depth(arguments)
+    return arguments
+
+
+class Checker:
+    def __init__(self, schema: Schema) -> None:
+        import jsonschema_rs
+
+        self._schema = schema
+        try:
+            self._validator = jsonschema_rs.validator_for(schema, retriever=_never_fetch)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise ToolError(f"The tool's own schema is not valid: {error}") from error
+
+    def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments, mended if that is unambiguous. Raises ToolError naming what is wrong."""
+        if self._validator.is_valid(arguments):
+            return arguments
+        mended: dict[str, Any] = _mend(arguments, self._schema, self._schema)
+        _check_depth(mended)
+        problems = [
+            f"{'.'.join(map(str, error.instance_path)) or 'arguments'}: {error.message[:300]}"
+            for error in itertools.islice(self._validator.iter_errors(mended), 5)
+        ]
+        if problems:
+            raise ToolError(f"Invalid arguments. {'; '.join(problems)}")
+        return mended
+
+
+def alternatives(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
+    """The plain schemas that a value may fit, with unions and local references opened."""
+    if not isinstance(schema, dict) or depth > MAX_DEPTH:
+        return []
+    if isinstance(reference := schema.get("$ref"), str):
+        return alternatives(root.get("$defs", {}).get(reference.split("/")[-1]), root, depth + 1)
+    union = schema.get("anyOf") or schema.get("oneOf")
+    if not union:
+        return [schema]
+    return [each for member in union for each in alternatives(member, root, depth + 1)]
+
+
+def child_schema(options: list[Schema], key: str | int) -> Schema:
+    """The schema of a container's member, over all that the container may be."""
+    found = []
+    for option in options:
+        if isinstance(key, str):
+            found.append(option.get("properties", {}).get(key, option.get("additionalProperties")))
+        else:
+            fixed = option.get("prefixItems", [])
+            found.append(fixed[key] if key < len(fixed) else option.get("items"))
+    return {"anyOf": found}
+
+
+def _mend(value: Any, schema: Schema, root: Schema) -> Any:
+    """Decode JSON in a string where only a structure fits, and drop nulls that mean "left out"."""
+    options = alternatives(schema, root)
+    if isinstance(value, str) and _wants_structure(options):
+        try:
+            value = msgspec.json.decode(value)
+        except (msgspec.DecodeError, RecursionError):
+            return value
+        _check_depth(value)
+    if isinstance(value, list):
+        return [_mend(each, child_schema(options, at), root) for at, each in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _mend(each, child_schema(options, key), root)
+        for key, each in value.items()
+        if each is not None or not _may_drop(key, options, root)
+    }
+
+
+def _may_drop(key: str, options: list[Schema], root: Schema) -> bool:
+    optional = any(
+        key in option.get("properties", ()) and key not in option.get("required", ())
+        for option in options
+    )
+    kinds = _types(alternatives(child_schema(options, key), root))
+    return optional and not kinds & {"null", "any"}
+
+
+def _wants_structure(options: list[Schema]) -> bool:
+    kinds = _types(options)
+    return bool(kinds & {"object", "array"}) and not kinds & {"string", "any"}
+
+
+def _types(options: list[Schema]) -> set[str]:
+    kinds: set[str] = set()
+    for option in options:
+        kind = option.get("type", "any")
+        if "enum" in option:
+            kind = ["null" if each is None else "string" for each in option["enum"]]
+        kinds.update([kind] if isinstance(kind, str) else kind)
+    return kinds
+
+
+def _decode(text: str) -> Any:
+    if len(text) > MAX_CHARACTERS:
+        raise ToolError(f"The arguments are longer than {MAX_CHARACTERS:,} characters.")
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise ToolError(f"The arguments are not valid JSON ({error}). Nothing ran.") from error
+
+
+def _check_depth(value: Any, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise ToolError(f"The arguments nest more than {MAX_DEPTH} deep.")
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            _check_depth(each, depth + 1)
+
+
+def _never_fetch(uri: str) -> NoReturn:
+    raise ValueError(f"it refers to {uri}, and schemas are never fetched")

@@ -1,0 +1,65 @@
+"""The tools that one agent can reach: those in its tools array, and those found by search."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from habilis.errors import ToolError, UsageError
+from habilis.gate.tool import Tool
+from habilis.store import Journal
+
+USE_TOOL = "use_tool"
+MAX_OFFERS = 5
+
+
+class Offer(NamedTuple):
+    """A search result. `line` is the signature and summary that the model reads."""
+
+    name: str
+    line: str
+    score: float
+
+
+class Source(Protocol):
+    """Tools that are announced in messages, because the tools array must never change."""
+
+    async def get(self, name: str) -> Tool | None: ...
+
+    async def search(self, query: str, limit: int, journal: Journal | None = None) -> list[Offer]:
+        """Good matches, best first. `journal` is given when the query is the person's request."""
+
+
+class Catalog:
+    def __init__(self, listed: Iterable[Tool], sources: Sequence[Source] = ()) -> None:
+        self.listed: dict[str, Tool] = {}
+        self.sources = sources
+        for tool in listed:
+            if self.listed.setdefault(tool.spec.name, tool) is not tool:
+                raise UsageError(f"Two tools are named {tool.spec.name!r}.")
+
+    async def find(self, name: str) -> Tool | None:
+        if tool := self.listed.get(name):
+            return tool
+        for source in self.sources:
+            if tool := await source.get(name):
+                return tool
+        return None
+
+    async def get(self, name: str) -> Tool:
+        """Raises ToolError, with near names, if there is no such tool."""
+        if tool := await self.find(name):
+            return tool
+        import difflib
+
+        found = [offer.name for offer in await self.search(name)]
+        near = difflib.get_close_matches(name, [*self.listed, *found], cutoff=0.5) or found
+        hint = f" Near names: {', '.join(near)}." if near else ""
+        raise ToolError(f"There is no tool named {name!r}.{hint}")
+
+    async def search(self, query: str, journal: Journal | None = None) -> list[Offer]:
+        offers = [
+            offer
+            for source in self.sources
+            for offer in await source.search(query, MAX_OFFERS, journal)
+            if offer.name not in self.listed
+        ]
+        return sorted(offers, key=lambda offer: -offer.score)[:MAX_OFFERS]

@@ -1,0 +1,93 @@
+"""What a running tool can do besides compute: call, ask, report and consult a model."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from habilis.entries import Answer, CallFinished, Consulted, Noted, Question
+from habilis.errors import ToolError
+from habilis.events import ModelReplied, Notice, Progress, Retrying
+from habilis.gate.tool import show_call
+from habilis.models import Context, Model
+from habilis.transcript import Reply
+
+if TYPE_CHECKING:
+    from habilis.gate.gate import Gate
+
+
+class CallContext:
+    """All that goes through here is journaled, and is replayed when the call is resumed.
+
+    A tool may set `artifacts`, `version` and `answer`; they are recorded with its result.
+    """
+
+    def __init__(self, gate: "Gate", call_id: str) -> None:
+        self.gate = gate
+        self.journal = gate.journal
+        self.id = call_id
+        self.artifacts: list[str] = []
+        self.version: int | None = None
+        self.answer: str | None = None
+        self._children = 0
+
+    @property
+    def typed_by_person(self) -> bool:
+        """The person wrote this very call, arguments and all."""
+        return self.journal.asked.direct == "person" and "." not in self.id
+
+    def report(self, tool: str, text: str) -> None:
+        self.gate.emit(Progress(self.id, tool, text))
+
+    async def call(self, name: str, arguments: Any) -> CallFinished:
+        [finished] = await self.call_many([(name, arguments)])
+        return finished
+
+    async def call_many(self, calls: Sequence[tuple[str, Any]]) -> list[CallFinished]:
+        """In order, but for read-only neighbours, which overlap."""
+        first, self._children = self._children + 1, self._children + len(calls)
+        return await self.gate.run(
+            [(f"{self.id}.{number}", *call) for number, call in enumerate(calls, first)]
+        )
+
+    async def confirm(
+        self, tool: str, text: str, detail: str = "", *, offers_always: bool = False
+    ) -> Answer:
+        """Raises ToolError if the person says no, and Paused if they cannot be asked now."""
+        topic = hashlib.sha256(repr((text, detail)).encode()).hexdigest()[:24]
+        answer = await self.gate.decide(Question(self.id, tool, topic, text, detail, offers_always))
+        if answer == "no":
+            raise ToolError("The person declined, so nothing ran. Do not try another way.")
+        return answer
+
+    async def confirm_call(
+        self, tool: str, arguments: dict[str, Any], why: str = "", *, offers_always: bool = False
+    ) -> Answer:
+        text = f"Run {show_call(tool, arguments)}? {why}".rstrip()
+        return await self.confirm(tool, text, offers_always=offers_always)
+
+    async def note(self, key: str, make: Callable[[], Any]) -> Any:
+        """The JSON value that `make` gave the first time that this call asked for `key`."""
+        if (self.id, key) not in self.journal.noted:
+            await self.journal.save(Noted(self.id, key, make()))
+        return self.journal.noted[self.id, key].value
+
+    async def consult(self, key: str, model: Model, context: Context) -> Reply:
+        """The next reply in a context of the tool's own, within the run's budget."""
+        if known := self.journal.consulted.get((self.id, key)):
+            return Reply(known.text)
+        self.gate.budget.check(self.journal.usage, model.name)
+        began = time.perf_counter()
+        async with aclosing(context.reply(stream=self.gate.stream)) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, Retrying):
+                    self.gate.emit(Notice(f"{model.name} will be asked again: {piece.reason}"))
+                elif isinstance(piece, Notice):
+                    self.gate.emit(piece)
+        assert isinstance(piece, Reply)
+        await self.journal.save(
+            Consulted(self.id, key, model.name, model.endpoint, piece.text, piece.usage)
+        )
+        self.gate.emit(ModelReplied(model.name, piece.usage, time.perf_counter() - began, self.id))
+        return piece

@@ -1,0 +1,221 @@
+"""Runs calls in order, each at most once, on behalf of one run."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Coroutine, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from habilis.entries import Answer, CallFinished, CallStarted, Decided, Question
+from habilis.errors import HabilisError, ModelError, ToolError, UsageError
+from habilis.events import Event
+from habilis.gate import approval, results
+from habilis.gate.approval import Approver, Paused
+from habilis.gate.arguments import parse
+from habilis.gate.budget import Budget
+from habilis.gate.catalog import USE_TOOL, Catalog
+from habilis.gate.context import CallContext
+from habilis.gate.tool import Tool
+from habilis.store import Journal
+
+Call = tuple[str, str, Any]  # Its id, the tool's name, and arguments as JSON text or a value.
+MAX_OVERLAP = 16
+UNKNOWN = (
+    "The run was interrupted during this call, so whether it took effect is unknown. "
+    "It was not run again. Check, or ask the person, before repeating it."
+)
+
+
+class _Ready(NamedTuple):
+    tool: Tool
+    arguments: dict[str, Any]
+    context: CallContext
+    read_only: bool
+
+
+class Gate:
+    def __init__(
+        self,
+        catalog: Catalog,
+        journal: Journal,
+        outputs: Path,
+        budget: Budget,
+        approver: Approver | None,
+        stream: bool,
+    ) -> None:
+        self.catalog = catalog
+        self.journal = journal
+        self.budget = budget
+        self.stream = stream
+        self._outputs = outputs
+        self._approver = approver
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
+        self._one_question = asyncio.Lock()
+
+    @property
+    def attended(self) -> bool:
+        """Whether a question gets its answer now, rather than pausing the run."""
+        return self._approver is not None
+
+    def output_folder(self, call_id: str) -> Path:
+        return self._outputs / self.journal.conversation / call_id
+
+    def emit(self, event: Event) -> None:
+        self._events.put_nowait(event)
+
+    async def watch(self, work: Coroutine[Any, Any, object]) -> AsyncGenerator[Event, None]:
+        """Do `work` and yield what its calls emit meanwhile."""
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._events.put_nowait(None))
+        try:
+            while event := await self._events.get():
+                yield event
+                self._events.task_done()
+            self._events.task_done()
+        except BaseException:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            raise
+        task.result()
+
+    async def run(self, calls: Sequence[Call]) -> list[CallFinished]:
+        """Raises Paused with the questions of every call that is known to need an answer."""
+        try:
+            await self._run_in_order(calls)
+        except Paused as pause:
+            questions = {
+                each.call: each for each in (*pause.questions, *await self._preview(calls))
+            }
+            raise Paused(*questions.values()) from None
+        return [self.journal.finished[call_id] for call_id, _, _ in calls]
+
+    async def decide(self, question: Question) -> Answer:
+        key = question.call, question.topic
+        if key not in self.journal.decided:
+            if self._approver is None:
+                raise Paused(question)
+            async with self._one_question:
+                await self._events.join()  # The person first sees what led to the question.
+                await self.journal.save(Decided(*key, await approval.ask(self._approver, question)))
+        return self.journal.decided[key]
+
+    async def _run_in_order(self, calls: Sequence[Call]) -> None:
+        neighbours: list[_Ready] = []
+        for call in calls:
+            if call[0] in self.journal.finished:
+                continue
+            ready = await self._prepare(*call)
+            if isinstance(ready, CallFinished):
+                await self._record(ready)
+            elif ready.read_only and len(calls) > 1:
+                neighbours.append(ready)
+            else:
+                if neighbours:
+                    await self._overlap(neighbours)
+                    neighbours = []
+                await self._execute(ready)
+        if neighbours:
+            await self._overlap(neighbours)
+
+    async def _overlap(self, neighbours: list[_Ready]) -> None:
+        places = asyncio.Semaphore(MAX_OVERLAP)
+
+        async def execute(ready: _Ready) -> None:
+            async with places:
+                await self._execute(ready)
+
+        for outcome in await asyncio.gather(*map(execute, neighbours), return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    async def _prepare(self, call_id: str, name: str, arguments: Any) -> _Ready | CallFinished:
+        if started := self.journal.started.get(call_id):
+            return CallFinished(call_id, started.name, started.arguments, error=UNKNOWN)
+        try:
+            while True:
+                arguments = parse(arguments)
+                tool = await self.catalog.get(name)
+                arguments = tool.checker.check(arguments)
+                if name != USE_TOOL:
+                    break
+                name, arguments = arguments["name"], arguments.get("arguments")
+            context = CallContext(self, call_id)
+            return _Ready(tool, arguments, context, tool.is_read_only(arguments, context))
+        except ToolError as error:
+            return CallFinished(call_id, name, arguments, error=_explain(error))
+
+    async def _execute(self, ready: _Ready) -> None:
+        tool, arguments, context, read_only = ready
+        began, result, error = time.perf_counter(), None, None
+        try:
+            await tool.authorize(arguments, context)
+            started = CallStarted(context.id, tool.spec.name, arguments)
+            if not (read_only or tool.composite):
+                await self.journal.save(started, durable=True)
+            self.emit(started)
+            began = time.perf_counter()
+            result = await self._within_timeout(ready)
+        except Exception as failure:
+            if _ends_the_run(failure, tool):
+                raise
+            error = _explain(failure)
+        await self._record(
+            CallFinished(
+                context.id,
+                tool.spec.name,
+                arguments,
+                result,
+                error,
+                tuple(context.artifacts),
+                context.version,
+                context.answer if error is None else None,
+                round(time.perf_counter() - began, 4),
+            )
+        )
+
+    async def _within_timeout(self, ready: _Ready) -> Any:
+        tool, arguments, context, read_only = ready
+        try:
+            async with asyncio.timeout(tool.timeout) as limit:
+                result = await tool.run(arguments, context)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            doubt = "" if read_only else " It may still have taken effect."
+            raise ToolError(f"Timed out after {tool.timeout:g} seconds.{doubt}") from None
+        # A composite gets its calls' whole results, and a direct caller prints them.
+        shown_to_model = "." not in context.id and not self.journal.asked.direct
+        if len(results.as_text(result)) > results.MAX_SHOWN and shown_to_model:
+            context.artifacts.append(results.save_whole(result, self.output_folder(context.id)))
+        return result
+
+    async def _record(self, finished: CallFinished) -> None:
+        await self.journal.save(finished)
+        self.emit(finished)
+
+    async def _preview(self, calls: Sequence[Call]) -> list[Question]:
+        """The questions of calls that have not had their turn, so that one resume answers all."""
+        questions: list[Question] = []
+        for call in calls:
+            if call[0] not in self.journal.finished:
+                ready = await self._prepare(*call)
+                try:
+                    if isinstance(ready, _Ready):
+                        with suppress(ToolError):
+                            await ready.tool.authorize(ready.arguments, ready.context)
+                except Paused as pause:
+                    questions += pause.questions
+        return questions
+
+
+def _ends_the_run(failure: Exception, tool: Tool) -> bool:
+    """The model can act on a tool's failure, but not on a spent budget or a full disk."""
+    if isinstance(failure, ModelError | UsageError):
+        return tool.composite  # From a user's function, it is about an agent of their own.
+    return isinstance(failure, Paused | HabilisError) and not isinstance(failure, ToolError)
+
+
+def _explain(error: Exception) -> str:
+    text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    return results.clip(text, results.MAX_ERROR).encode(errors="replace").decode()

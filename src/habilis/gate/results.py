@@ -1,0 +1,51 @@
+"""A call's outcome as the model reads it."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from habilis.entries import CallFinished
+
+MAX_SHOWN = 12_000
+MAX_ERROR = 8_000
+MAX_FILES_NAMED = 20
+
+
+def as_text(result: Any) -> str:
+    """A sentence stays a sentence. All else is JSON, so 0, false, [] and null stay distinct."""
+    return result if isinstance(result, str) and result else msgspec.json.encode(result).decode()
+
+
+def clip(text: str, limit: int) -> str:
+    """The start and the end of a text, in about `limit` characters."""
+    if len(text) <= limit:
+        return text
+    head, tail = limit * 3 // 4, limit // 4
+    return (
+        f"{text[:head]}[… {len(text) - head - tail:,} characters cut …]{text[len(text) - tail :]}"
+    )
+
+
+def save_whole(result: Any, folder: Path) -> str:
+    """Keep a result that is too long to show, and return the file's path."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"whole-result.{'txt' if isinstance(result, str) else 'json'}"
+    path.write_text(as_text(result), encoding="utf-8")
+    return str(path)
+
+
+def for_model(call: CallFinished, files: list[str], has_plans: bool) -> str:
+    if call.error is not None:
+        return call.error
+    text = as_text(call.result)
+    if len(text) > MAX_SHOWN:
+        items = f", {len(call.result):,} items" if isinstance(call.result, list | dict) else ""
+        plan = f', and is result("{call.id}") in run_plan' if has_plans else ""
+        text = (
+            f"{clip(text, MAX_SHOWN // 3)}\n[A preview. The whole result ({len(text):,} "
+            f"characters{items}) is in the last file below{plan}.]"
+        )
+    if unnamed := [path for path in files if path not in text]:
+        text += f"\n[Files made: {', '.join(unnamed[-MAX_FILES_NAMED:])}]"
+    return text

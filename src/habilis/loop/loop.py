@@ -1,0 +1,220 @@
+"""One run, from the journal as it stands to an answer, a pause or a failure."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from typing import Any
+
+from habilis.entries import CallFinished, Ended
+from habilis.errors import ContextOverflow, HabilisError, MalformedCall, OutputMismatch, StoreError
+from habilis.events import Event, ModelReplied, Notice, Result, RunFinished, RunStarted, TextDelta
+from habilis.gate import Gate, Paused
+from habilis.gate.gate import UNKNOWN
+from habilis.gate.results import for_model
+from habilis.loop.window import Prefix, Window
+from habilis.prompts import prompt
+from habilis.store import Journal
+from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, Usage
+
+MAX_CORRECTIONS = 2
+CUT_OFF = "The reply was cut off during this call, so it was not run. Send a shorter one."
+
+
+class Loop:
+    """
+    1. Calls that the journal holds unanswered go through the gate.
+    2. If the last word is a reply with no calls, that is the answer.
+    3. Otherwise the model is asked, and its reply is journaled.
+
+    A new run and a resumed one differ only in what the journal already holds. Without a
+    `prefix` there is no model, and the run ends with its calls. `read_output` turns the answer
+    into a value, or raises ValueError.
+    """
+
+    def __init__(
+        self,
+        gate: Gate,
+        prefix: Prefix | None,
+        max_rounds: int = 0,
+        read_output: Callable[[str], Any] | None = None,
+    ) -> None:
+        self._gate, self._journal = gate, gate.journal
+        self._prefix, self._max_rounds, self._read_output = prefix, max_rounds, read_output
+        self._corrections = 0
+        self._output: Any = None
+
+    async def events(self) -> AsyncGenerator[Event, None]:
+        """Ends with RunFinished. After a failure, the error is raised too."""
+        journal, failure = self._journal, None
+        steps = self._steps()
+        if self._gate.budget.seconds is not None:
+            steps = self._in_time(steps, self._gate.budget.seconds)
+        try:
+            yield RunStarted(journal.conversation)
+            async with aclosing(steps):
+                async for event in steps:
+                    yield event
+        except Paused as pause:
+            await journal.save(Ended("paused", questions=pause.questions))
+        except HabilisError as error:
+            failure, error.conversation = error, journal.conversation
+            with suppress(StoreError):
+                await journal.save(Ended("failed", error=str(error)))
+        except (asyncio.CancelledError, GeneratorExit):
+            with suppress(StoreError):
+                if journal.ended is None:
+                    await journal.save(Ended("failed", error="Interrupted."))
+            raise
+        yield RunFinished(account(journal, self._output))
+        if failure:
+            raise failure
+
+    async def _steps(self) -> AsyncGenerator[Event, None]:
+        journal, gate = self._journal, self._gate
+        window = Window(self._prefix, journal) if self._prefix else None
+        while journal.ended is None:
+            if journal.unanswered:
+                step = gate.watch(self._run_calls())
+            elif window is None:
+                await journal.save(_direct_ending(journal.calls[-1]))
+                return
+            elif isinstance(last := _last_item(journal), Reply):
+                await self._conclude(last)
+                continue
+            else:
+                step = self._ask(window)
+            async with aclosing(step):
+                async for event in step:
+                    yield event
+
+    async def _ask(self, window: Window) -> AsyncGenerator[Event, None]:
+        assert self._prefix
+        journal, model = self._journal, self._prefix.model.name
+        self._gate.budget.check(journal.usage, model)
+        use_tools = journal.rounds < self._max_rounds
+        if not use_tools:
+            journal.add(Message(prompt("round_limit")))
+        began = time.perf_counter()
+        pieces = window.context().reply(stream=self._gate.stream, use_tools=use_tools)
+        try:
+            async with aclosing(pieces):
+                async for piece in pieces:
+                    if not isinstance(piece, Reply):
+                        yield piece
+        except ContextOverflow:
+            if not window.compact():
+                raise
+            yield Notice("The conversation outgrew the model's context and was shortened.")
+        except MalformedCall as error:
+            self._correct(error, f"Your tool call was rejected: {error}")
+        else:
+            assert isinstance(piece, Reply)
+            await journal.save(piece)
+            yield ModelReplied(model, piece.usage, time.perf_counter() - began)
+
+    async def _run_calls(self) -> None:
+        journal, gate = self._journal, self._gate
+        if self._prefix and journal.rounds > self._max_rounds:  # The server ignored tool_choice.
+            close_unanswered(journal)
+            self._say("The round limit was reached before the work was finished.")
+            return
+        waiting = list(journal.unanswered)
+        calls = [(call_id, call.name, call.arguments) for call_id, call in waiting]
+        last = _last_item(journal)
+        if isinstance(last, Reply) and last.cut_off and calls[-1][0] not in journal.finished:
+            # Its arguments may well parse, with some of them missing.
+            refused = CallFinished(*calls[-1], error=CUT_OFF)
+            journal.add(refused)
+            gate.emit(refused)
+        finished = await gate.run(calls)
+        for (_, call), outcome in zip(waiting, finished, strict=True):
+            journal.add(_result(journal, call, outcome, "run_plan" in gate.catalog.listed))
+        answers = [outcome.answer for outcome in finished if outcome.answer is not None]
+        if answers and self._prefix and all(outcome.error is None for outcome in finished):
+            self._say("\n".join(answers))
+
+    def _say(self, text: str) -> None:
+        """A reply that cost no model call."""
+        self._journal.add(Reply(text, usage=Usage()))
+        if self._gate.stream:
+            self._gate.emit(TextDelta(text))
+
+    async def _conclude(self, reply: Reply) -> None:
+        if self._read_output:
+            try:
+                self._output = self._read_output(reply.text)
+            except ValueError as error:
+                mismatch = OutputMismatch(f"The answer does not fit the requested type: {error}")
+                self._correct(mismatch, f"{mismatch}. Reply again with only the JSON.")
+                return
+        at_limit = self._journal.rounds >= self._max_rounds and bool(reply.usage.model_calls)
+        cut_short = reply.cut_off or at_limit or self._journal.rounds > self._max_rounds
+        await self._journal.save(Ended("done", reply.text, cut_short=cut_short))
+
+    def _correct(self, error: HabilisError, advice: str) -> None:
+        self._corrections += 1
+        if self._corrections > MAX_CORRECTIONS:
+            raise error
+        self._journal.add(Message(advice))
+
+    async def _in_time(
+        self, steps: AsyncGenerator[Event, None], seconds: float
+    ) -> AsyncGenerator[Event, None]:
+        """A timeout must not span a yield, where it would cancel the consumer instead."""
+        deadline = asyncio.get_running_loop().time() + seconds
+        async with aclosing(steps):
+            while True:
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        event = await anext(steps, None)
+                except TimeoutError:
+                    raise self._gate.budget.out_of_time() from None
+                if event is None:
+                    return
+                yield event
+
+
+def account(journal: Journal, output: Any = None) -> Result:
+    """The result of the journal's latest run."""
+    ended = journal.ended or Ended("failed", error="The run has not reached an end.")
+    return Result(
+        ended.status,
+        ended.answer,
+        journal.conversation,
+        ended.error,
+        sorted(journal.calls, key=lambda call: [int(n) for n in call.id[1:].split(".")]),
+        sum((usage for _, usage in journal.usage), Usage()),
+        ended.questions,
+        ended.cut_short,
+        output,
+    )
+
+
+def close_unanswered(journal: Journal) -> None:
+    """Give each waiting call a result without running it, so that the history stays valid."""
+    for call_id, call in list(journal.unanswered):
+        if outcome := journal.finished.get(call_id):
+            journal.add(_result(journal, call, outcome, has_plans=False))
+            continue
+        inner = [
+            f"{each.name} ({'finished' if each.id in journal.finished else 'outcome unknown'})"
+            for each in journal.started.values()
+            if each.id.startswith(f"{call_id}.")
+        ]
+        text = f"Stopped after calling: {', '.join(inner)}." if inner else "This call was not run."
+        journal.add(ToolResult(call.id, UNKNOWN if call_id in journal.started else text, True))
+
+
+def _result(journal: Journal, call: ToolCall, outcome: CallFinished, has_plans: bool) -> ToolResult:
+    inner = (each for each in journal.calls if each.id.startswith(f"{outcome.id}."))
+    files = [path for each in (*inner, outcome) for path in each.artifacts] if journal.files else []
+    return ToolResult(call.id, for_model(outcome, files, has_plans), outcome.error is not None)
+
+
+def _direct_ending(call: CallFinished) -> Ended:
+    return Ended("done" if call.error is None else "failed", call.answer or "", call.error)
+
+
+def _last_item(journal: Journal) -> Item:
+    return next(entry for entry in reversed(journal.entries) if isinstance(entry, Item))

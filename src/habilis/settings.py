@@ -1,0 +1,88 @@
+"""Settings, from the first of: an argument, the environment, the config file, a `.env` file."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from habilis.errors import UsageError
+
+PREFIX = "HABILIS_"
+# A cloned repository brings its own .env, which must not be able to redirect a key or grant.
+DOTENV_SETTINGS = ("model", "writer_model", "examiner_model")
+Megabytes = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    home: str
+    model: str | None = None
+    base_url: str | None = None
+    writer_model: str | None = None
+    examiner_model: str | None = None
+    toolset: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,64}\Z")] = "default"
+    tool_seconds: Annotated[float, msgspec.Meta(gt=0)] = 120
+    tool_memory_mb: Megabytes = 2048
+    tool_disk_mb: Megabytes = 1024
+    tool_result_mb: Megabytes = 16
+
+
+def load_settings(**given: Any) -> Settings:
+    """Values in `given` that are None are left to the other sources."""
+    chosen = _prefixed(os.environ, Settings.__struct_fields__)
+    chosen |= {name: value for name, value in given.items() if value is not None}
+    if "home" in chosen:
+        chosen["home"] = os.fspath(chosen["home"])
+    home = Path(chosen.get("home") or _default_home()).expanduser()
+    values = {
+        "home": str(home),
+        **_prefixed(_dotenv(), DOTENV_SETTINGS),
+        **_config(home / "config.toml"),
+        **chosen,
+    }
+    try:
+        settings = msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"A setting is wrong: {error}") from error
+    return msgspec.structs.replace(settings, home=str(Path(settings.home).expanduser().resolve()))
+
+
+def environment(key_variables: Collection[str]) -> Mapping[str, str]:
+    """The process's environment, with the provider keys that only `.env` has."""
+    keys = {name: value for name, value in _dotenv().items() if name in key_variables}
+    return keys | dict(os.environ) if keys else os.environ
+
+
+def _prefixed(variables: Mapping[str, str], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := variables.get(PREFIX + name.upper()))}
+
+
+def _default_home() -> str:
+    import platformdirs
+
+    return platformdirs.user_data_dir("habilis", appauthor=False)
+
+
+def _dotenv() -> dict[str, str]:
+    if not os.path.isfile(".env"):
+        return {}
+    import dotenv
+
+    try:
+        # Interpolation would let the file copy any variable into a model name or a key.
+        values = dotenv.dotenv_values(".env", interpolate=False, encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"Cannot read .env as UTF-8 text: {error}") from error
+    return {name: value for name, value in values.items() if value}
+
+
+def _config(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    import tomllib
+
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {error}") from error

@@ -1,0 +1,76 @@
+"""The schema, as numbered steps. A released step is never edited: add another."""
+
+from habilis.errors import StoreError
+from habilis.store.database import Transaction
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        """CREATE TABLE steps (
+            conversation TEXT NOT NULL,
+            number INTEGER NOT NULL,
+            at DOUBLE PRECISION NOT NULL,
+            entries TEXT NOT NULL,
+            PRIMARY KEY (conversation, number)
+        )""",
+        "CREATE INDEX first_steps ON steps (at) WHERE number = 0",
+        """CREATE TABLE versions (
+            toolset TEXT NOT NULL,
+            name TEXT NOT NULL,
+            number INTEGER NOT NULL,
+            body TEXT NOT NULL,
+            PRIMARY KEY (toolset, name, number)
+        )""",
+        # A row is never deleted, and each change raises its revision: search indexes follow that.
+        """CREATE TABLE tools (
+            toolset TEXT NOT NULL,
+            name TEXT NOT NULL,
+            version INTEGER NOT NULL,
+            revision BIGINT NOT NULL,
+            state TEXT NOT NULL DEFAULT 'active',
+            PRIMARY KEY (toolset, name)
+        )""",
+        "CREATE INDEX tools_by_revision ON tools (toolset, revision)",
+        """CREATE TABLE grants (
+            owner TEXT NOT NULL,
+            toolset TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            body TEXT NOT NULL,
+            PRIMARY KEY (owner, toolset, tool)
+        )""",
+        """CREATE TABLE uses (
+            toolset TEXT NOT NULL,
+            name TEXT NOT NULL,
+            version INTEGER NOT NULL,
+            conversation TEXT NOT NULL,
+            at DOUBLE PRECISION NOT NULL,
+            seconds DOUBLE PRECISION NOT NULL,
+            succeeded INTEGER NOT NULL
+        )""",
+        "CREATE INDEX uses_by_tool ON uses (toolset, name, version, succeeded)",
+        "CREATE INDEX uses_by_time ON uses (toolset, at)",
+        """CREATE TABLE served (
+            toolset TEXT NOT NULL,
+            name TEXT NOT NULL,
+            request TEXT NOT NULL,
+            conversation TEXT NOT NULL,
+            PRIMARY KEY (toolset, name, request)
+        )""",
+    ),
+)
+
+
+def check_not_newer(version: int, location: str) -> None:
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{location} has format {version}, from a newer Habilis; this one reads up to "
+            f"{len(MIGRATIONS)}. Upgrade Habilis. Nothing was changed."
+        )
+
+
+def migrate(transaction: Transaction) -> None:
+    transaction.execute("CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
+    [(applied,)] = transaction.execute("SELECT count(*) FROM migrations")
+    for number, statements in enumerate(MIGRATIONS[applied:], applied + 1):
+        for statement in statements:
+            transaction.execute(statement)
+        transaction.execute("INSERT INTO migrations VALUES (?)", (number,))

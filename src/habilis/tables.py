@@ -1,0 +1,118 @@
+"""A first look at an attached file: its text, and its rows if it is a table."""
+
+import codecs
+import csv
+import io
+import itertools
+import os
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from habilis.errors import UsageError
+
+MAX_BYTES = 16 * 2**20
+MAX_SHEET_ROWS = 50_000
+_ENCODINGS = ["utf_8", "utf_16", "cp932", "euc_jp", "cp1252"]
+_SEPARATORS = ",\t;|"
+_PROSE = {".md", ".json", ".jsonl", ".yaml", ".yml", ".html", ".xml", ".py", ".log", ".rst"}
+
+
+class Sheet(NamedTuple):
+    """`form` says how it is stored. `separator` is None for a workbook's sheet."""
+
+    form: str
+    rows: list[list[str]]
+    separator: str | None = None
+
+    def show(self, row: list[str]) -> str:
+        line = io.StringIO()
+        csv.writer(line, delimiter=self.separator or ",", lineterminator="").writerow(row)
+        return line.getvalue()[:500]
+
+
+class _Text(NamedTuple):
+    text: str
+    form: str
+
+
+def read_sheets(path: Path, max_bytes: int = MAX_BYTES) -> list[Sheet]:
+    """The rows in about the first `max_bytes`, or nothing if the file is not a table."""
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _read_workbook(path, min(MAX_SHEET_ROWS, max_bytes // 100))
+    read = _read_text(path, max_bytes) if path.suffix.lower() not in _PROSE else None
+    separator = read and _separator(read.text, path.suffix.lower() in (".csv", ".tsv"))
+    if not read or not separator:
+        return []
+    try:
+        rows = list(csv.reader(io.StringIO(read.text, newline=""), delimiter=separator))
+    except csv.Error:
+        return []
+    return [Sheet(f"{read.form}, separated by {separator!r}", rows, separator)]
+
+
+def preview(path: Path, characters: int) -> str:
+    """What a file or folder is, with about that much of its start and end."""
+    if path.is_dir():
+        names = sorted(name for name in os.listdir(path) if not name.startswith("."))
+        return f"{path.name}: a folder of {len(names):,}: {', '.join(names)[:characters]}"
+    read = _read_text(path, MAX_BYTES if characters > 4000 else 2**16)
+    if read is None:
+        return f"{path.name}: {'binary' if path.is_file() else 'no longer there'}"
+    text = read.text
+    if len(text) > characters:
+        text = f"{text[: characters * 3 // 4]}\n[…]\n{text[-characters // 4 :]}"
+    return f"{path.name}: {read.form}\n{text}"
+
+
+def _read_text(path: Path, max_bytes: int) -> _Text | None:
+    from charset_normalizer import from_bytes
+
+    if not path.is_file():
+        return None
+    try:
+        with path.open("rb") as file:
+            # End on a whole line, and so on a whole character. UTF-16's newline has two bytes.
+            data = file.read(max_bytes) + file.readline(2**16)
+            data += file.read(data.startswith(codecs.BOM_UTF16_LE) and len(data) % 2)
+            size = path.stat().st_size
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}") from error
+    part = f", of which the first {len(data):,} were read" if size > len(data) else ""
+    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    if best is None or "\0" in (text := str(best)):
+        return None
+    return _Text(text, f"{best.encoding}{' with BOM' * best.bom}, {size:,} bytes{part}")
+
+
+def _separator(text: str, named_as_table: bool) -> str | None:
+    """The one that gives most lines the same number of cells. `csv.Sniffer` trips on a title."""
+    lines = [line for line in text[:20_000].splitlines()[:60] if line.strip()]
+    agreeing = {}
+    for separator in _SEPARATORS:
+        widths = Counter(len(next(csv.reader([line], delimiter=separator))) for line in lines)
+        agreeing[separator] = max(
+            ((n, width) for width, n in widths.items() if width > 1), default=(0, 0)
+        )
+    best = max(agreeing, key=lambda separator: agreeing[separator])
+    return best if named_as_table or agreeing[best][0] > max(len(lines) * 0.7, 2) else None
+
+
+def _read_workbook(path: Path, max_rows: int) -> list[Sheet]:
+    import openpyxl
+
+    try:
+        with path.open("rb") as file:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            return [
+                Sheet(
+                    f"Excel sheet {sheet.title!r}",
+                    [
+                        ["" if cell is None else str(cell) for cell in row]
+                        for row in itertools.islice(sheet.iter_rows(values_only=True), max_rows)
+                    ],
+                )
+                for sheet in book.worksheets[:10]
+            ]
+    except Exception as error:  # openpyxl has no one error for a damaged or encrypted file.
+        raise UsageError(f"Cannot read {path} as an Excel workbook: {error}") from error

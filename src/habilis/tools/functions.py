@@ -1,0 +1,120 @@
+"""The user's own Python functions as tools. They are trusted, and run in this process."""
+
+import asyncio
+import contextvars
+import inspect
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cached_property, partial
+from typing import Any, TypedDict, Unpack, overload
+
+from habilis.conversion import Signature, to_json
+from habilis.errors import ToolError, UsageError
+from habilis.gate import CallContext, Tool
+from habilis.tools.describing import spec_from_docstring
+from habilis.transcript import ToolSpec
+
+NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+DEFAULT_TIMEOUT = 600
+Function = Callable[..., Any]
+
+
+class Options(TypedDict, total=False):
+    name: str
+    read_only: bool
+    needs_approval: bool
+    timeout: float | None
+
+
+class FunctionTool(Tool):
+    """Still callable as the function, or the method, that it wraps."""
+
+    def __init__(self, function: Function, **options: Unpack[Options]) -> None:
+        self.function, self._options = function, options
+        self.read_only = options.get("read_only", False)
+        self.needs_approval = options.get("needs_approval", False)
+        self.timeout = options.get("timeout", DEFAULT_TIMEOUT)
+        self._is_async = inspect.iscoroutinefunction(function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool":
+        return FunctionTool(self.function.__get__(instance, owner), **self._options)
+
+    @cached_property
+    def spec(self) -> ToolSpec:  # type: ignore[override]
+        named = getattr(self.function, "func", self.function)
+        name = self._options.get("name") or getattr(named, "__name__", type(named).__name__)
+        if not NAME.fullmatch(name):
+            raise UsageError(
+                f"Models do not accept the tool name {name!r}. Give it one of at most 64 ASCII "
+                "letters, digits, _ or - with habilis.tool(function, name=...)."
+            )
+        try:
+            schema = self._signature.schema()
+        except (TypeError, NameError) as error:
+            raise UsageError(f"Cannot make a tool of {name}: {error}") from error
+        return spec_from_docstring(name, inspect.getdoc(named) or "", schema)
+
+    @cached_property
+    def _signature(self) -> Signature:
+        # What a partial has bound is the user's choice, not the model's.
+        bound = self.function.keywords if isinstance(self.function, partial) else ()
+        return Signature(self.function, skip=bound)
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        try:
+            call = partial(self.function, **self._signature.bind(arguments))
+        except ValueError as error:
+            raise ToolError(f"Invalid {error}") from error
+        try:
+            value = call() if self._is_async else await in_own_thread(call)
+            if inspect.isawaitable(value):
+                value = await value
+        except SystemExit as stop:
+            raise ToolError(f"The tool tried to exit ({stop.code}).") from stop
+        try:
+            return to_json(value)
+        except (TypeError, ValueError):
+            return str(value)  # It has run, and an error would invite running it again.
+
+
+@overload
+def tool(function: Function, /, **options: Unpack[Options]) -> FunctionTool: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[Function], FunctionTool]: ...
+def tool(function: Function | None = None, /, **options: Unpack[Options]) -> Any:
+    """Give a function options, as a decorator or a call. A plain function needs none.
+
+    `read_only` lets calls overlap and be repeated after a crash. `needs_approval` asks the
+    person before each call. `timeout` is in seconds.
+    """
+    return FunctionTool(function, **options) if function else partial(FunctionTool, **options)
+
+
+def as_tool(given: Tool | Function) -> Tool:
+    if isinstance(given, Tool):
+        return given
+    if not callable(given):
+        raise UsageError(f"A tool must be a function, not {given!r}.")
+    return FunctionTool(given)
+
+
+def in_own_thread(call: Callable[[], Any]) -> "asyncio.Future[Any]":
+    """A pool would let blocked tools starve the others, and would hold up the process's exit."""
+    outcome: Future[Any] = Future()
+
+    def work() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(call())
+            except StopIteration as stop:  # A future cannot carry it, and would never finish.
+                outcome.set_exception(RuntimeError(repr(stop)))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return asyncio.wrap_future(outcome)
