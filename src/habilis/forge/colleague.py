@@ -1,0 +1,44 @@
+"""The writer or the examiner: a model with a conversation of its own."""
+
+import re
+from typing import NamedTuple
+
+from habilis.errors import NotAdmitted
+from habilis.gate import CallContext
+from habilis.models import Model
+from habilis.prompts import prompt
+from habilis.transcript import Message, Reply
+
+_FENCED = re.compile(r"^(`{3,})[\w ]*\r?\n(.*?)^\1[ \t]*\r?$", re.MULTILINE | re.DOTALL)
+_WORD = re.compile(r"^\W*(QUESTION|GIVE UP|DISPUTE)\b[\s:*]*(.*)", re.MULTILINE | re.DOTALL)
+
+
+class Said(NamedTuple):
+    """A file, or a dispute's reason, or neither if the reply could not be used."""
+
+    file: str = ""
+    dispute: str = ""
+
+
+class Colleague:
+    def __init__(self, role: str, model: Model, context: CallContext) -> None:
+        self._role, self._model, self._call = role, model, context
+        self._context = model.open(prompt(role), [])
+        self._turns = 0
+
+    async def ask(self, text: str) -> Said:
+        """Raises NotAdmitted if they give up, or have a question for the person."""
+        self._context.append(Message(text))
+        reply = await self._call.consult(f"{self._role}.{self._turns}", self._model, self._context)
+        self._context.append(reply if reply.text else Reply("(no text)"))
+        self._turns += 1
+        word = _WORD.search(_FENCED.sub("", reply.text))
+        files = [match[2] for match in _FENCED.finditer(reply.text)]
+        if word and word[1] == "DISPUTE":
+            return Said(dispute=word[2].strip() or "No reason given.")
+        if files or not word:
+            return Said(max(files, key=len, default=""))
+        reason = word[2].strip()[:1500]
+        if word[1] == "QUESTION":
+            raise NotAdmitted(f"Ask the person this, then try again with their answer: {reason}")
+        raise NotAdmitted(f"The {self._role} gave up: {reason}")

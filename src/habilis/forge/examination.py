@@ -1,0 +1,71 @@
+"""The examiner's side of a build. Nothing here is ever given the tool's code."""
+
+from collections.abc import Sequence
+
+from habilis.errors import NotAdmitted
+from habilis.forge import suite
+from habilis.forge.brief import Brief
+from habilis.forge.colleague import Colleague
+from habilis.prompts import prompt
+
+MAX_CORRECTIONS = 2
+
+
+class Examination:
+    """`kept` are the tests of the version under repair, which the examiner cannot change."""
+
+    def __init__(self, brief: Brief, examiner: Colleague) -> None:
+        self._brief, self._examiner = brief, examiner
+        self.kept = brief.tests
+        self._own = ""
+        self._corrections = 0
+
+    @property
+    def tests(self) -> str:
+        return suite.joined(self.kept, self._own)
+
+    async def write(self) -> None:
+        self._own = await self._file(self._brief.for_examiner())
+
+    async def correct(self, fault: str) -> None:
+        self._count_correction(fault)
+        self._own = await self._file(f"{fault}\n\n{prompt('examiner_whole')}")
+
+    async def add_unseen_cases(self, shown: Sequence[str]) -> None:
+        """A repair could special-case the inputs that the writer is being shown."""
+        additions = await self._file(prompt("examiner_more").format(names=", ".join(shown)))
+        if additions.strip() not in self._own:
+            self._own = suite.joined(self._own, suite.renamed_apart(additions, self.tests))
+
+    async def reconsider(self, objection: str) -> None:
+        """The examiner may stand by the tests, by replying with no file."""
+        said = await self._examiner.ask(prompt("examiner_dispute").format(objection=objection))
+        if said.file:
+            self._own = await self._acceptable(said.file)
+
+    async def overrule(self, names: Sequence[str], verdict: str) -> None:
+        """Those tests go, whatever the examiner thinks. It may send corrected ones."""
+        self.kept, self._own = suite.without(self.kept, names), suite.without(self._own, names)
+        said = await self._examiner.ask(prompt("examiner_overruled").format(verdict=verdict))
+        if said.file:
+            self._own = await self._acceptable(said.file)
+
+    async def _file(self, request: str) -> str:
+        return await self._acceptable((await self._examiner.ask(request)).file)
+
+    async def _acceptable(self, file: str) -> str:
+        rows = [row for profile in self._brief.profiles for row in profile.rows]
+        if file and not suite.copies_a_row(file, rows):
+            return suite.renamed_apart(file, self.kept)
+        fault = (
+            "The tests copy a row of the person's file. Invent all data: names, dates and amounts."
+            if file
+            else "The reply had no file in a fenced block."
+        )
+        self._count_correction(fault)
+        return await self._file(f"{fault} Send it again.")
+
+    def _count_correction(self, fault: str) -> None:
+        self._corrections += 1
+        if self._corrections > MAX_CORRECTIONS:
+            raise NotAdmitted(f"The examiner wrote no usable tests. {fault}")

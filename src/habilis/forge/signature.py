@@ -1,0 +1,56 @@
+"""A contract's signature, and whether a file keeps to it. Parsed, never evaluated."""
+
+import ast
+
+from habilis.errors import NotAdmitted, ToolError
+from habilis.library import Version
+from habilis.library.source import parse, read_tool
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def normalized(signature: str) -> str:
+    """`(year: int) -> bool`, also from a signature that came with `def` and a name."""
+    function = _parsed(signature[max(signature.find("("), 0) :].strip().removesuffix(":"))
+    given = function.args
+    if given.vararg or given.kwarg or given.posonlyargs:
+        raise ToolError("A signature takes named parameters only.")
+    if function.returns is None or not all(each.annotation for each in _parameters(function)):
+        raise ToolError("The signature needs a type for each parameter and for the result.")
+    return _shown(function)
+
+
+def of_source(version: Version) -> str:
+    return _shown(read_tool(version.name, version.source).function)
+
+
+def check_kept(signature: str, function: Function) -> None:
+    """Types may be spelt in other ways, but callers rely on the names and the defaults."""
+    if _calling_form(_parsed(signature)) != _calling_form(function):
+        raise NotAdmitted(f"The signature must be {signature}, not {_shown(function)}.")
+
+
+def _parsed(signature: str) -> Function:
+    try:
+        body = parse(f"def tool{signature}: ...", "The signature").body
+    except NotAdmitted as error:
+        raise ToolError(f"{error}. Write it like (year: int) -> bool.") from None
+    assert isinstance(body[0], ast.FunctionDef)
+    return body[0]
+
+
+def _parameters(function: Function) -> list[ast.arg]:
+    return [*function.args.args, *function.args.kwonlyargs]
+
+
+def _calling_form(function: Function) -> tuple[list[tuple[str, bool]], int]:
+    """Only a parameter typed Path is handed a file, so that much of a type must be kept too."""
+    parameters = [
+        (each.arg, "Path" in ast.unparse(each)[len(each.arg) :]) for each in _parameters(function)
+    ]
+    return parameters, len([*function.args.defaults, *filter(None, function.args.kw_defaults)])
+
+
+def _shown(function: Function) -> str:
+    returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
+    return f"({ast.unparse(function.args)}){returns}"

@@ -1,0 +1,145 @@
+"""The trial that every tool faces before it is stored, whoever wrote it."""
+
+import ast
+import math
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from typing import Any, NamedTuple
+
+from habilis.errors import NotAdmitted, Outage, SandboxUnavailable, ToolError
+from habilis.gate.arguments import Checker
+from habilis.gate.results import as_text, clip
+from habilis.gate.tool import show_call
+from habilis.library.library import Library
+from habilis.library.reach import Reach, paths_in
+from habilis.library.runner import Job
+from habilis.library.source import ToolFile, parse
+from habilis.library.version import Example, Origin, Verdict, Version
+from habilis.sandbox import Program, Report
+from habilis.tools.describing import spec_from_docstring
+from habilis.transcript import ToolSpec
+
+# Any other name resolves too, so that tests which replace `fetch` can still be collected.
+_DO_NOTHING = """
+def {name}(*args, **kwargs):
+    pass
+
+def __getattr__(name):
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return lambda *args, **kwargs: None
+"""
+
+
+class WeakTests(NotAdmitted):
+    """The fault is in the test file, not in the tool."""
+
+
+class Candidate(NamedTuple):
+    """A file that loads in the sandbox, with its packages installed."""
+
+    file: ToolFile
+    program: Program
+    spec: ToolSpec
+
+    def as_version(self, tests: str, verdict: Verdict, origin: Origin) -> Version:
+        returns = self.file.function.returns
+        return Version(
+            spec=self.spec,
+            returns=ast.unparse(returns) if returns else "",
+            source=self.program.source,
+            tests=tests,
+            lock=self.program.lock,
+            needs=self.file.needs,
+            requests=self.file.requests,
+            verdict=verdict,
+            origin=origin,
+        )
+
+
+class Admission:
+    def __init__(self, library: Library) -> None:
+        self._library, self._sandbox = library, library.sandbox
+
+    async def load(self, file: ToolFile, progress: Callable[[str], None]) -> Candidate:
+        """Call this only once the file's needs are granted."""
+        packages = file.needs.packages
+        lock = await self._sandbox.lock(packages, progress) if packages else ""
+        program = Program(file.name, file.source, lock)
+        described = await self._sandbox.describe(program)
+        spec = spec_from_docstring(file.name, described.docstring, described.parameters)
+        Checker(spec.parameters)
+        return Candidate(file, program, spec)
+
+    async def test(self, program: Program, tests: str) -> Report:
+        """The tool's results. Raises WeakTests if passing them would prove nothing."""
+        try:
+            parse(tests, "The test file")
+        except NotAdmitted as error:
+            raise WeakTests(str(error)) from None
+        stub = Program(program.name, _DO_NOTHING.format(name=program.name), program.lock)
+        idle = await self._run(stub, tests)
+        if not idle.cases:
+            raise WeakTests(f"The test file does not run: {idle.error or 'it has no tests'}")
+        if idle.passed:
+            raise WeakTests("A function that does nothing passes these tests.")
+        report = await self._run(program, tests)
+        if report.passed:
+            if not idle.error and len(report.cases) != len(idle.cases):
+                return Report(report.cases, "The tool changed which tests were run.")
+            await self._refuse_constant(program, tests, report)
+        return report
+
+    async def check_example(self, candidate: Candidate, example: Example, reach: Reach) -> str:
+        """How the tool gets the example wrong, or "" if it is right."""
+        spec, call = candidate.spec, show_call(candidate.spec.name, example.arguments)
+        try:
+            arguments = Checker(spec.parameters).check(example.arguments)
+            places = {named: reach.place(named) for named in paths_in(arguments, spec.parameters)}
+            job = Job(candidate.program, spec.parameters, arguments, places)
+            result, _ = await self._library.runner.run(job)
+        except (Outage, SandboxUnavailable):
+            raise
+        except ToolError as error:
+            return f"{call} must return {as_text(example.result)}, but failed: {error}"
+        if same_value(result, example.result):
+            return ""
+        return f"{call} must return {as_text(example.result)}, not {clip(as_text(result), 1000)}"
+
+    async def _refuse_constant(self, program: Program, tests: str, report: Report) -> None:
+        """Tests of errors are left out: a stub that also raised would pass those too."""
+        constant = await self._sandbox.test(
+            program, tests, mode="constant", limits=self._library.limits
+        )
+        of_results = {
+            case.name
+            for case in report.cases
+            if case.observations and not any(each.raised for each in case.observations)
+        } or {case.name for case in report.cases}
+        if not constant.error and not of_results & {case.name for case in constant.failures}:
+            raise WeakTests(
+                "A function that always returns the same value passes these tests. "
+                "They need cases with different exact results."
+            )
+
+    async def _run(self, program: Program, tests: str) -> Report:
+        return await self._sandbox.test(program, tests, limits=self._library.limits)
+
+
+def same_value(actual: Any, expected: Any) -> bool:
+    """Equal as JSON, but a Decimal, which travels as a string, may equal a number."""
+    if isinstance(actual, dict) and isinstance(expected, dict):
+        return actual.keys() == expected.keys() and all(
+            same_value(actual[key], expected[key]) for key in actual
+        )
+    if isinstance(actual, list) and isinstance(expected, list):
+        return len(actual) == len(expected) and all(map(same_value, actual, expected))
+    kinds = {type(actual), type(expected)}
+    if float in kinds and kinds <= {int, float}:
+        return math.isclose(actual, expected, rel_tol=1e-12)
+    if kinds in ({str, int}, {str, float}):
+        try:
+            return Decimal(str(actual)) == Decimal(str(expected))
+        except InvalidOperation:
+            return False
+    return len(kinds) == 1 and bool(actual == expected)

@@ -1,0 +1,152 @@
+"""Which tools a request is offered, from a local index that catches up before each search."""
+
+import hashlib
+import sqlite3
+import threading
+import weakref
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from habilis.entries import Asked
+from habilis.errors import StoreError
+from habilis.gate import Offer
+from habilis.library.version import Version
+from habilis.store import Database, Journal, Transaction
+from habilis.store.revisions import mark_changed
+from habilis.store.sqlite import connect, enter_wal
+from habilis.tools.index import Document, SearchIndex, terms
+
+EARLIER_TURNS = 3
+EARLIER_WEIGHT = 0.4
+# A request of so few words, such as 「トヨタは？」, leans on what the person did last.
+ELLIPTICAL_TERMS = 4
+RECENT_TOOLS = 3
+MAX_SERVED, MAX_SERVED_LENGTH = 12, 200
+
+
+class Finder:
+    def __init__(self, database: Database, toolset: str, folder: Path) -> None:
+        self._database, self._toolset, self._folder = database, toolset, folder
+        self._lock = threading.Lock()
+
+    async def search(self, query: str, limit: int, journal: Journal | None = None) -> list[Offer]:
+        """With a journal, `query` is the person's request, and is read in its context."""
+        try:
+            if not await self.catch_up():
+                return []
+            with self._lock:
+                offers = self._index.search(query, limit)
+                if journal is None:
+                    return offers
+                if earlier := _earlier_requests(journal):
+                    related = self._index.search(earlier, limit)
+                    offers = _merged(offers, related, limit)
+            if not offers or len(terms(query)) <= ELLIPTICAL_TERMS:
+                offers = _merged(offers, await self._recent(), limit)
+            return offers
+        except sqlite3.Error as error:
+            raise StoreError(
+                f"Cannot use {self._folder}, which is safe to delete: {error}"
+            ) from error
+
+    async def note_served(self, name: str, journal: Journal) -> None:
+        """Index the request that a tool has served, until it has enough of them."""
+        request, key = journal.asked.text[:MAX_SERVED_LENGTH], (self._toolset, name)
+        if not request.strip():
+            return
+        known = await self._database.read(
+            "SELECT request FROM served WHERE toolset = ? AND name = ?", key
+        )
+        if len(known) >= MAX_SERVED or (request,) in known:
+            return
+
+        def insert(transaction: Transaction) -> None:
+            transaction.execute(
+                "INSERT INTO served VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                (*key, request, journal.conversation),
+            )
+            mark_changed(transaction, *key)
+
+        await self._database.transact(insert)
+
+    async def catch_up(self) -> bool:
+        """Returns False for an empty toolset, which needs no index."""
+        [(latest,)] = await self._database.read(
+            "SELECT max(revision) FROM tools WHERE toolset = ?", (self._toolset,)
+        )
+        if latest is None:
+            return False
+        with self._lock:
+            [(indexed,)] = self._connection.execute("PRAGMA user_version")
+        if indexed != latest:
+            since = indexed if indexed < latest else 0  # A backup has been restored.
+            documents, gone = await self._changes(since)
+            with self._lock, self._connection as connection:
+                index = self._index
+                connection.execute("BEGIN IMMEDIATE")
+                if connection.execute("PRAGMA user_version").fetchone() == (indexed,):
+                    index.remove(gone if since else None)
+                    index.put(documents)
+                    connection.execute(f"PRAGMA user_version = {latest}")
+        return True
+
+    async def _changes(self, since: int) -> tuple[list[Document], list[str]]:
+        changed, scope = "WHERE toolset = ? AND revision > ?", (self._toolset, since)
+        served = defaultdict(list)
+        for name, request in await self._database.read(
+            f"SELECT name, request FROM served JOIN tools USING (toolset, name) {changed}", scope
+        ):
+            served[name].append(request)
+        rows = await self._database.read(
+            "SELECT name, state, body FROM tools JOIN versions USING (toolset, name) "
+            f"{changed} AND number = version",
+            scope,
+        )
+        documents = [
+            document(msgspec.json.decode(body, type=Version), served[name])
+            for name, state, body in rows
+            if state == "active"
+        ]
+        return documents, [name for name, state, _ in rows if state != "active"]
+
+    async def _recent(self) -> list[Offer]:
+        rows = await self._database.read(
+            "SELECT name FROM uses WHERE toolset = ? ORDER BY at DESC LIMIT 200", (self._toolset,)
+        )
+        with self._lock:
+            return self._index.named(dict.fromkeys(name for (name,) in rows))[:RECENT_TOOLS]
+
+    @cached_property
+    def _connection(self) -> sqlite3.Connection:
+        scope = hashlib.sha256(f"{self._database.location} {self._toolset}".encode())
+        connection = connect(self._folder / f"{scope.hexdigest()[:16]}.db")
+        weakref.finalize(self, connection.close)
+        enter_wal(connection)
+        return connection
+
+    @cached_property
+    def _index(self) -> SearchIndex:
+        return SearchIndex(self._connection)
+
+
+def document(version: Version, served: list[str]) -> Document:
+    requirement = version.contract.requirement if version.contract else ""
+    description = f"{version.spec.description} {requirement}"
+    spec = msgspec.structs.replace(version.spec, description=description)
+    return Document(spec, version.line, (*version.requests, *served))
+
+
+def _earlier_requests(journal: Journal) -> str:
+    requests = [entry.text for entry in journal.entries if isinstance(entry, Asked)]
+    return " ".join(reversed(requests[-1 - EARLIER_TURNS : -1]))
+
+
+def _merged(offers: list[Offer], lesser: list[Offer], limit: int) -> list[Offer]:
+    merged = {each.name: each._replace(score=each.score * EARLIER_WEIGHT) for each in lesser}
+    for offer in offers:
+        support = merged[offer.name].score if offer.name in merged else 0
+        merged[offer.name] = offer._replace(score=offer.score + support)
+    return sorted(merged.values(), key=lambda offer: -offer.score)[:limit]
