@@ -1,0 +1,146 @@
+"""The agent: a model, instructions and tools, and the ways to run them."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, TypedDict, Unpack
+
+from habilis.agent import outfit, request
+from habilis.agent.blocking import block_on
+from habilis.agent.output import Output
+from habilis.agent.runtime import Events, Runtime, result_of, take_over
+from habilis.entries import Allow, Answer
+from habilis.errors import UsageError
+from habilis.events import Result
+from habilis.gate import Approver, Budget, Gate, Source, Tool
+from habilis.loop import Loop, Prefix, close_unanswered
+from habilis.models import Model
+from habilis.prompts import prompt as read_prompt
+from habilis.settings import load_settings
+from habilis.store import Journal
+from habilis.tools import as_tool
+from habilis.tools.finding import announce
+
+
+class RunOptions(TypedDict, total=False):
+    """`conversation` continues an earlier one. `output` is a type for `Result.output`."""
+
+    conversation: str | None
+    files: Sequence[request.File]
+    output: Any
+
+
+class Agent:
+    """Holds no conversation itself, so one agent can serve many runs at once.
+
+    Without `approve`, a run that needs the person pauses. `options` are extra fields for the
+    model's requests. Other keywords are settings, such as `base_url` and `home`.
+    """
+
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        instructions: str = "",
+        tools: Iterable[Callable[..., Any] | Tool] = (),
+        sources: Sequence[Source] = (),
+        library: bool = True,
+        plans: bool = True,
+        max_rounds: int = 25,
+        budget: Budget | None = None,
+        allow: Allow | None = None,
+        approve: Approver | None = None,
+        writer_model: str | Model | None = None,
+        examiner_model: str | Model | None = None,
+        api_key: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        **settings: str | float | os.PathLike[str] | None,
+    ) -> None:
+        if max_rounds < 0:
+            raise UsageError("max_rounds cannot be negative.")
+        self.max_rounds, self.budget = max_rounds, budget or Budget()
+        self.allow, self.approve = allow, approve
+        chosen = load_settings(model=model if isinstance(model, str) else None, **settings)
+        self.runtime = Runtime.of(chosen)
+        connector = outfit.Connector(
+            None if isinstance(model, str) else model, chosen, api_key, options
+        )
+        self.model = connector.model
+        own = [*map(as_tool, tools)]
+        system, builtins = [read_prompt("agent")], []
+        if library:
+            writer = connector.colleague(writer_model or chosen.writer_model)
+            examiner = connector.colleague(examiner_model or chosen.examiner_model)
+            builtins += outfit.forge_tools(self.runtime, writer, examiner)
+            system.append(read_prompt("library"))
+            sources = [*sources, self.runtime.library]
+        if plans and (library or own or sources):
+            from habilis.plans import RunPlan
+
+            builtins.append(RunPlan(self.model, self.runtime.library if library else None))
+        self.catalog = outfit.catalog(own, builtins, sources)
+        self.prefix = Prefix(
+            self.model,
+            "\n\n".join(filter(None, [instructions, " ".join(system)])),
+            [tool.spec for tool in self.catalog.listed.values()],
+        )
+
+    async def run(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
+        """The result is done or paused. A failure raises a HabilisError."""
+        return await result_of(self.stream(prompt, deltas=False, **options))
+
+    def run_sync(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
+        return block_on(self.run(prompt, **options))
+
+    async def stream(
+        self, prompt: str, *, deltas: bool = True, **options: Unpack[RunOptions]
+    ) -> Events:
+        """The run's events, ending in RunFinished. Without `deltas`, replies are not streamed."""
+        output = Output(options["output"]) if options.get("output") else None
+        asked = request.checked(prompt, options.get("files", ()), self.allow, self.runtime.settings)
+        if conversation := options.get("conversation"):
+            journal = await Journal.load(self.runtime.database, conversation)
+            close_unanswered(journal)
+        else:
+            journal = Journal(self.runtime.database)
+            journal.add(self.prefix.opened)
+        journal.add(asked)
+        offers = announce(journal, await self.catalog.search(prompt, journal))
+        await journal.save(
+            await request.message(asked, offers, output.instruction if output else "")
+        )
+        async with aclosing(self._play(journal, deltas, output)) as events:
+            async for event in events:
+                yield event
+
+    async def resume(
+        self, conversation: str, answers: Mapping[str, Answer] | None = None, *, output: Any = None
+    ) -> Result:
+        """Carry on a run that paused, failed or was killed. `answers` are by `Question.call`."""
+        return await result_of(self.resuming(conversation, answers, output=output, deltas=False))
+
+    async def resuming(
+        self,
+        conversation: str,
+        answers: Mapping[str, Answer] | None = None,
+        *,
+        output: Any = None,
+        deltas: bool = True,
+    ) -> Events:
+        """`resume`, as events."""
+        journal = await Journal.load(self.runtime.database, conversation)
+        if journal.opened != self.prefix.opened:
+            for _, call in journal.unanswered:
+                if not await self.catalog.find(call.name):
+                    raise UsageError(
+                        f"This run waits on {call.name}, which this agent does not have. "
+                        "Resume it from the program that started it."
+                    )
+        await take_over(journal, answers or {}, self.allow)
+        async with aclosing(self._play(journal, deltas, output and Output(output))) as events:
+            async for event in events:
+                yield event
+
+    def _play(self, journal: Journal, deltas: bool, output: Output | None) -> Events:
+        gate = Gate(self.catalog, journal, self.runtime.outputs, self.budget, self.approve, deltas)
+        return Loop(gate, self.prefix, self.max_rounds, output.read if output else None).events()

@@ -1,0 +1,27 @@
+"""An answer as a value of the type that the caller asked for."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from habilis.conversion import from_json, schema_of
+from habilis.errors import UsageError
+
+_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```\s*$", re.DOTALL)
+
+
+class Output:
+    """The schema goes in the message: that works on every API and leaves the prefix unchanged."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+        try:
+            schema = msgspec.json.encode(schema_of(kind)).decode()
+        except TypeError as error:
+            raise UsageError(f"The output type has no JSON form: {error}") from error
+        self.instruction = f"Your final answer must be only JSON that fits this schema: {schema}"
+
+    def read(self, answer: str) -> Any:
+        fenced = None if answer.lstrip().startswith(("{", "[", '"')) else _FENCED.search(answer)
+        return from_json(msgspec.json.decode(fenced[1] if fenced else answer), self._kind)

@@ -1,0 +1,104 @@
+"""What all runs in one home share, and the runs that need no model."""
+
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from habilis.agent.request import resolved
+from habilis.entries import Allow, Answer, Asked, Decided, Resumed
+from habilis.errors import UsageError
+from habilis.events import Event, Result, RunFinished
+from habilis.gate import Approver, Budget, Catalog, Gate, Tool
+from habilis.loop import Loop
+from habilis.settings import Settings
+from habilis.store import Database, Journal, SqliteDatabase
+from habilis.transcript import Reply, ToolCall, Usage
+
+if TYPE_CHECKING:
+    from habilis.library import Library, Version
+
+Events = AsyncGenerator[Event, None]
+_IN_USE: WeakValueDictionary[Settings, "Runtime"] = WeakValueDictionary()
+
+
+class Runtime:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.home = Path(settings.home)
+        self.outputs = self.home / "outputs"
+        self.database: Database = SqliteDatabase(self.home / "habilis.db")
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Runtime":
+        """Agents with the same settings share a connection and warm sandbox workers."""
+        return _IN_USE.get(settings) or _IN_USE.setdefault(settings, cls(settings))
+
+    @cached_property
+    def library(self) -> "Library":
+        from habilis.library import Library
+
+        return Library(self.database, self.settings, _routine_tool)
+
+    async def call(
+        self,
+        name: str,
+        arguments: Any,
+        *,
+        by_person: bool,
+        allow: Allow | None = None,
+        approve: Approver | None = None,
+    ) -> Events:
+        """One journaled call of a library tool, or of `add_tool`, with no model.
+
+        `by_person` says that the person typed the arguments, which is their approval of them.
+        """
+        journal = Journal(self.database)
+        text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+        await journal.save(
+            Asked(
+                "", (), resolved(allow), "person" if by_person else "program", self.settings.toolset
+            ),
+            Reply(calls=(ToolCall("call", name, text),), usage=Usage()),
+        )
+        async with aclosing(self.play_direct(journal, approve)) as events:
+            async for event in events:
+                yield event
+
+    def play_direct(self, journal: Journal, approve: Approver | None) -> Events:
+        from habilis.library.adding import AddTool
+
+        catalog = Catalog([AddTool(self.library)], [self.library])
+        gate = Gate(catalog, journal, self.outputs, Budget(), approve, stream=False)
+        return Loop(gate, None).events()
+
+
+def _routine_tool(library: "Library", version: "Version") -> Tool:
+    from habilis.plans.routines import RoutineTool
+
+    return RoutineTool(library, version)
+
+
+async def take_over(journal: Journal, answers: Mapping[str, Answer], allow: Allow | None) -> None:
+    """Ready a journal's latest run to go on, with answers to its questions by call id."""
+    waiting = {each.call: each for each in (journal.ended.questions if journal.ended else ())}
+    if unknown := answers.keys() - waiting.keys():
+        raise UsageError(
+            f"No question waits for {', '.join(sorted(unknown))}. "
+            f"Waiting: {', '.join(waiting) or 'none'}."
+        )
+    if not (journal.ended and journal.ended.status == "done"):
+        decisions = (Decided(call, waiting[call].topic, said) for call, said in answers.items())
+        await journal.save(Resumed(resolved(allow)), *decisions)
+
+
+async def result_of(events: Events) -> Result:
+    async with aclosing(events):
+        async for event in events:  # noqa: B007
+            pass
+    assert isinstance(event, RunFinished)
+    return event.result

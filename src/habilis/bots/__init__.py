@@ -1,0 +1,1 @@
+"""Bots from a manifest."""

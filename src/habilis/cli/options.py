@@ -1,0 +1,130 @@
+"""Flags that several commands share, in groups."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option
+
+from habilis.cli.terminal import fail, print_json
+from habilis.errors import HabilisError
+
+if TYPE_CHECKING:
+    from habilis.agent import Agent, Runtime
+    from habilis.entries import Allow
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Names = list[str] | None
+
+
+def command(function: Callable[..., Any]) -> Callable[..., None]:
+    """Spread each group's flags into the signature, and run the function, async or not.
+
+    What it returns is the exit code.
+    """
+    declared = inspect.signature(function).parameters.values()
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in declared if dataclasses.is_dataclass(p.annotation)
+    }
+    flags = [p for p in declared if p.name not in groups]
+    for group in groups.values():
+        flags += inspect.signature(group).parameters.values()
+
+    @functools.wraps(function)
+    def spread(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
+        try:
+            outcome = function(**values)
+            if inspect.iscoroutine(outcome):
+                import asyncio
+
+                outcome = asyncio.run(outcome)
+        except HabilisError as error:
+            if values.get("as_json"):
+                print_json({"status": "failed", "error": str(error)})
+            outcome = fail(error)
+        raise Exit(outcome or 0)
+
+    parameters = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
+    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spread.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return spread
+
+
+@dataclass
+class Home:
+    """Each field is a setting of the same name."""
+
+    home: Annotated[str | None, Option(metavar="PATH", help="Folder for all state.")] = None
+    toolset: Annotated[str | None, Option(metavar="NAME", help="Use that set of tools.")] = None
+
+    def runtime(self) -> "Runtime":
+        from habilis.agent import Runtime
+        from habilis.settings import load_settings
+
+        return Runtime.of(load_settings(**dataclasses.asdict(self)))
+
+
+@dataclass
+class Limits(Home):
+    tool_seconds: Annotated[float | None, Option(help="Time for one call of a tool.")] = None
+    tool_memory_mb: Annotated[int | None, Option(help="Memory for one call.")] = None
+    tool_disk_mb: Annotated[int | None, Option(help="Files handed to or made by one call.")] = None
+    tool_result_mb: Annotated[int | None, Option(help="Size of one call's result.")] = None
+
+
+@dataclass
+class Models(Limits):
+    model: Annotated[str | None, Option(help="Such as openai:NAME or anthropic:NAME.")] = None
+    base_url: Annotated[str | None, Option(help="The model's endpoint, ending in /v1.")] = None
+    writer_model: Annotated[str | None, Option(help="Writes tools.")] = None
+    examiner_model: Annotated[str | None, Option(help="Writes their tests.")] = None
+
+
+@dataclass
+class Permissions:
+    allow_host: Annotated[Names, Option(metavar="HOST[:PORT]", help="Tools may reach it.")] = None
+    allow_internal_host: Annotated[
+        Names, Option(metavar="HOST[:PORT]", help="The same, even at a private address.")
+    ] = None
+    allow_package: Annotated[Names, Option(metavar="NAME", help="Tools may use it.")] = None
+    allow_secret: Annotated[Names, Option(metavar="NAME", help="Tools may read it.")] = None
+    allow_read: Annotated[Names, Option(metavar="PATH", help="Tools may be handed it.")] = None
+    allow_write: Annotated[Names, Option(metavar="PATH", help="Tools may write there.")] = None
+
+    def allow(self) -> "Allow":
+        from habilis.entries import Allow
+
+        return Allow(*(tuple(values or ()) for values in dataclasses.astuple(self)))
+
+
+@dataclass
+class Bounds:
+    max_rounds: Annotated[int, Option(min=0, help="Rounds of tool calls.")] = 25
+    budget_tokens: Annotated[int | None, Option(min=1, help="Stop at this many tokens.")] = None
+    budget_dollars: Annotated[float | None, Option(min=0, help="Stop at this cost.")] = None
+    budget_seconds: Annotated[float | None, Option(min=0, help="Stop after this long.")] = None
+
+
+def agent_from(models: Models, permissions: Permissions, bounds: Bounds) -> "Agent":
+    from habilis.agent import Agent
+    from habilis.cli.asking import approver
+    from habilis.gate import Budget
+
+    return Agent(
+        max_rounds=bounds.max_rounds,
+        budget=Budget(bounds.budget_tokens, bounds.budget_dollars, bounds.budget_seconds),
+        allow=permissions.allow(),
+        approve=approver(),
+        **dataclasses.asdict(models),
+    )
+
+
+def as_flags(models: Home) -> list[str]:
+    """The settings that were given as flags, for a command that the person is told to run."""
+    given = {name: value for name, value in dataclasses.asdict(models).items() if value is not None}
+    return [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]

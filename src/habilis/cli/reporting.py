@@ -1,0 +1,63 @@
+"""Following a run for a command, and turning its end into output and an exit code."""
+
+import asyncio
+
+from habilis.agent.runtime import Events
+from habilis.cli import display
+from habilis.cli.options import Home, as_flags
+from habilis.cli.terminal import EXIT_CODES, note, out, print_json
+from habilis.events import Event, Progress, Result, RunStarted
+from habilis.gate.results import as_text
+
+
+class _Quiet(display.Display):
+    """For a direct call, whose result is the output: only a slow stage is worth a line."""
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            super().show(event)
+
+
+async def report_run(events: Events, as_json: bool, settings: Home) -> int:
+    result, code = await display.follow(
+        _noting_interrupt(events), None if as_json else display.Display()
+    )
+    if as_json:
+        print_json(display.as_json(result))
+    else:
+        note("\n".join([*display.what_next(result, as_flags(settings)), display.account(result)]))
+    return code or EXIT_CODES[result.status]
+
+
+async def report_call(events: Events, as_json: bool, settings: Home) -> int:
+    result, code = await display.follow(events, None if as_json else _Quiet())
+    value = _value(result)
+    if as_json:
+        whole = display.as_json(result)
+        kept = {key: whole[key] for key in ("status", "conversation", "questions")}
+        print_json({"result": value, "error": result.error, "artifacts": result.artifacts} | kept)
+    else:
+        if result.status == "done":
+            out(as_text(value))
+        for line in display.what_next(result, as_flags(settings)):
+            note(line)
+    return code or EXIT_CODES[result.status]
+
+
+def _value(result: Result) -> object:
+    return result.calls[0].result if result.status == "done" else None
+
+
+async def _noting_interrupt(events: Events) -> Events:
+    conversation = None
+    try:
+        async for event in events:
+            if isinstance(event, RunStarted):
+                conversation = event.conversation
+            yield event
+    except asyncio.CancelledError:
+        if conversation:
+            note(f"\nInterrupted. To carry on: habilis resume {conversation}")
+        raise
+    finally:
+        await events.aclose()

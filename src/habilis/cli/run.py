@@ -1,0 +1,68 @@
+"""`habilis run` and `habilis resume`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from habilis.cli.options import Bounds, Json, Models, Names, Permissions, agent_from, command
+from habilis.errors import UsageError
+
+if TYPE_CHECKING:
+    from habilis.entries import Answer
+
+NoStream = Annotated[bool, Option("--no-stream", help="Ask the model for whole replies.")]
+
+
+@command
+async def run(
+    prompt: Annotated[str, Argument(help="What you want done.")],
+    models: Models,
+    permissions: Permissions,
+    bounds: Bounds,
+    file: Annotated[Names, Option(metavar="PATH", help="Attach a file or folder.")] = None,
+    conversation: Annotated[
+        str | None, Option("--continue", metavar="ID", help="Add to that conversation.")
+    ] = None,
+    no_stream: NoStream = False,
+    as_json: Json = False,
+) -> int:
+    """Answer one request."""
+    from habilis.cli.reporting import report_run
+
+    agent = agent_from(models, permissions, bounds)
+    events = agent.stream(prompt, files=file or (), conversation=conversation, deltas=not no_stream)
+    return await report_run(events, as_json, models)
+
+
+@command
+async def resume(
+    conversation: Annotated[str, Argument(metavar="ID")],
+    models: Models,
+    permissions: Permissions,
+    bounds: Bounds,
+    approve: Annotated[Names, Option(metavar="CALL", help="Say yes to that call.")] = None,
+    deny: Annotated[Names, Option(metavar="CALL", help="Say no.")] = None,
+    always: Annotated[Names, Option(metavar="CALL", help="Say yes to that tool for good.")] = None,
+    no_stream: NoStream = False,
+    as_json: Json = False,
+) -> int:
+    """Carry on a run that paused, failed or was killed."""
+    from habilis.agent.runtime import take_over
+    from habilis.cli.asking import approver
+    from habilis.cli.reporting import report_call, report_run
+    from habilis.store import Journal
+
+    if both := {*(deny or ())} & {*(approve or ()), *(always or ())}:
+        raise UsageError(f"{', '.join(sorted(both))} cannot be both approved and denied.")
+    given: dict[Answer, Names] = {"yes": approve, "always": always, "no": deny}
+    answers = {call: answer for answer, calls in given.items() for call in calls or ()}
+    runtime = models.runtime()
+    journal = await Journal.load(runtime.database, conversation)
+    if journal.asked.toolset != runtime.settings.toolset:
+        models.toolset = journal.asked.toolset
+    if journal.asked.direct:
+        await take_over(journal, answers, permissions.allow())
+        return await report_call(models.runtime().play_direct(journal, approver()), as_json, models)
+    agent = agent_from(models, permissions, bounds)
+    events = agent.resuming(conversation, answers, deltas=not no_stream)
+    return await report_run(events, as_json, models)

@@ -1,0 +1,29 @@
+"""`habilis secrets`."""
+
+import sys
+
+from habilis.cli.options import Home, command
+from habilis.cli.terminal import note, out
+
+
+@command
+def set_secret(name: str, home: Home) -> None:
+    """Store a secret, typed unseen or piped in."""
+    import getpass
+
+    value = getpass.getpass(f"{name}: ") if sys.stdin.isatty() else sys.stdin.read()
+    home.runtime().library.secrets.set(name, value.rstrip("\r\n"))
+    note(f"Stored {name}. A tool gets it only once you grant it.")
+
+
+@command
+def list_secrets(home: Home) -> None:
+    """List the names of the stored secrets."""
+    for name in home.runtime().library.secrets.names():
+        out(name)
+
+
+@command
+def remove(name: str, home: Home) -> None:
+    """Delete a stored secret."""
+    home.runtime().library.secrets.remove(name)

@@ -1,0 +1,152 @@
+import os
+from pathlib import Path
+
+import pytest
+from samples import add, direct, use
+
+from habilis import Allow, UsageError
+
+CAT = '''
+from pathlib import Path
+
+def cat(path: Path) -> dict:
+    """Read a file, or every file in a folder."""
+    files = path.rglob("*") if path.is_dir() else [path]
+    return {file.name: file.read_text() for file in files if file.is_file()}
+'''
+PUT = '''
+from pathlib import Path
+
+def put(path: Path, text: str, name: str = "") -> Path:
+    """Write text to a file, or to a name in a folder."""
+    (path / name).write_text(text)
+    return path / name
+'''
+
+
+@pytest.fixture
+async def desk(tmp_path):
+    await add("cat", CAT)
+    await add("put", PUT)
+    Path("open").mkdir()
+    Path("open/a.txt").write_text("A")
+    Path("open/.env").write_text("KEY=1")
+    Path("private.txt").write_text("P")
+    Path("open/link").symlink_to(tmp_path / "private.txt")
+    return tmp_path
+
+
+async def test_naming_a_path_does_not_grant_it(desk, team):
+    refused = ["private.txt", "open/link", "open/../private.txt", "open/.env", str(desk)]
+    steps = [use("cat", path=path) for path in [*refused, "open/a.txt", "open"]]
+    result = await team(steps, "ok", allow=Allow(read=("open",))).agent.run("go")
+    assert all("granted" in each.error or "never given" in each.error for each in result.calls[:5])
+    assert [each.result for each in result.calls[5:]] == [{"a.txt": "A"}] * 2
+
+
+async def test_the_home_stays_closed_under_a_granted_folder(desk, team, home):
+    (home / "note").write_text("H")
+    crew = team(
+        [use("cat", path=str(home / "note")), use("cat", path=str(home))],
+        "ok",
+        allow=Allow(read=(str(home.parent),)),
+    )
+    assert all("never given" in each.error for each in (await crew.agent.run("go")).calls)
+    for closed in ("open/.env", home / "note", "missing.csv"):
+        with pytest.raises(UsageError, match="Cannot attach"):
+            await crew.agent.run("go", files=[closed])
+
+
+async def test_a_home_inside_a_handed_folder_is_left_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("HABILIS_HOME", str(tmp_path / "state"))
+    await add("cat", CAT)
+    Path("a.txt").write_text("A")
+    assert (await direct("cat", {"path": "."})).calls[0].result == {"a.txt": "A"}
+
+
+async def test_a_path_that_the_person_types_is_theirs_to_give_unless_they_bound_it(desk):
+    assert (await direct("cat", {"path": "private.txt"})).calls[0].result == {"private.txt": "P"}
+    assert "granted" in (await direct("cat", {"path": "private.txt"}, by_person=False)).error
+    assert (
+        "granted" in (await direct("cat", {"path": "open/link"}, allow=Allow(read=("open",)))).error
+    )
+    os.mkfifo("pipe")
+    assert "ordinary file" in (await direct("cat", {"path": "pipe"})).error
+
+
+async def test_an_attached_file_cannot_be_changed(desk, team):
+    result = await team(use("put", path="private.txt", text="X"), "ok").agent.run(
+        "go", files=["private.txt"]
+    )
+    assert (
+        "PermissionError" in result.calls[0].error
+        and str(desk / "private.txt") in result.calls[0].error
+    )
+    assert Path("private.txt").read_text() == "P"
+
+
+async def test_one_calls_artifact_is_the_next_ones_input(desk, team, home):
+    crew = team(
+        use("put", path="new.txt", text="N"), lambda request: use("cat", path=request.last), "ok"
+    )
+    result = await crew.agent.run("go")
+    assert result.artifacts == [result.calls[0].result] and result.artifacts[0].startswith(
+        str(home)
+    )
+    assert result.calls[1].result == {"new.txt": "N"}
+
+
+async def test_a_link_that_a_tool_leaves_is_not_followed(desk):
+    source = f"""
+    def leave() -> None:
+        "Make a link."
+        __import__("os").symlink("{desk}/private.txt", "x")
+    """
+    await add("leave", source)
+    assert (await direct("leave", {})).artifacts == []
+
+
+async def test_writing_asks_and_says_what_would_be_overwritten(desk, team):
+    agent = team(use("put", path="open/a.txt", text="B"), "ok", allow=Allow(write=("open",))).agent
+    paused = await agent.run("go")
+    assert f"overwrite {desk}/open/a.txt" in paused.questions[0].text
+    assert Path("open/a.txt").read_text() == "A"
+    await agent.resume(paused.conversation, {"c1": "always"})
+    assert Path("open/a.txt").read_text() == "B"
+
+    later = await team(use("put", path="open/a.txt", text="C"), "ok").agent.run("go")
+    assert later.calls[0].result == str(desk / "open/a (2).txt")
+    assert (Path("open/a.txt").read_text(), Path("open/a (2).txt").read_text()) == ("B", "C")
+
+
+async def test_changed_code_with_a_write_grant_asks_again(desk):
+    await direct("put", {"path": "open/b.txt", "text": "B"}, allow=Allow(write=("open",)))
+    changed = await direct(
+        "add_tool", {"name": "put", "source": PUT.replace("(text)", "(text * 2)")}
+    )
+    assert "write in" in changed.questions[0].text
+    assert "+    (path / name).write_text(text * 2)" in changed.questions[0].detail
+
+
+@pytest.mark.parametrize("name", [".env", "link"])
+async def test_a_granted_folder_is_no_way_to_an_env_file_or_through_a_link(desk, name):
+    result = await direct(
+        "put", {"path": "open", "text": "X", "name": name}, allow=Allow(write=("open",))
+    )
+    assert "may not write" in result.error
+    assert (Path("open/.env").read_text(), Path("private.txt").read_text()) == ("KEY=1", "P")
+
+
+async def test_deleting_is_an_error_not_a_silent_nothing(desk):
+    await add(
+        "drop",
+        'from pathlib import Path\ndef drop(path: Path):\n    """Delete."""\n    path.unlink()',
+    )
+    result = await direct("drop", {"path": "open/a.txt"}, allow=Allow(write=("open",)))
+    assert "never applied" in result.error and Path("open/a.txt").exists()
+
+
+async def test_a_file_over_the_limit_is_refused_with_the_remedy(desk, monkeypatch):
+    monkeypatch.setenv("HABILIS_TOOL_DISK_MB", "1")
+    Path("big").write_bytes(b"x" * 2**21)
+    assert "HABILIS_TOOL_DISK_MB" in (await direct("cat", {"path": "big"})).error
