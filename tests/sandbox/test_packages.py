@@ -172,3 +172,13 @@ async def test_the_users_index_is_used_and_a_projects_is_not(
     (tmp_path / "uv.toml").write_text(f"[[index]]\nurl = '{(tmp_path / 'planted').as_uri()}'")
     monkeypatch.chdir(tmp_path)
     assert await fresh.lock(["beta"], print) == "beta==1.0\n"
+
+
+async def test_pips_extra_index_adds_to_its_main_one(index, fresh, tmp_path, monkeypatch):
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    publish(extra := tmp_path / "extra", "beta", "0.1")
+    publish(extra, "gamma", "1.0")
+    monkeypatch.setenv("PIP_INDEX_URL", index.as_uri())
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{extra.as_uri()} {(tmp_path / 'gone').as_uri()}")
+    assert await fresh.lock(["beta>=1", "gamma"], print) == "beta==1.0\ngamma==1.0\n"

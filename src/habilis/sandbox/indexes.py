@@ -38,6 +38,10 @@ def index_settings() -> tuple[dict[str, str], list[str]]:
         for name, (variable, separator) in _TRANSLATIONS.items()
         if (values := [each for each in settings.get(name, "").split() if _usable(name, each)])
     }
+    if "UV_INDEX" in variables:
+        # pip draws on all its indexes. uv would stop at the first that knows the name, even if
+        # no wheel there fits.
+        variables["UV_INDEX_STRATEGY"] = os.environ.get("UV_INDEX_STRATEGY", "unsafe-first-match")
     if settings.get("cert"):
         variables["SSL_CERT_FILE"] = os.path.expanduser(settings["cert"])
     no_index = settings.get("no-index", "").lower() in ("1", "true", "yes", "on")

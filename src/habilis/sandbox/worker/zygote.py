@@ -48,11 +48,11 @@ class Zygote:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._private = [control.fileno(), woken, wake]
         while True:
-            ready, _, _ = select.select([control, woken], [], [])
+            ready, _, _ = select.select([control.fileno(), woken], [], [])
             if woken in ready:
                 os.read(woken, 4096)
                 self._reap()
-            if control in ready:
+            if control.fileno() in ready:
                 self._answer(control)
 
     def _answer(self, control: _socket.socket) -> None:
