@@ -17,7 +17,8 @@ from habilis.library.version import Version
 from habilis.store import Database, Journal, Transaction
 from habilis.store.revisions import mark_changed
 from habilis.store.sqlite import connect, enter_wal
-from habilis.tools.index import Document, SearchIndex, terms
+from habilis.tools.index import FORMAT, Document, SearchIndex
+from habilis.tools.words import terms
 
 EARLIER_TURNS = 3
 EARLIER_WEIGHT = 0.4
@@ -88,7 +89,9 @@ class Finder:
                 index = self._index
                 connection.execute("BEGIN IMMEDIATE")
                 if connection.execute("PRAGMA user_version").fetchone() == (indexed,):
-                    index.remove(gone if since else None)
+                    if not since:
+                        index.clear()
+                    index.remove(gone)
                     index.put(documents)
                     connection.execute(f"PRAGMA user_version = {latest}")
         return True
@@ -121,7 +124,7 @@ class Finder:
 
     @cached_property
     def _connection(self) -> sqlite3.Connection:
-        scope = hashlib.sha256(f"{self._database.location} {self._toolset}".encode())
+        scope = hashlib.sha256(f"{self._database.location} {self._toolset} {FORMAT}".encode())
         connection = connect(self._folder / f"{scope.hexdigest()[:16]}.db")
         weakref.finalize(self, connection.close)
         enter_wal(connection)
@@ -133,10 +136,10 @@ class Finder:
 
 
 def document(version: Version, served: list[str]) -> Document:
+    summary, _, details = version.spec.description.partition("\n")
     requirement = version.contract.requirement if version.contract else ""
-    description = f"{version.spec.description} {requirement}"
-    spec = msgspec.structs.replace(version.spec, description=description)
-    return Document(spec, version.line, (*version.requests, *served))
+    spec = msgspec.structs.replace(version.spec, description=summary)
+    return Document(spec, version.line, (*version.requests, *served), f"{details} {requirement}")
 
 
 def _earlier_requests(journal: Journal) -> str:

@@ -28,5 +28,5 @@ class Shelf:
         connection = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, connection.close)
         index = SearchIndex(connection)
-        index.put(Document(tool.spec, one_line(tool.spec)) for tool in self._tools.values())
+        index.put([Document(tool.spec, one_line(tool.spec)) for tool in self._tools.values()])
         return index
