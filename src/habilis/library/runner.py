@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from habilis.errors import ToolError
 from habilis.gate.arguments import Schema
 from habilis.library.reach import Place, map_paths
-from habilis.library.secrets import masks, replace_in
+from habilis.library.secrets import beginnings, masks, replace_in
 from habilis.sandbox import Access, Limits, Program, Sandbox
 
 
@@ -49,7 +49,8 @@ class Runner:
             except OSError as error:
                 raise ToolError(f"A file could not be copied: {error}") from None
             except ToolError as error:
-                raise type(error)(replace_in(str(error), hidden | handover.originals())) from None
+                hidden |= beginnings(job.access.secrets) | handover.originals()
+                raise type(error)(replace_in(str(error), hidden)) from None
         if made:
             result = _full_paths(result, {os.path.relpath(f, space.work): made[f] for f in made})
         return replace_in(result, hidden | handover.originals() | made), list(made.values())

@@ -75,6 +75,15 @@ def masks(secrets: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def beginnings(secrets: Mapping[str, str]) -> dict[str, str]:
+    """Masks for an error message, which may have been cut off in the middle of a secret."""
+    return {
+        value[:length]: f"[secret {name}]"
+        for name, value in secrets.items()
+        for length in range(6, min(len(value), 200))
+    }
+
+
 def replace_in(value: Any, replacements: Mapping[str, str]) -> Any:
     """Replace within every string of a JSON value, the longest match first."""
     if not replacements:
