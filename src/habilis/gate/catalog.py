@@ -48,12 +48,15 @@ class Catalog:
         """Raises ToolError, with near names, if there is no such tool."""
         if tool := await self.find(name):
             return tool
+        raise ToolError(await self.explain_missing(name))
+
+    async def explain_missing(self, name: str) -> str:
         import difflib
 
         found = [offer.name for offer in await self.search(name)]
         near = difflib.get_close_matches(name, [*self.listed, *found], cutoff=0.5) or found
         hint = f" Near names: {', '.join(near)}." if near else ""
-        raise ToolError(f"There is no tool named {name!r}.{hint}")
+        return f"There is no tool named {name!r}.{hint}"
 
     async def search(self, query: str, journal: Journal | None = None) -> list[Offer]:
         offers = [

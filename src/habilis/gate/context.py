@@ -6,15 +6,20 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from habilis.entries import Answer, CallFinished, Consulted, Noted, Question
+from habilis.entries import Answer, CallFinished, CallStarted, Consulted, Noted, Question
 from habilis.errors import ToolError
 from habilis.events import ModelReplied, Notice, Progress, Retrying
-from habilis.gate.tool import show_call
+from habilis.gate.outcomes import DECLINED
+from habilis.gate.retry import FAILED_AT, inner_id
+from habilis.gate.tool import Tool, show_call
 from habilis.models import Context, Model
 from habilis.transcript import Reply
 
 if TYPE_CHECKING:
     from habilis.gate.gate import Gate
+
+MAX_INNER_CALLS = 10_000
+MAX_NESTING = 4
 
 
 class CallContext:
@@ -44,12 +49,38 @@ class CallContext:
         [finished] = await self.call_many([(name, arguments)])
         return finished
 
-    async def call_many(self, calls: Sequence[tuple[str, Any]]) -> list[CallFinished]:
-        """In order, but for read-only neighbours, which overlap."""
+    async def call_many(
+        self, calls: Sequence[tuple[str | Tool, Any]], *, until_failure: bool = False
+    ) -> list[CallFinished]:
+        """In order, but for read-only neighbours, which overlap.
+
+        Raises ToolError past a limit, and Diverged if these are not the calls made before.
+        """
+        outermost = self.id.partition(".")[0]
+        self.gate.inner_calls[outermost] += len(calls)
+        if self.gate.inner_calls[outermost] > MAX_INNER_CALLS:
+            raise ToolError(f"The limit of {MAX_INNER_CALLS:,} tool calls in one plan is reached.")
+        if self.id.count(".") >= MAX_NESTING:
+            raise ToolError(f"Plans and routines nest more than {MAX_NESTING} deep.")
         first, self._children = self._children + 1, self._children + len(calls)
-        return await self.gate.run(
-            [(f"{self.id}.{number}", *call) for number, call in enumerate(calls, first)]
-        )
+        numbered = [
+            (inner_id(self.journal, self.id, number), *call)
+            for number, call in enumerate(calls, first)
+        ]
+        for call in numbered:
+            await self.gate.check_replay(call)
+        return await self.gate.run(numbered, until_failure=until_failure)
+
+    @property
+    def next_replayed(self) -> CallStarted | CallFinished | None:
+        """The inner call that came next, while a resumed call has yet to catch up."""
+        upcoming = inner_id(self.journal, self.id, self._children + 1)
+        return self.journal.finished.get(upcoming) or self.journal.started.get(upcoming)
+
+    async def allow_retry(self, failed: Sequence[CallFinished]) -> None:
+        """Let a resume try this failing call again: those inner calls anew, the others replayed."""
+        ids = [call.id for call in failed]
+        await self.note(FAILED_AT, lambda: {"calls": self._children, "ids": ids})
 
     async def confirm(
         self, tool: str, text: str, detail: str = "", *, offers_always: bool = False
@@ -58,7 +89,7 @@ class CallContext:
         topic = hashlib.sha256(repr((text, detail)).encode()).hexdigest()[:24]
         answer = await self.gate.decide(Question(self.id, tool, topic, text, detail, offers_always))
         if answer == "no":
-            raise ToolError("The person declined, so nothing ran. Do not try another way.")
+            raise ToolError(DECLINED)
         return answer
 
     async def confirm_call(

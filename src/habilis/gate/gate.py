@@ -2,10 +2,13 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 from habilis.entries import Answer, CallFinished, CallStarted, Decided, Question
 from habilis.errors import HabilisError, ModelError, ToolError, UsageError
@@ -16,15 +19,15 @@ from habilis.gate.arguments import parse
 from habilis.gate.budget import Budget
 from habilis.gate.catalog import USE_TOOL, Catalog
 from habilis.gate.context import CallContext
-from habilis.gate.tool import Tool
+from habilis.gate.outcomes import MAY_HAVE_RUN, Diverged
+from habilis.gate.outcomes import UNKNOWN as UNKNOWN
+from habilis.gate.retry import IN_DOUBT
+from habilis.gate.tool import Tool, show_call
 from habilis.store import Journal
 
-Call = tuple[str, str, Any]  # Its id, the tool's name, and arguments as JSON text or a value.
+# Its id, the tool or its name, and arguments as JSON text or a value.
+Call = tuple[str, str | Tool, Any]
 MAX_OVERLAP = 16
-UNKNOWN = (
-    "The run was interrupted during this call, so whether it took effect is unknown. "
-    "It was not run again. Check, or ask the person, before repeating it."
-)
 
 
 class _Ready(NamedTuple):
@@ -48,6 +51,8 @@ class Gate:
         self.journal = journal
         self.budget = budget
         self.stream = stream
+        self.home = outputs.parent
+        self.inner_calls: Counter[str] = Counter()  # By the outermost call.
         self._outputs = outputs
         self._approver = approver
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
@@ -79,16 +84,33 @@ class Gate:
             raise
         task.result()
 
-    async def run(self, calls: Sequence[Call]) -> list[CallFinished]:
-        """Raises Paused with the questions of every call that is known to need an answer."""
+    async def run(
+        self, calls: Sequence[Call], *, until_failure: bool = False
+    ) -> list[CallFinished]:
+        """Raises Paused with the questions of every call that is known to need an answer.
+
+        With `until_failure`, calls that wait on a failed one neither run nor have an outcome.
+        """
         try:
-            await self._run_in_order(calls)
+            await self._run_in_order(calls, until_failure)
         except Paused as pause:
             questions = {
                 each.call: each for each in (*pause.questions, *await self._preview(calls))
             }
             raise Paused(*questions.values()) from None
-        return [self.journal.finished[call_id] for call_id, _, _ in calls]
+        finished = self.journal.finished
+        return [finished[call_id] for call_id, _, _ in calls if call_id in finished]
+
+    async def check_replay(self, call: Call) -> None:
+        """Raises Diverged if the journal holds another call under this one's id."""
+        before = self.journal.finished.get(call[0]) or self.journal.started.get(call[0])
+        if before is None or _is_same(before, _name_of(call[1]), call[2]):
+            return
+        now = await self._resolve(*call)  # The journal has its arguments as they were mended.
+        name = now.tool.spec.name if isinstance(now, _Ready) else now.name
+        if not _is_same(before, name, now.arguments):
+            shown = show_call(before.name, before.arguments), show_call(name, now.arguments)
+            raise Diverged(*(results.clip(each, 300) for each in shown))
 
     async def decide(self, question: Question) -> Answer:
         key = question.call, question.topic
@@ -100,21 +122,26 @@ class Gate:
                 await self.journal.save(Decided(*key, await approval.ask(self._approver, question)))
         return self.journal.decided[key]
 
-    async def _run_in_order(self, calls: Sequence[Call]) -> None:
+    async def _run_in_order(self, calls: Sequence[Call], until_failure: bool) -> None:
+        finished = self.journal.finished
         neighbours: list[_Ready] = []
         for call in calls:
-            if call[0] in self.journal.finished:
-                continue
-            ready = await self._prepare(*call)
+            ready = None if call[0] in finished else await self._prepare(*call)
             if isinstance(ready, CallFinished):
                 await self._record(ready)
-            elif ready.read_only and len(calls) > 1:
+            elif ready and ready.read_only and len(calls) > 1:
                 neighbours.append(ready)
-            else:
+                continue
+            elif ready:
                 if neighbours:
                     await self._overlap(neighbours)
+                    errors = [finished[each.context.id].error for each in neighbours]
+                    if until_failure and any(error is not None for error in errors):
+                        return
                     neighbours = []
                 await self._execute(ready)
+            if until_failure and finished[call[0]].error is not None:
+                break
         if neighbours:
             await self._overlap(neighbours)
 
@@ -129,27 +156,32 @@ class Gate:
             if outcome is not None:
                 raise outcome
 
-    async def _prepare(self, call_id: str, name: str, arguments: Any) -> _Ready | CallFinished:
+    async def _prepare(self, call_id: str, which: str | Tool, given: Any) -> _Ready | CallFinished:
         if started := self.journal.started.get(call_id):
             return CallFinished(call_id, started.name, started.arguments, error=UNKNOWN)
+        return await self._resolve(call_id, which, given)
+
+    async def _resolve(
+        self, call_id: str, which: str | Tool, arguments: Any
+    ) -> _Ready | CallFinished:
         try:
             while True:
                 arguments = parse(arguments)
-                tool = await self.catalog.get(name)
+                tool = await self.catalog.get(which) if isinstance(which, str) else which
                 arguments = tool.checker.check(arguments)
-                if name != USE_TOOL:
+                if _name_of(which) != USE_TOOL:
                     break
-                name, arguments = arguments["name"], arguments.get("arguments")
+                which, arguments = arguments["name"], arguments.get("arguments")
             context = CallContext(self, call_id)
             return _Ready(tool, arguments, context, tool.is_read_only(arguments, context))
         except ToolError as error:
-            return CallFinished(call_id, name, arguments, error=_explain(error))
+            return CallFinished(call_id, _name_of(which), arguments, error=_explain(error))
 
     async def _execute(self, ready: _Ready) -> None:
         tool, arguments, context, read_only = ready
         began, result, error = time.perf_counter(), None, None
         try:
-            await tool.authorize(arguments, context)
+            await self._authorize(ready)
             started = CallStarted(context.id, tool.spec.name, arguments)
             if not (read_only or tool.composite):
                 await self.journal.save(started, durable=True)
@@ -174,6 +206,13 @@ class Gate:
             )
         )
 
+    async def _authorize(self, ready: _Ready) -> None:
+        tool, arguments, context, _ = ready
+        if (context.id, IN_DOUBT) in self.journal.noted:
+            why = "It was cut off before, and may have taken effect then. Check that first."
+            await context.confirm_call(tool.spec.name, arguments, why)
+        await tool.authorize(arguments, context)
+
     async def _within_timeout(self, ready: _Ready) -> Any:
         tool, arguments, context, read_only = ready
         try:
@@ -182,7 +221,7 @@ class Gate:
         except TimeoutError:
             if not limit.expired():
                 raise
-            doubt = "" if read_only else " It may still have taken effect."
+            doubt = "" if read_only else f" {MAY_HAVE_RUN}"
             raise ToolError(f"Timed out after {tool.timeout:g} seconds.{doubt}") from None
         # A composite gets its calls' whole results, and a direct caller prints them.
         shown_to_model = "." not in context.id and not self.journal.asked.direct
@@ -203,10 +242,20 @@ class Gate:
                 try:
                     if isinstance(ready, _Ready):
                         with suppress(ToolError):
-                            await ready.tool.authorize(ready.arguments, ready.context)
+                            await self._authorize(ready)
                 except Paused as pause:
                     questions += pause.questions
         return questions
+
+
+def _name_of(which: str | Tool) -> str:
+    return which if isinstance(which, str) else which.spec.name
+
+
+def _is_same(before: CallStarted | CallFinished, name: str, arguments: Any) -> bool:
+    """Compared as JSON, where 1 is not true."""
+    old, new = (msgspec.json.encode(each, order="sorted") for each in (before.arguments, arguments))
+    return before.name == name and old == new
 
 
 def _ends_the_run(failure: Exception, tool: Tool) -> bool:

@@ -1,0 +1,223 @@
+"""One run of a plan's code, against whatever answers its calls."""
+
+import builtins
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from habilis.entries import CallFinished
+from habilis.errors import ToolError
+from habilis.gate import Tool
+from habilis.gate.outcomes import Diverged
+from habilis.gate.results import as_text
+from habilis.plans.mistakes import explain
+from habilis.plans.moment import Moment
+
+if TYPE_CHECKING:
+    from habilis.plans.interpreter import Interpreter, Stop, Wanted
+
+MAX_CODE = 50_000
+MAX_ANSWER = 200_000
+MAX_SLEEP = 600
+HELPERS = ("answer", "result", "parallel", "ask_model", "use_tool")
+Request = tuple[Tool, dict[str, Any]]
+_PARALLEL = 'write parallel([(tool, {"parameter": value}), ...]), which gives a list of results'
+
+
+class Host(Protocol):
+    """ToolError from `result` or `ask_model` is the plan's to catch. From the others it ends it."""
+
+    async def find(self, name: str) -> Tool | None: ...
+
+    async def missing(self, name: str) -> str:
+        """Why `find` gave nothing."""
+
+    async def call(self, requests: Sequence[Request]) -> list[CallFinished]:
+        """Their outcomes, as far as the first failure at least."""
+
+    def halting(self, call: CallFinished) -> CallFinished | None:
+        """The failure, in or under that call, that the plan may not catch."""
+
+    async def result(self, call_id: str) -> Any: ...
+
+    async def ask_model(self, prompt: str, file: str | None, schema: Any) -> Any: ...
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    def check_end(self) -> None:
+        """Raises ToolError if a replay is ending with calls left over."""
+
+
+class Outcome(NamedTuple):
+    """With `answered`, `value` is the text for the person."""
+
+    value: Any
+    answered: bool = False
+
+
+class _Answered(Exception):
+    pass
+
+
+class _Catchable(Exception):
+    """Carries an exception into the plan's code."""
+
+
+class Plan:
+    """After a failure, `calls` is what ran and `culprits` the failed calls that led to it."""
+
+    def __init__(self, code: str, host: Host, moment: Moment) -> None:
+        self._code, self._host, self._moment = code, host, moment
+        self.calls: list[CallFinished] = []
+        self.culprits: list[CallFinished] = []
+        self._slept = 0.0
+
+    async def run(
+        self, values: Mapping[str, Any] | None = None, tools: Sequence[str] = ()
+    ) -> Outcome:
+        """`values` are variables. Any of `tools` that is named as a built-in takes its place."""
+        from habilis.plans.interpreter import Interpreter, function_named
+
+        if len(self._code) > MAX_CODE:
+            raise ToolError(f"The code is over {MAX_CODE:,} characters. Pass data by its path.")
+        shadows = {name: function_named(name) for name in tools if hasattr(builtins, name)}
+        interpreter = Interpreter(self._code, self._moment)
+        try:
+            outcome = await self._drive(interpreter, shadows | dict(values or {}))
+        finally:
+            await interpreter.close()
+        self._host.check_end()
+        return outcome
+
+    async def _drive(self, interpreter: "Interpreter", inputs: dict[str, Any]) -> Outcome:
+        from habilis.plans.interpreter import Failed, Wanted
+
+        stop: Stop = await interpreter.start(inputs)
+        while isinstance(stop, Wanted):
+            try:
+                value = await self._serve(stop)
+            except _Answered as answered:
+                return Outcome(answered.args[0], answered=True)
+            except _Catchable as caught:
+                stop = await interpreter.throw(caught.args[0])
+            except ToolError as error:
+                raise ToolError(explain(str(error), stop.line, self._code)) from None
+            else:
+                stop = await interpreter.give(value)
+        if isinstance(stop, Failed):
+            self._acquit_handled(stop.message)
+            raise ToolError(explain(stop.message, stop.line, self._code))
+        if printed := interpreter.printed:
+            return Outcome(printed + ("" if stop.value is None else as_text(stop.value)))
+        return Outcome(stop.value)
+
+    def _acquit_handled(self, message: str) -> None:
+        """A failure that was caught, with other calls made since, is part of the path taken."""
+        if self.culprits and _failure(self.culprits[0]) not in message:
+            self.culprits = self.culprits if self.calls[-1] in self.culprits else []
+
+    async def _serve(self, wanted: "Wanted") -> Any:
+        from habilis.plans.interpreter import function_named
+
+        name, args, kwargs, _ = wanted
+        if args is None:
+            if name not in HELPERS:
+                await self._tool(name)
+            return function_named(name)
+        if name in HELPERS or name == "time.sleep":
+            return await _apply(getattr(self, f"_{name.rpartition('.')[2]}"), name, args, kwargs)
+        [result] = await self._call([_request(await self._tool(name), args, kwargs)])
+        return result
+
+    async def _tool(self, name: Any) -> Tool:
+        if not isinstance(name, str):
+            raise _Catchable(TypeError("a tool is given as its function, or its name in quotes"))
+        if tool := await self._host.find(name):
+            return tool
+        raise _Catchable(NameError(await self._host.missing(name)))
+
+    async def _call(self, requests: Sequence[Request]) -> list[Any]:
+        finished = await self._host.call(requests)
+        self.calls += finished
+        if failed := [call for call in finished if call.error is not None]:
+            self.culprits = failed
+        for call in finished:
+            if grave := self._host.halting(call):
+                raise ToolError(f"{_failure(grave)} The plan was stopped there.")
+        if failed:
+            raise _Catchable(RuntimeError(_failure(failed[0])))
+        return [call.result for call in finished]
+
+    async def _answer(self, text: Any) -> None:
+        said = text if isinstance(text, str) else as_text(text)
+        if text is None or not said.strip() or len(said) > MAX_ANSWER:
+            raise _Catchable(ValueError(f"answer() takes a text of 1 to {MAX_ANSWER:,} characters"))
+        raise _Answered(said)
+
+    async def _use_tool(self, name: Any, arguments: Any = None, **named: Any) -> Any:
+        if not isinstance(arguments, dict | None):
+            raise _Catchable(TypeError("use_tool() takes a name and a dict of arguments"))
+        [result] = await self._call([(await self._tool(name), (arguments or {}) | named)])
+        return result
+
+    async def _parallel(self, *calls: Any) -> list[Any]:
+        listed = len(calls) == 1 and isinstance(calls[0], list) and not _is_call(calls[0])
+        requests = []
+        for each in calls[0] if listed else calls:
+            if not _is_call(each) or each[0].startswith("<function"):
+                raise _Catchable(TypeError(_PARALLEL))
+            tool, args = await self._tool(each[0]), each[1:]
+            named = args.pop() if args and isinstance(args[-1], dict) else {}
+            requests.append(_request(tool, args, named))
+        return await self._call(requests)
+
+    async def _result(self, id: Any) -> Any:
+        return await _catchably(self._host.result(str(id)))
+
+    async def _ask_model(self, prompt: Any, file: Any = None, schema: Any = None) -> Any:
+        if not isinstance(prompt, str) or not isinstance(file, str | None):
+            raise _Catchable(TypeError("write ask_model(text, file=one_path, schema=json_schema)"))
+        return await _catchably(self._host.ask_model(prompt, file, schema))
+
+    async def _sleep(self, seconds: float) -> None:
+        self._slept += seconds
+        if self._slept > MAX_SLEEP:
+            raise ToolError(f"A plan may sleep for {MAX_SLEEP} seconds in all.")
+        await self._host.sleep(seconds)
+
+
+def _is_call(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], str)
+
+
+def _failure(call: CallFinished) -> str:
+    return f"{call.name} failed: {call.error}"
+
+
+def _request(tool: Tool, args: list[Any], kwargs: dict[str, Any]) -> Request:
+    names = list(tool.spec.parameters.get("properties", ()))
+    positional = dict(zip(names, args, strict=False))
+    if len(args) > len(names) or positional.keys() & kwargs.keys():
+        signature = f"{tool.spec.name}({', '.join(names)})"
+        raise _Catchable(TypeError(f"{signature} got too many arguments, or one of them twice"))
+    return tool, positional | kwargs
+
+
+async def _apply(
+    helper: Callable[..., Awaitable[Any]], name: str, args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    try:
+        inspect.signature(helper).bind(*args, **kwargs)
+    except TypeError as error:
+        usage = f"{name}({', '.join(inspect.signature(helper).parameters)})"
+        raise _Catchable(TypeError(f"{usage}: {error}")) from None
+    return await helper(*args, **kwargs)
+
+
+async def _catchably(work: Awaitable[Any]) -> Any:
+    try:
+        return await work
+    except Diverged:
+        raise
+    except ToolError as error:
+        raise _Catchable(RuntimeError(str(error))) from None

@@ -1,0 +1,42 @@
+"""A plan's values as JSON."""
+
+from typing import Any
+
+from habilis.conversion import to_json
+from habilis.gate.arguments import MAX_CHARACTERS
+
+MAX_DEPTH = 60
+MAX_ITEMS = 1_000_000
+
+
+class _Flattening:
+    """Bounded, since a small structure that shares its parts can be vast when written out."""
+
+    def __init__(self) -> None:
+        self._items = self._characters = 0
+
+    def walk(self, value: Any, depth: int = 0) -> Any:
+        self._items += 1
+        self._characters += len(value) if isinstance(value, str | bytes) else 0
+        if depth > MAX_DEPTH:
+            raise ValueError(f"the value nests more than {MAX_DEPTH} deep")
+        if self._items > MAX_ITEMS or self._characters > MAX_CHARACTERS:
+            raise ValueError(
+                f"the value has over {MAX_ITEMS:,} items or {MAX_CHARACTERS:,} characters"
+            )
+        value = getattr(value, "attributes", value)  # An instance of the plan's own class.
+        if isinstance(value, dict):
+            return {
+                self.walk(key, depth) if isinstance(key, str) else key: self.walk(each, depth + 1)
+                for key, each in value.items()
+            }
+        if isinstance(value, set | frozenset):  # The host's order changes from process to process.
+            return sorted((self.walk(each, depth + 1) for each in value), key=repr)
+        if isinstance(value, list | tuple):
+            return [self.walk(each, depth + 1) for each in value]
+        return value
+
+
+def as_json(value: Any) -> Any:
+    """Raises TypeError or ValueError."""
+    return to_json(_Flattening().walk(value))
