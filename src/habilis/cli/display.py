@@ -1,8 +1,11 @@
 """A run's events as lines on the terminal, ending in the runtime's own account."""
 
+import os
 import shlex
-from collections.abc import Sequence
-from contextlib import aclosing
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -29,17 +32,24 @@ LINE = 160
 
 
 class Display:
+    """Plain text, fit for a pipe. `Screen` draws the same on a terminal."""
+
     def __init__(self) -> None:
         self._mid_line = False
-        self._last_streamed = ""
+        self._streamed: list[str] = []
         self._new_reply = True
         self._built: set[str] = set()
+        self._held: list[Event] | None = None
 
     def show(self, event: Event) -> None:
+        if self._held is not None:
+            self._held.append(event)
+            return
         match event:
             case TextDelta(text):
-                self._last_streamed = text if self._new_reply else self._last_streamed + text
-                self._new_reply = False
+                if self._new_reply:
+                    self._streamed, self._new_reply = [], False
+                self._streamed.append(text)
                 self.write_text(text)
             case ModelReplied() | Retrying():
                 self.end_text()
@@ -55,9 +65,15 @@ class Display:
             case CallFinished():
                 self._finished(event)
             case RunFinished(result):
-                if result.answer and result.answer.strip() not in self._last_streamed:
+                if result.answer.strip() not in "".join(self._streamed):
                     self.write_text(result.answer)
                 self.end_text()
+
+    def start(self) -> None:
+        """The terminal is this display's until `stop`."""
+
+    def stop(self) -> None:
+        self.end_text()
 
     def write_text(self, text: str) -> None:
         out(text, end="")
@@ -70,28 +86,59 @@ class Display:
 
     def line(self, text: str) -> None:
         self.end_text()
+        self.write_line(text.replace("\n", " "))
+
+    def write_line(self, text: str) -> None:
         note(text)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Give up the terminal. What other calls report meanwhile is shown afterwards."""
+        self.stop()
+        held: list[Event] = []
+        self._held = held
+        try:
+            yield
+        finally:
+            self._held = None
+            self.start()
+            for event in held:
+                self.show(event)
 
     def _started(self, call: CallStarted) -> None:
         if call.name in BUILDERS:
             self._built.add(call.arguments["name"])
             self.line(f"→ {call.name} {call.arguments['name']}")
         else:
-            self.line(f"→ {_one_line(show_call(call.name, call.arguments))}")
+            self.line(f"→ {one_line(show_call(call.name, call.arguments))}")
 
     def _finished(self, call: CallFinished) -> None:
         if call.error is not None:
-            self.line(f"✗ {call.name}: {_one_line(call.error, 3 * LINE)}")
+            self.line(f"✗ {call.name}: {one_line(call.error, 3 * LINE)}")
         elif call.name not in BUILDERS:
             reused = call.version and call.name not in self._built
             origin = f" (reused, version {call.version})" if reused else ""
-            self.line(f"✓ {call.name}{origin}: {_one_line(as_text(call.result))}")
+            self.line(f"✓ {call.name}{origin}: {one_line(as_text(call.result))}")
+
+
+# The display of the run that this task belongs to, for a question to set aside.
+showing: ContextVar[Display | None] = ContextVar("showing", default=None)
+
+
+def for_output() -> Display:
+    if sys.stdout.isatty() and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        from habilis.cli.screen import Screen
+
+        return Screen()
+    return Display()
 
 
 async def follow(events: Events, display: Display | None) -> tuple[Result, int | None]:
     """The result, and an exit code if the run ended in an error that calls for its own."""
-    result = None
+    result, token = None, showing.set(display)
     try:
+        if display:
+            display.start()
         async with aclosing(events):
             async for event in events:
                 if display:
@@ -102,6 +149,10 @@ async def follow(events: Events, display: Display | None) -> tuple[Result, int |
         if result is None:
             raise
         return result, 2 if isinstance(error, UsageError) else None
+    finally:
+        showing.reset(token)
+        if display:
+            display.stop()
     assert result
     return result, None
 
@@ -113,18 +164,18 @@ def account(result: Result) -> str:
     )
     parts = [
         result.status + (", cut short" if result.cut_short else ""),
-        f"{_count(len(result.calls), 'tool call')}, {failures}",
-        _count(usage.model_calls, "model call"),
+        f"{count(len(result.calls), 'tool call')}, {failures}",
+        count(usage.model_calls, "model call"),
         f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
         f"conversation {result.conversation}",
     ]
     return f"— {' · '.join(parts)}"
 
 
-def what_next(result: Result, flags: Sequence[str]) -> list[str]:
+def what_next(result: Result, flags: Sequence[str], retry: str | None = None) -> list[str]:
     """The files that were made, and how to go on with a run that is not done."""
     lines = [f"Saved {path}" for path in result.artifacts]
-    resume = shlex.join(["habilis", "resume", result.conversation, *flags])
+    resume = resume_command(result.conversation, flags)
     if result.error:
         lines.append(f"habilis: {result.error}")
     for question in result.questions:
@@ -133,8 +184,12 @@ def what_next(result: Result, flags: Sequence[str]) -> list[str]:
     if any(question.detail for question in result.questions):
         lines.append("To read the code first, resume at a terminal with no answer.")
     if result.error and not (result.calls and result.calls[0].error == result.error):
-        lines.append(f"To carry on: {resume}")
+        lines.append(f"To carry on: {retry or resume}")
     return lines
+
+
+def resume_command(conversation: str, flags: Sequence[str]) -> str:
+    return shlex.join(["habilis", "resume", conversation, *flags])
 
 
 def as_json(result: Result) -> dict[str, Any]:
@@ -151,9 +206,9 @@ def as_json(result: Result) -> dict[str, Any]:
     }
 
 
-def _one_line(text: str, length: int = LINE) -> str:
+def one_line(text: str, length: int = LINE) -> str:
     return " ".join(clip(text, length).split())
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,6 +1,8 @@
 """Following a run for a command, and turning its end into output and an exit code."""
 
 import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
 
 from habilis.agent.runtime import Events
 from habilis.cli import display
@@ -19,9 +21,15 @@ class _Quiet(display.Display):
 
 
 async def report_run(events: Events, as_json: bool, settings: Home) -> int:
-    result, code = await display.follow(
-        _noting_interrupt(events), None if as_json else display.Display()
-    )
+    started: list[str] = []
+    try:
+        shown = None if as_json else display.for_output()
+        result, code = await display.follow(on_start(events, started.append), shown)
+    except asyncio.CancelledError:
+        if started:
+            resume = display.resume_command(started[0], as_flags(settings))
+            note(f"\nInterrupted. To carry on: {resume}")
+        raise
     if as_json:
         print_json(display.as_json(result))
     else:
@@ -48,16 +56,10 @@ def _value(result: Result) -> object:
     return result.calls[0].result if result.status == "done" else None
 
 
-async def _noting_interrupt(events: Events) -> Events:
-    conversation = None
-    try:
+async def on_start(events: Events, tell: Callable[[str], None]) -> Events:
+    """Tell the conversation's id at once, since an interrupted run has no result to give it."""
+    async with aclosing(events):
         async for event in events:
             if isinstance(event, RunStarted):
-                conversation = event.conversation
+                tell(event.conversation)
             yield event
-    except asyncio.CancelledError:
-        if conversation:
-            note(f"\nInterrupted. To carry on: habilis resume {conversation}")
-        raise
-    finally:
-        await events.aclose()

@@ -1,24 +1,93 @@
-"""Past conversations: listing them and deleting them."""
+"""Past conversations: listing, reading and deleting them."""
 
+from typing import NamedTuple
+
+import msgspec
+
+from habilis.entries import Entry
 from habilis.errors import UsageError
 from habilis.store.database import Database, Transaction
-from habilis.store.journal import Journal
+from habilis.store.journal import decode_entries
 from habilis.store.revisions import mark_changed
 
+CONVERSATIONS_RECALLED = 50
+_LATEST = "SELECT conversation FROM steps WHERE number = 0 ORDER BY at DESC LIMIT ?"
 
-async def recent(database: Database, limit: int) -> list[tuple[float, Journal]]:
-    """The latest conversations, newest first, each with the time at which it began."""
+
+class Summary(NamedTuple):
+    """`request` is the first one, or a direct call's tool. `status` is the latest run's."""
+
+    conversation: str
+    began: float
+    updated: float
+    request: str
+    status: str
+
+
+class _Named(msgspec.Struct):
+    name: str
+
+
+class _Glance(msgspec.Struct):
+    """A few fields of any entry. The rest, such as an attached image, is skipped undecoded."""
+
+    type: str
+    text: str = ""
+    status: str = "unfinished"
+    files: tuple[str, ...] = ()
+    calls: tuple[_Named, ...] = ()
+
+
+_glance = msgspec.json.Decoder(list[_Glance]).decode
+
+
+async def recent(database: Database, limit: int) -> list[Summary]:
+    """The latest conversations, newest first. Only two steps of each are read."""
     rows = await database.read(
-        "SELECT conversation, at FROM steps WHERE number = 0 ORDER BY at DESC LIMIT ?", (limit,)
+        "SELECT opening.conversation, opening.at, closing.at, opening.entries, closing.entries "
+        "FROM steps opening JOIN steps closing ON closing.conversation = opening.conversation "
+        "AND closing.number = (SELECT max(number) FROM steps "
+        "WHERE conversation = opening.conversation) "
+        f"WHERE opening.number = 0 AND opening.conversation IN ({_LATEST}) "
+        "ORDER BY opening.at DESC",
+        (limit,),
     )
-    return [(at, await Journal.load(database, conversation)) for conversation, at in rows]
+    return [
+        Summary(conversation, began, updated, _subject(_glance(first)), _glance(last)[-1].status)
+        for conversation, began, updated, first, last in rows
+    ]
+
+
+async def requests(database: Database) -> list[str]:
+    """What was asked in the latest conversations, oldest first."""
+    rows = await database.read(
+        f"SELECT entries FROM steps WHERE conversation IN ({_LATEST}) AND entries LIKE ? "
+        "ORDER BY at",
+        (CONVERSATIONS_RECALLED, '%{"type":"asked"%'),
+    )
+    entries = (entry for (step,) in rows for entry in _glance(step))
+    return [entry.text for entry in entries if entry.type == "asked" and entry.text]
+
+
+async def timeline(database: Database, conversation: str) -> list[tuple[float, Entry]]:
+    """Every entry, with the time at which it was saved."""
+    await require(database, conversation)
+    rows = await database.read(
+        "SELECT at, entries FROM steps WHERE conversation = ? ORDER BY number", (conversation,)
+    )
+    return [(at, entry) for at, step in rows for entry in decode_entries(step)]
+
+
+async def require(database: Database, conversation: str) -> None:
+    if not conversation.isprintable() or not await database.read(
+        "SELECT 1 FROM steps WHERE conversation = ? LIMIT 1", (conversation,)
+    ):
+        raise UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
 
 
 async def delete(database: Database, conversation: str) -> None:
     def erase(transaction: Transaction) -> None:
         key = (conversation,)
-        if not transaction.execute("SELECT 1 FROM steps WHERE conversation = ? LIMIT 1", key):
-            raise UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
         transaction.execute("DELETE FROM steps WHERE conversation = ?", key)
         served = transaction.execute(
             "DELETE FROM served WHERE conversation = ? RETURNING toolset, name", key
@@ -27,5 +96,14 @@ async def delete(database: Database, conversation: str) -> None:
             mark_changed(transaction, toolset, name)
         transaction.execute("UPDATE uses SET conversation = '' WHERE conversation = ?", key)
 
+    await require(database, conversation)
     await database.transact(erase)
+    # Wiping the rows is not enough: moving them between pages has left copies in unused space.
+    await database.read("VACUUM")
     await database.scrub()
+
+
+def _subject(entries: list[_Glance]) -> str:
+    asked = next((entry for entry in entries if entry.type == "asked"), _Glance(""))
+    called = [f"({call.name}, called directly)" for entry in entries for call in entry.calls]
+    return asked.text or ", ".join([*asked.files, *called])

@@ -1,5 +1,0 @@
-import typer
-
-
-def register(app: typer.Typer, tools: typer.Typer) -> None:
-    pass

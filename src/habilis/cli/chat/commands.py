@@ -1,0 +1,115 @@
+"""Slash commands. Help and completion are drawn from the table."""
+
+import difflib
+import re
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from habilis.cli import display, logbook
+from habilis.cli.chat.session import Chat
+from habilis.cli.ledger import read_ledger
+from habilis.cli.terminal import out
+from habilis.errors import UsageError
+from habilis.store import Journal, history
+
+LISTED = 10
+KEYS = """\
+Type or drag in a file's path to attach it. Tab completes it.
+Alt-Enter starts a new line, and Up recalls a request.
+Ctrl-C stops a run. Ctrl-D or exit leaves."""
+_TYPED = re.compile(r"[/／]([\w?-]*)(?:\s+(.*))?", re.DOTALL)
+_ALIASES = {"": "help", "?": "help", "clear": "new", "exit": "bye", "quit": "bye"}
+
+
+class Command(NamedTuple):
+    """`run` gets the chat and the rest of the line. `argument` names that, if there may be any."""
+
+    run: Callable[[Chat, str], Awaitable[None]]
+    summary: str
+    argument: str = ""
+
+
+def table(chat: Chat) -> dict[str, Command]:
+    """The commands that this chat has now, by name."""
+    return {
+        "help": Command(_help, "Show this."),
+        "new": Command(_new, "Start a new conversation."),
+        "history": Command(_history, "Show this conversation so far."),
+        "continue": Command(_continue, "List past conversations, or go on with one.", "[ID]"),
+        "retry": Command(_retry, "Carry on a run that failed or was stopped."),
+        "tools": Command(_tools, "List the agent's tools."),
+        "cost": Command(_cost, "Show this conversation's tokens and cost, by provider."),
+        "bye": Command(_bye, "Leave."),
+    }
+
+
+def parse(line: str) -> tuple[str, str] | None:
+    """The name and the rest of a line that has a command's form, as /tmp/a.csv has not."""
+    if line.lower() in ("exit", "quit"):
+        return "bye", ""
+    if match := _TYPED.fullmatch(line):
+        return _ALIASES.get(match[1], match[1]), match[2] or ""
+    return None
+
+
+async def run(chat: Chat, name: str, argument: str) -> None:
+    commands = table(chat)
+    if name not in commands:
+        near = "".join(f" Try /{each}." for each in difflib.get_close_matches(name, commands, 1))
+        raise UsageError(f"There is no command /{name}.{near or ' See /help.'}")
+    if argument and not commands[name].argument:
+        raise UsageError(f"/{name} takes nothing after it.")
+    await commands[name].run(chat, argument)
+
+
+async def _help(chat: Chat, _: str) -> None:
+    usages = {f"/{name} {each.argument}": each.summary for name, each in table(chat).items()}
+    width = max(map(len, usages))
+    out("\n".join([*(f"{usage:<{width}}  {text}" for usage, text in usages.items()), "", KEYS]))
+
+
+async def _new(chat: Chat, _: str) -> None:
+    chat.conversation = None
+    chat.tell("A new conversation starts here.")
+
+
+async def _history(chat: Chat, _: str) -> None:
+    ledger = await read_ledger(chat.agent.runtime.database, chat.require_conversation())
+    shown = display.for_output()
+    for run in ledger.runs:
+        out(f"> {run.request}")
+        shown.write_text(run.answer or f"({run.error or run.status})")
+        shown.end_text()
+
+
+async def _continue(chat: Chat, conversation: str) -> None:
+    if conversation:
+        await chat.open(conversation)
+        chat.tell(f"Continuing conversation {conversation}. /history shows it.")
+    else:
+        summaries = await history.recent(chat.agent.runtime.database, LISTED)
+        out("\n".join(map(logbook.summary_line, summaries)) or "There are no conversations yet.")
+
+
+async def _retry(chat: Chat, _: str) -> None:
+    journal = await Journal.load(chat.agent.runtime.database, chat.require_conversation())
+    if journal.ended and journal.ended.status == "done":
+        raise UsageError("The last run finished, so there is nothing to carry on.")
+    await chat.play(chat.agent.resuming(journal.conversation))
+
+
+async def _tools(chat: Chat, _: str) -> None:
+    catalog, library = chat.agent.catalog, chat.agent.runtime.library
+    if library in catalog.sources:
+        lines = [display.one_line(version.line) for version in await library.all()]
+        out("\n".join(lines) or "The library is empty. Tools are made as requests need them.")
+    out(f"Always at hand: {', '.join(catalog.listed) or 'none'}")
+
+
+async def _cost(chat: Chat, _: str) -> None:
+    ledger = await read_ledger(chat.agent.runtime.database, chat.require_conversation())
+    out("\n".join(logbook.totals(ledger)))
+
+
+async def _bye(chat: Chat, _: str) -> None:
+    chat.over = True

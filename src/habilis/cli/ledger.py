@@ -1,0 +1,212 @@
+"""A conversation's journal as runs and steps: what happened, who was sent what, and the cost."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from habilis import models
+from habilis.entries import (
+    Asked,
+    CallFinished,
+    CallStarted,
+    Consulted,
+    Decided,
+    Ended,
+    Entry,
+    Opened,
+    Resumed,
+)
+from habilis.store import Database, history
+from habilis.transcript import Message, Reply, ToolResult, Usage
+
+
+class Attachment(Struct):
+    name: str
+    media_type: str
+    bytes: int
+
+
+class Sent(Struct):
+    """An item that a request added to those that its context had already sent."""
+
+    kind: str
+    text: str
+    media: list[Attachment] = []
+
+
+class Exchange(Struct, tag="model"):
+    """A request to a model. `reply` is None if none came, and `cost` if no price is known.
+
+    What the writer and the examiner are sent is not journaled, so their `sent` is None.
+    """
+
+    at: str
+    role: str
+    model: str
+    endpoint: str
+    sent: list[Sent] | None
+    reply: str | None = None
+    calls: list[str] = []
+    usage: Usage = Usage()
+    cost: float | None = None
+
+
+class Call(Struct, tag="call"):
+    at: str
+    id: str
+    name: str
+    arguments: Any
+    result: Any = None
+    error: str | None = "It started, and its outcome is unknown."
+    artifacts: Sequence[str] = ()
+    seconds: float | None = None
+
+
+class Remark(Struct, tag="remark"):
+    at: str
+    text: str
+
+
+Step = Exchange | Call | Remark
+
+
+class Spending(Struct, kw_only=True):
+    """`cost` is in US dollars, and None once any reply's price is unknown."""
+
+    usage: Usage = Usage()
+    cost: float | None = 0.0
+
+    def add(self, exchange: Exchange) -> None:
+        if exchange.reply is not None:
+            self.usage += exchange.usage
+            before, price = self.cost, exchange.cost
+            self.cost = None if before is None or price is None else before + price
+
+
+class Run(Spending):
+    at: str
+    request: str
+    files: Sequence[str]
+    status: str = "unfinished"
+    answer: str = ""
+    error: str | None = None
+    steps: list[Step] = []
+
+
+class Recipient(Spending):
+    model: str
+    endpoint: str
+    roles: list[str] = []
+    media: list[Attachment] = []
+
+
+class Ledger(Spending):
+    conversation: str
+    runs: list[Run] = []
+    providers: list[Recipient] = []
+
+
+async def read_ledger(database: Database, conversation: str) -> Ledger:
+    reader = _Reader(Ledger(conversation))
+    for at, entry in await history.timeline(database, conversation):
+        reader.read(timestamp(at), entry)
+    reader.note_unanswered()
+    return reader.ledger
+
+
+def timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at).astimezone().isoformat(timespec="seconds")
+
+
+class _Reader:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._run = Run("", "", ())
+        self._at = ""
+        self._opened: Opened | None = None
+        self._unsent: list[Sent] = []
+        self._places: dict[str, int] = {}
+
+    def read(self, at: str, entry: Entry) -> None:
+        if isinstance(entry, Asked | Resumed):
+            self.note_unanswered()
+        self._at, steps = at, self._run.steps
+        match entry:
+            case Asked():
+                self._run = Run(at, entry.text, entry.files)
+                self.ledger.runs.append(self._run)
+            case Opened():  # The recap that follows stands for all that came before.
+                self._opened, self._unsent = entry, []
+            case Message():
+                media = [Attachment(m.name, m.media_type, len(m.data)) for m in entry.media]
+                self._unsent.append(Sent("message", entry.text, media))
+            case ToolResult():
+                self._unsent.append(Sent("tool result", entry.text))
+            case Reply() if entry.usage.model_calls:
+                self._exchange(entry)
+                self._unsent = []
+            case Consulted():
+                role = entry.key.partition(".")[0]
+                asked = Exchange(at, role, entry.model, entry.endpoint, None)
+                self._add(_answered(asked, Reply(entry.text, usage=entry.usage)))
+            case CallStarted():
+                self._places[entry.id] = len(steps)
+                steps.append(Call(at, entry.id, entry.name, entry.arguments))
+            case CallFinished():
+                self._finished(entry)
+            case Decided():
+                steps.append(Remark(at, f"The person answered {entry.answer} for {entry.call}."))
+            case Resumed():
+                self._run.status, self._run.error = "unfinished", None
+                steps.append(Remark(at, "Resumed."))
+            case Ended():
+                self._ended(entry)
+
+    def note_unanswered(self) -> None:
+        """A request that failed, or whose process was killed, may have reached the provider."""
+        if self._unsent and self._run.status == "unfinished":
+            self._exchange(None)
+
+    def _ended(self, ended: Ended) -> None:
+        if ended.status == "failed":
+            self.note_unanswered()
+        run = self._run
+        run.status, run.answer, run.error = ended.status, ended.answer, ended.error
+        run.steps += [Remark(self._at, f"Paused: {each.text}") for each in ended.questions]
+        if ended.error:
+            run.steps.append(Remark(self._at, f"Failed: {ended.error}"))
+
+    def _finished(self, call: CallFinished) -> None:
+        outcome = call.result, call.error, call.artifacts, call.seconds
+        place = self._places.pop(call.id, len(self._run.steps))
+        self._run.steps[place : place + 1] = [
+            Call(self._at, call.id, call.name, call.arguments, *outcome)
+        ]
+
+    def _exchange(self, reply: Reply | None) -> None:
+        if opened := self._opened:
+            asked = Exchange(self._at, "agent", opened.model, opened.endpoint, [*self._unsent])
+            self._add(_answered(asked, reply) if reply else asked)
+
+    def _add(self, exchange: Exchange) -> None:
+        providers, key = self.ledger.providers, (exchange.model, exchange.endpoint)
+        recipient = next((each for each in providers if (each.model, each.endpoint) == key), None)
+        if recipient is None:
+            providers.append(recipient := Recipient(*key))
+        if exchange.role not in recipient.roles:
+            recipient.roles.append(exchange.role)
+        for sent in exchange.sent or ():
+            recipient.media += [each for each in sent.media if each not in recipient.media]
+        self._run.steps.append(exchange)
+        for spending in (self._run, recipient, self.ledger):
+            spending.add(exchange)
+
+
+def _answered(exchange: Exchange, reply: Reply) -> Exchange:
+    exchange.reply, exchange.usage = reply.text, reply.usage
+    exchange.calls = [call.name for call in reply.calls]
+    # A server that reports no tokens has not made the reply free.
+    exchange.cost = models.cost(exchange.model, reply.usage) if reply.usage.input_tokens else None
+    return exchange
