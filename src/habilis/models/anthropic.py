@@ -11,6 +11,7 @@ from msgspec import Struct
 from habilis.errors import ContextOverflow, MalformedCall, ModelError, Refusal
 from habilis.models.codec import Codec, Json, Reader, arguments_text, as_object, encode, valid_name
 from habilis.models.failures import Transient, from_payload
+from habilis.models.protocol import ToolUse
 from habilis.models.providers import PDF
 from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec, Usage
 
@@ -29,7 +30,6 @@ class AnthropicCodec(Codec):
     history_end = b"]}]}"
 
     def begin(self, system: str, tools: Sequence[ToolSpec]) -> bytes:
-        self._opening = system, tools
         self.headers = self.headers | {"anthropic-version": "2023-06-01"}
         return super().begin(system, tools)
 
@@ -44,7 +44,7 @@ class AnthropicCodec(Codec):
     def system(self, text: str) -> bytes:
         return b""
 
-    def body(self, history: list[bytes], *, stream: bool, use_tools: bool) -> bytes:
+    def body(self, history: list[bytes], *, stream: bool, use_tools: ToolUse) -> bytes:
         limit = self.options.get("max_tokens")
         slow = isinstance(limit, int) and limit > MAX_UNSTREAMED_TOKENS
         return super().body(history, stream=stream or slow, use_tools=use_tools)
@@ -62,9 +62,8 @@ class AnthropicCodec(Codec):
             return ""
         thinking = self.options.get("thinking") or {"type": "adaptive"}
         binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-        self.options = self.options | {"thinking": thinking | binding}
         self.headers = self.headers | {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
-        self.begin(*self._opening)
+        self.change_options(self.options | {"thinking": thinking | binding})
         return "The conversation's start has changed, so the model's earlier reasoning is dropped."
 
     def tool(self, tool: ToolSpec) -> Json:

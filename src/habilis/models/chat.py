@@ -34,6 +34,9 @@ class ChatCodec(Codec):
     def tool(self, tool: ToolSpec) -> Json:
         return {"type": "function", "function": msgspec.structs.asdict(tool)}
 
+    def forcing(self, name: str) -> Json:
+        return {"type": "function", "function": {"name": name}}
+
     def message(self, message: Message) -> bytes:
         if not message.media:
             return encode({"role": "user", "content": message.text})

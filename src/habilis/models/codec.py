@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from habilis.errors import ModelError
+from habilis.models.protocol import ToolUse
 from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec
 
 Json = dict[str, Any]
@@ -79,6 +80,7 @@ class Codec(ABC):
 
     def begin(self, system: str, tools: Sequence[ToolSpec]) -> bytes:
         """Encode what never changes, and return the entries that open the history."""
+        self._opening = system, tools
         fields = {"model": self.model, **self.defaults(system), **self.options}
         if tools:
             fields["tools"] = [self.tool(tool) for tool in tools]
@@ -90,14 +92,27 @@ class Codec(ABC):
         self._stream_fields = b"," + encode(_without_nulls(streaming))[1:-1]
         return self.system(system) if system else b""
 
-    def body(self, history: list[bytes], *, stream: bool, use_tools: bool) -> bytes:
+    def change_options(self, options: Json) -> None:
+        self.options = options
+        self.begin(*self._opening)
+
+    def body(self, history: list[bytes], *, stream: bool, use_tools: ToolUse) -> bytes:
         head = (
             self._head,
             self._stream_fields if stream else b"",
-            b"" if use_tools else self._tools_off,
+            self._tool_choice(use_tools),
             b',"%b":[' % self.history_field.encode(),
         )
         return b"".join([*head, *history, self.history_end if history else b"]}"])
+
+    def _tool_choice(self, use_tools: ToolUse) -> bytes:
+        if isinstance(use_tools, str) and (choice := self.forcing(use_tools)):
+            return b',"tool_choice":' + encode(choice)
+        return b"" if use_tools else self._tools_off
+
+    def forcing(self, name: str) -> Json | None:
+        """The `tool_choice` that makes the model call `name`. Current Claude models take none."""
+        return None
 
     def separator(self, before: str, role: str) -> bytes:
         """What stands between an entry in the role `before`, if any, and one in `role`."""

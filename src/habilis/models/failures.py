@@ -141,6 +141,15 @@ def wait_before_retry(error: Transient, retries: int) -> float:
     raise ModelError(f"{error} ({reason})", status=error.status, code=error.code)
 
 
+def blames_field(error: ModelError, field: str) -> bool:
+    """Whether the request was turned down for that field of its body."""
+    return (
+        type(error) is ModelError
+        and error.status in (400, 404, 422)
+        and re.search(field.replace("_", "[_ ]"), f"{error.code} {error}", re.I) is not None
+    )
+
+
 def blames_media(error: ModelError) -> bool:
     """Whether the request might succeed without its attachments. llama.cpp says so with a 500."""
     if error.status == 413:

@@ -7,6 +7,8 @@ from habilis.events import Notice, Retrying, TextDelta
 from habilis.transcript import Item, Reply, ToolSpec
 
 Piece = TextDelta | Retrying | Notice | Reply
+# Whether the model may call tools, or the name of the one that it is to call.
+ToolUse = bool | str
 
 
 class Context(Protocol):
@@ -14,11 +16,12 @@ class Context(Protocol):
 
     def append(self, item: Item) -> None: ...
 
-    def reply(self, *, stream: bool, use_tools: bool = True) -> AsyncGenerator[Piece, None]:
+    def reply(self, *, stream: bool, use_tools: ToolUse = True) -> AsyncGenerator[Piece, None]:
         """Ask for the next reply, which is the last piece yielded and is not yet appended.
 
         Text deltas come only with `stream`. Without `use_tools` the model is told to call
-        nothing, while the tools array stays as it was. Raises `ModelError`.
+        nothing, while the tools array stays as it was. A named tool is forced only where the
+        server allows that, so the caller must check the reply. Raises `ModelError`.
         """
 
 

@@ -13,9 +13,9 @@ from habilis.models.anthropic import AnthropicCodec
 from habilis.models.chat import ChatCodec
 from habilis.models.codec import Codec, Json, Reader, encode
 from habilis.models.endpoint import Endpoint
-from habilis.models.failures import Transient, blames_media, wait_before_retry
+from habilis.models.failures import Transient, blames_field, blames_media, wait_before_retry
 from habilis.models.history import History
-from habilis.models.protocol import Piece
+from habilis.models.protocol import Piece, ToolUse
 from habilis.models.providers import PROVIDERS
 from habilis.models.responses import ResponsesCodec
 from habilis.models.thinking import ThinkFilter, without_thinking
@@ -50,6 +50,17 @@ class RemoteModel:
         self.endpoint = endpoint.base
         self._provider, self._model, self._options = provider, model, options
         self._endpoint = endpoint
+        self.wishes: Json = {}
+        self.can_force = True
+
+    def variant(self, model: str | None, wishes: Json) -> "RemoteModel":
+        """This model or another, at the same endpoint and with the same key.
+
+        `wishes` are options that give way to the user's own, and to a server that rejects them.
+        """
+        other = RemoteModel(self._provider, model or self._model, self._endpoint, self._options)
+        other.wishes = {name: wishes[name] for name in wishes if name not in self._options}
+        return other
 
     def __repr__(self) -> str:
         return f"<{self.name} at {self.endpoint}>"
@@ -57,7 +68,8 @@ class RemoteModel:
     def open(self, system: str, tools: Sequence[ToolSpec]) -> "_Context":
         provider = PROVIDERS[self._provider]
         headers = self._endpoint.headers
-        codec = _CODECS[provider.api](self._provider, self._model, self._options, headers)
+        options = self.wishes | self._options
+        codec = _CODECS[provider.api](self._provider, self._model, options, headers)
         opening = codec.begin(system, tools)
         return _Context(self, codec, History(codec, opening, provider.media_types))
 
@@ -75,12 +87,16 @@ class RemoteModel:
 class _Context:
     def __init__(self, model: RemoteModel, codec: Codec, history: History) -> None:
         self._model, self._codec, self._history = model, codec, history
+        self._wished = list(model.wishes)
 
     def append(self, item: Item) -> None:
         self._history.append(item)
 
-    async def reply(self, *, stream: bool, use_tools: bool = True) -> AsyncGenerator[Piece, None]:
+    async def reply(
+        self, *, stream: bool, use_tools: ToolUse = True
+    ) -> AsyncGenerator[Piece, None]:
         turn, screen, reply = _Turn(), _Screen(), None
+        turn.use_tools = use_tools if self._model.can_force else bool(use_tools)
         while reply is None:
             if self._history.left_out:
                 yield self._left_out_notice()
@@ -88,7 +104,7 @@ class _Context:
                 yield TextDelta(text)
             reader = self._codec.reader(self._history.used_ids)
             try:
-                with await self._send(turn, stream, use_tools) as response:
+                with await self._send(turn, stream) as response:
                     while not response.ended:
                         if (texts := await response.read(reader)) and stream:
                             for text in screen.show(texts):
@@ -112,13 +128,13 @@ class _Context:
             yield TextDelta(text)
         yield reply
 
-    def _send(self, turn: "_Turn", stream: bool, use_tools: bool) -> Awaitable["Response"]:
+    def _send(self, turn: "_Turn", stream: bool) -> Awaitable["Response"]:
         codec, history = self._codec, self._history
         if turn.pending_id:
             path, body = f"{codec.path}/{quote(turn.pending_id, safe='')}", None
         else:
             parts = history.followed_by(turn.so_far) if turn.pauses else history.parts
-            path, body = codec.path, codec.body(parts, stream=stream, use_tools=use_tools)
+            path, body = codec.path, codec.body(parts, stream=stream, use_tools=turn.use_tools)
         return self._model.transport.send(path, codec.headers, body)
 
     def _recover(self, error: ModelError, turn: "_Turn", screen: "_Screen") -> Retrying | Notice:
@@ -127,7 +143,7 @@ class _Context:
             if self._history.unproven and blames_media(error):
                 self._history.drop_media(str(error))
                 return self._left_out_notice(self._model.describe(error))
-            if change := self._codec.adapt(error):
+            if change := self._codec.adapt(error) or self._give_way(error, turn):
                 return Notice(change)
         if isinstance(error, Transient):
             try:
@@ -140,6 +156,20 @@ class _Context:
         described = self._model.describe(error)
         raise type(error)(described, status=error.status, code=error.code) from None
 
+    def _give_way(self, error: ModelError, turn: "_Turn") -> str:
+        """Drop what was only wished for, here and in later conversations, and say what."""
+        model, codec = self._model, self._codec
+        if isinstance(turn.use_tools, str) and blames_field(error, "tool_choice"):
+            turn.use_tools, model.can_force = True, False
+            return f"{model.name} rejects a forced call, so it is asked for the call in words."
+        for name in self._wished:
+            if blames_field(error, name):
+                self._wished.remove(name)
+                model.wishes.pop(name, None)
+                codec.change_options(codec.options | {name: None})
+                return f"{model.name} rejects the setting {name}, so it is left out."
+        return ""
+
     def _left_out_notice(self, reason: str = "") -> Notice:
         names = ", ".join(self._history.left_out)
         self._history.left_out.clear()
@@ -151,6 +181,7 @@ class _Turn:
     """What outlasts one request, on the way to one reply."""
 
     so_far = _NOTHING
+    use_tools: ToolUse = True
     retries = pauses = polls = 0
     pending_id = ""
     _deadline = 0.0

@@ -41,6 +41,9 @@ class ResponsesCodec(Codec):
             "strict": False,  # when left out, optional arguments become required
         }
 
+    def forcing(self, name: str) -> Json:
+        return {"type": "function", "name": name}
+
     def message(self, message: Message) -> bytes:
         if not message.media:
             return encode({"role": "user", "content": message.text})

@@ -1,4 +1,4 @@
-"""One HTTP exchange. This module and `sessions` are the only ones that import aiohttp."""
+"""One HTTP exchange. aiohttp is slow to import, so this module loads on first use."""
 
 import asyncio
 import io
@@ -33,9 +33,7 @@ class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
-        self._trust: ssl.SSLContext | bool = True
-        if endpoint.base.startswith("https") and (endpoint.ca_file or endpoint.ca_folder):
-            self._trust = _trusting(endpoint.ca_file, endpoint.ca_folder)
+        self._trust = trust(endpoint)
 
     async def send(self, path: str, headers: dict[str, str], body: bytes | None) -> "Response":
         """POST `body`, or GET without one. The response is to be used in a `with` block."""
@@ -139,6 +137,13 @@ class _Watchdog:
 
     def stop(self) -> None:
         self._timer.cancel()
+
+
+def trust(endpoint: Endpoint) -> ssl.SSLContext | bool:
+    """aiohttp's `ssl` argument for the endpoint."""
+    if endpoint.base.startswith("https") and (endpoint.ca_file or endpoint.ca_folder):
+        return _trusting(endpoint.ca_file, endpoint.ca_folder)
+    return True
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from habilis.events import TextDelta
-from habilis.models.protocol import Piece
+from habilis.models.protocol import Piece, ToolUse
 from habilis.transcript import Item, Reply, ToolCall, ToolSpec, Usage
 
 
@@ -20,7 +20,7 @@ class Request:
     system: str
     tools: tuple[ToolSpec, ...]
     items: tuple[Item, ...]
-    use_tools: bool
+    use_tools: ToolUse
 
     @property
     def last(self) -> str:
@@ -94,7 +94,9 @@ class _Context:
     def append(self, item: Item) -> None:
         self._items.append(item)
 
-    async def reply(self, *, stream: bool, use_tools: bool = True) -> AsyncGenerator[Piece, None]:
+    async def reply(
+        self, *, stream: bool, use_tools: ToolUse = True
+    ) -> AsyncGenerator[Piece, None]:
         reply = self._model.answer(
             Request(self._system, self._tools, tuple(self._items), use_tools)
         )
