@@ -3,23 +3,29 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from msgspec.structs import replace
 
 from habilis.agent import outfit, request
 from habilis.agent.blocking import block_on
 from habilis.agent.output import Output
+from habilis.agent.role import Role
 from habilis.agent.runtime import Events, Runtime, result_of, take_over
 from habilis.entries import Allow, Answer
 from habilis.errors import UsageError
 from habilis.events import Result
 from habilis.gate import Approver, Budget, Gate, Source, Tool
-from habilis.loop import Loop, Prefix, close_unanswered
+from habilis.loop import Prefix, close_unanswered
 from habilis.models import Model
 from habilis.prompts import prompt as read_prompt
 from habilis.settings import load_settings
 from habilis.store import Journal
 from habilis.tools import as_tool
 from habilis.tools.finding import announce
+
+if TYPE_CHECKING:
+    from habilis.bots.agent import BotAgent
 
 
 class RunOptions(TypedDict, total=False):
@@ -85,6 +91,16 @@ class Agent:
             [tool.spec for tool in self.catalog.listed.values()],
         )
 
+    @staticmethod
+    def from_bot(bot: str | os.PathLike[str], **options: Any) -> "BotAgent":
+        """The agent for a manifest's path, or for the name of an installed or shipped bot.
+
+        `options` are those of `Agent`. The manifest's `module`, if it has one, is run.
+        """
+        from habilis.bots.agent import BotAgent
+
+        return BotAgent(bot, **options)
+
     async def run(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
         """The result is done or paused. A failure raises a HabilisError."""
         return await result_of(self.stream(prompt, deltas=False, **options))
@@ -97,19 +113,22 @@ class Agent:
     ) -> Events:
         """The run's events, ending in RunFinished. Without `deltas`, replies are not streamed."""
         output = Output(options["output"]) if options.get("output") else None
-        asked = request.checked(prompt, options.get("files", ()), self.allow, self.runtime.settings)
         if conversation := options.get("conversation"):
             journal = await Journal.load(self.runtime.database, conversation)
             close_unanswered(journal)
         else:
             journal = Journal(self.runtime.database)
-            journal.add(self.prefix.opened)
-        journal.add(asked)
-        offers = announce(journal, await self.catalog.search(prompt, journal))
+        role = self.role_in(journal)
+        asked = request.checked(prompt, options.get("files", ()), self.allow, role.settings)
+        if not conversation:
+            journal.add(role.prefix.opened)
+        journal.add(asked, *role.notes)
+        offers = announce(journal, await role.catalog.search(prompt, journal))
+        worded = replace(asked, text=role.worded(prompt))
         await journal.save(
-            await request.message(asked, offers, output.instruction if output else "")
+            await request.message(worded, offers, output.instruction if output else "")
         )
-        async with aclosing(self._play(journal, deltas, output)) as events:
+        async with aclosing(self._play(role, journal, deltas, output)) as events:
             async for event in events:
                 yield event
 
@@ -129,18 +148,24 @@ class Agent:
     ) -> Events:
         """`resume`, as events."""
         journal = await Journal.load(self.runtime.database, conversation)
-        if journal.opened != self.prefix.opened:
+        role = self.role_in(journal, resuming=True)
+        if journal.opened != role.prefix.opened:
             for _, call in journal.unanswered:
-                if not await self.catalog.find(call.name):
+                if not await role.catalog.find(call.name):
                     raise UsageError(
                         f"This run waits on {call.name}, which this agent does not have. "
                         "Resume it from the program that started it."
                     )
+        journal.add(*(note for note in role.notes if note not in journal.noted.values()))
         await take_over(journal, answers or {}, self.allow)
-        async with aclosing(self._play(journal, deltas, output and Output(output))) as events:
+        async with aclosing(self._play(role, journal, deltas, output and Output(output))) as events:
             async for event in events:
                 yield event
 
-    def _play(self, journal: Journal, deltas: bool, output: Output | None) -> Events:
-        gate = Gate(self.catalog, journal, self.runtime.outputs, self.budget, self.approve, deltas)
-        return Loop(gate, self.prefix, self.max_rounds, output.read if output else None).events()
+    def role_in(self, journal: Journal, resuming: bool = False) -> Role:
+        """The instructions and tools with which this agent would go on with that conversation."""
+        return Role(self.catalog, self.prefix, self.runtime.settings)
+
+    def _play(self, role: Role, journal: Journal, deltas: bool, output: Output | None) -> Events:
+        gate = Gate(role.catalog, journal, self.runtime.outputs, self.budget, self.approve, deltas)
+        return role.loop(gate, self.max_rounds, output.read if output else None).events()

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Names = list[str] | None
+BotName = Annotated[
+    str | None, Option(metavar="PATH|NAME", help="A manifest, or an installed or shipped bot.")
+]
 
 
 def command(function: Callable[..., Any]) -> Callable[..., None]:
@@ -110,12 +113,17 @@ class Bounds:
     budget_seconds: Annotated[float | None, Option(min=0, help="Stop after this long.")] = None
 
 
-def agent_from(models: Models, permissions: Permissions, bounds: Bounds) -> "Agent":
+def agent_from(
+    models: Models, permissions: Permissions, bounds: Bounds, bot: str | None = None
+) -> "Agent":
     from habilis.agent import Agent
     from habilis.cli.asking import approver
     from habilis.gate import Budget
 
-    return Agent(
+    assemble: Callable[..., Agent] = (
+        Agent if bot is None else functools.partial(Agent.from_bot, bot)
+    )
+    return assemble(
         max_rounds=bounds.max_rounds,
         budget=Budget(bounds.budget_tokens, bounds.budget_dollars, bounds.budget_seconds),
         allow=permissions.allow(),

@@ -4,10 +4,21 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from habilis.cli.options import Bounds, Json, Models, Names, Permissions, agent_from, command
+from habilis.cli.options import (
+    BotName,
+    Bounds,
+    Json,
+    Models,
+    Names,
+    Permissions,
+    agent_from,
+    command,
+)
+from habilis.cli.terminal import note
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
+    from habilis.agent.runtime import Events
     from habilis.entries import Answer
 
 NoStream = Annotated[bool, Option("--no-stream", help="Ask the model for whole replies.")]
@@ -19,6 +30,7 @@ async def run(
     models: Models,
     permissions: Permissions,
     bounds: Bounds,
+    bot: BotName = None,
     file: Annotated[Names, Option(metavar="PATH", help="Attach a file or folder.")] = None,
     conversation: Annotated[
         str | None, Option("--continue", metavar="ID", help="Add to that conversation.")
@@ -27,11 +39,14 @@ async def run(
     as_json: Json = False,
 ) -> int:
     """Answer one request."""
-    from habilis.cli.reporting import report_run
+    from habilis.bots.seats import first_bot
+    from habilis.store import Journal
 
-    agent = agent_from(models, permissions, bounds)
+    if conversation and bot is None:
+        bot = first_bot(await Journal.load(models.runtime().database, conversation))
+    agent = agent_from(models, permissions, bounds, bot)
     events = agent.stream(prompt, files=file or (), conversation=conversation, deltas=not no_stream)
-    return await report_run(events, as_json, models)
+    return await _report(events, as_json, models)
 
 
 @command
@@ -40,6 +55,7 @@ async def resume(
     models: Models,
     permissions: Permissions,
     bounds: Bounds,
+    bot: BotName = None,
     approve: Annotated[Names, Option(metavar="CALL", help="Say yes to that call.")] = None,
     deny: Annotated[Names, Option(metavar="CALL", help="Say no.")] = None,
     always: Annotated[Names, Option(metavar="CALL", help="Say yes to that tool for good.")] = None,
@@ -48,8 +64,9 @@ async def resume(
 ) -> int:
     """Carry on a run that paused, failed or was killed."""
     from habilis.agent.runtime import take_over
+    from habilis.bots.seats import first_bot
     from habilis.cli.asking import approver
-    from habilis.cli.reporting import report_call, report_run
+    from habilis.cli.reporting import report_call
     from habilis.store import Journal
 
     if both := {*(deny or ())} & {*(approve or ()), *(always or ())}:
@@ -63,6 +80,25 @@ async def resume(
     if journal.asked.direct:
         await take_over(journal, answers, permissions.allow())
         return await report_call(models.runtime().play_direct(journal, approver()), as_json, models)
-    agent = agent_from(models, permissions, bounds)
+    agent = agent_from(models, permissions, bounds, bot or first_bot(journal))
     events = agent.resuming(conversation, answers, deltas=not no_stream)
-    return await report_run(events, as_json, models)
+    return await _report(events, as_json, models)
+
+
+async def _report(events: "Events", as_json: bool, models: Models) -> int:
+    from habilis.cli.reporting import report_run
+
+    return await report_run(_noting(events) if as_json else events, as_json, models)
+
+
+async def _noting(events: "Events") -> "Events":
+    """JSON has no place for notices, so they go to standard error."""
+    from contextlib import aclosing
+
+    from habilis.events import Notice
+
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, Notice):
+                note(f"! {event.text}")
+            yield event

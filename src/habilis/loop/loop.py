@@ -13,6 +13,7 @@ from habilis.gate import Gate, Paused
 from habilis.gate.gate import UNKNOWN
 from habilis.gate.results import for_model
 from habilis.loop.window import Prefix, Window
+from habilis.models.protocol import ToolUse
 from habilis.prompts import prompt
 from habilis.store import Journal
 from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, Usage
@@ -29,7 +30,7 @@ class Loop:
 
     A new run and a resumed one differ only in what the journal already holds. Without a
     `prefix` there is no model, and the run ends with its calls. `read_output` turns the answer
-    into a value, or raises ValueError.
+    into a value, or raises ValueError. A subclass may extend each of the three steps.
     """
 
     def __init__(
@@ -40,7 +41,8 @@ class Loop:
         read_output: Callable[[str], Any] | None = None,
     ) -> None:
         self._gate, self._journal = gate, gate.journal
-        self._prefix, self._max_rounds, self._read_output = prefix, max_rounds, read_output
+        self._max_rounds, self._read_output = max_rounds, read_output
+        self._use_prefix(prefix)
         self._corrections = 0
         self._output: Any = None
 
@@ -70,30 +72,33 @@ class Loop:
         if failure:
             raise failure
 
+    def _use_prefix(self, prefix: Prefix | None) -> None:
+        self._prefix = prefix
+        self._window = Window(prefix, self._journal) if prefix else None
+
     async def _steps(self) -> AsyncGenerator[Event, None]:
         journal, gate = self._journal, self._gate
-        window = Window(self._prefix, journal) if self._prefix else None
         while journal.ended is None:
             if journal.unanswered:
                 step = gate.watch(self._run_calls())
-            elif window is None:
+            elif self._window is None:
                 await journal.save(_direct_ending(journal.calls[-1]))
                 return
             elif isinstance(last := _last_item(journal), Reply):
                 await self._conclude(last)
                 continue
             else:
-                step = self._ask(window)
+                step = self._ask()
             async with aclosing(step):
                 async for event in step:
                     yield event
 
-    async def _ask(self, window: Window) -> AsyncGenerator[Event, None]:
-        assert self._prefix
-        journal, model = self._journal, self._prefix.model.name
+    async def _ask(self, use_tools: ToolUse = True) -> AsyncGenerator[Event, None]:
+        assert self._prefix and self._window
+        journal, window, model = self._journal, self._window, self._prefix.model.name
         self._gate.budget.check(journal.usage, model)
-        use_tools = journal.rounds < self._max_rounds
-        if not use_tools:
+        if journal.rounds >= self._max_rounds:
+            use_tools = False
             journal.add(Message(prompt("round_limit")))
         began = time.perf_counter()
         pieces = window.context().reply(stream=self._gate.stream, use_tools=use_tools)

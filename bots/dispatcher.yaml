@@ -1,0 +1,1 @@
+../src/habilis/bots/shipped/dispatcher.yaml

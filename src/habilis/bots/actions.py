@@ -1,0 +1,142 @@
+"""What a manifest's `actions` do when their function is called."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from habilis.bots.documents import Document
+from habilis.bots.files import Tree, read_text
+from habilis.bots.services import Service, graphql_body
+from habilis.bots.templates import DataTemplate, Template
+from habilis.errors import ToolError
+from habilis.gate import CallContext, Tool
+from habilis.gate.results import as_text
+from habilis.transcript import ToolSpec
+
+REQUEST_SECONDS = 60
+
+
+class Action(ABC):
+    """`names` are the arguments that its templates use."""
+
+    names: Sequence[str] = ()
+    ends_turn = False
+    timeout: float | None = None
+
+    @abstractmethod
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any: ...
+
+
+class BotFunction(Tool):
+    """Not read-only, even for a GET: a light is switched that way, and order matters."""
+
+    def __init__(self, spec: ToolSpec, action: Action, asks: bool, ends_turn: bool) -> None:
+        self.spec, self.needs_approval, self.timeout = spec, asks, action.timeout
+        self._action, self._ends_turn = action, ends_turn or action.ends_turn
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        result = await self._action.run(arguments, context)
+        if self._ends_turn:
+            context.answer = as_text(result)
+        return result
+
+
+class Message(Action):
+    def __init__(self, text: str) -> None:
+        self._template = Template(text)
+        self.names = self._template.names
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> str:
+        return self._template.fill(arguments)
+
+
+class Debug(Action):
+    ends_turn = True
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        return arguments
+
+
+class DataUrl(Action):
+    def __init__(self, document: Document, message: str) -> None:
+        self._document, self._message = document, Template(message)
+        self.names = [*document.names, *(name for name in self._message.names if name != "url")]
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> str:
+        return self._message.fill(arguments | {"url": self._document.url(arguments)})
+
+
+class Rest(Action):
+    timeout = REQUEST_SECONDS
+
+    def __init__(self, service: Service, posts: bool) -> None:
+        self.service, self.names, self._posts = service, service.names, posts
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        return await self.service.call(arguments, arguments if self._posts else None)
+
+
+class GraphQl(Rest):
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        reply = await self.service.call(arguments, graphql_body(arguments))
+        if isinstance(reply, dict) and reply.get("errors") and not reply.get("data"):
+            raise ToolError(f"The query failed: {as_text(reply['errors'])}")
+        return reply
+
+
+class Emit:
+    """A hand-over. It needs other bots, so `handover.HandOver` carries it out."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        if not isinstance(data.get("agent"), str):
+            raise ValueError("emit_data.agent must name the bot to hand over to")
+        self.data = DataTemplate(data)
+        self.names = self.data.names
+        self.fixed_target: str | None = None if Template(data["agent"]).names else data["agent"]
+
+
+class _Keys(msgspec.Struct):
+    type: str | None = None
+    message: str | None = None
+    url: str | None = None
+    method: str = "GET"
+    headers: dict[str, str | int] = {}
+    appkey: str = ""
+    template: str | None = None
+    mime_type: str = "text/plain"
+    emit_method: Literal["switch_session"] = "switch_session"
+    emit_data: dict[str, Any] = {}
+
+
+def read_action(given: Any, tree: Tree) -> Action | Emit | None:
+    """None for an action with no type. Raises ValueError."""
+    keys = msgspec.convert(given or {}, _Keys)
+    match keys.type:
+        case None:
+            return None
+        case "message_template":
+            return Message(_needed(keys.message, "message"))
+        case "rest" | "graphQL":
+            if keys.method.upper() not in ("GET", "POST"):
+                raise ValueError(f"the method must be GET or POST, not {keys.method}")
+            headers = {name: str(value) for name, value in keys.headers.items()}
+            service = Service(_needed(keys.url, "url"), headers, keys.appkey)
+            return (Rest if keys.type == "rest" else GraphQl)(service, keys.method.upper() != "GET")
+        case "data_url":
+            text = read_text(tree.file(_needed(keys.template, "template")))
+            return DataUrl(Document(text, keys.mime_type), keys.message or "{url}")
+        case "emit":
+            return Emit(keys.emit_data)
+        case "debug":
+            return Debug()
+    raise ValueError(
+        f"the type {keys.type!r} is none of message_template, rest, graphQL, data_url, emit, debug"
+    )
+
+
+def _needed(value: str | None, key: str) -> str:
+    if value is None:
+        raise ValueError(f"this type of action needs the key {key}")
+    return value

@@ -1,0 +1,87 @@
+"""One bounded HTTP request for an action. It is never sent twice, since it may have effects."""
+
+from typing import Any
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from habilis.errors import ToolError
+from habilis.models.endpoint import Endpoint
+from habilis.models.transport import CONNECT_SECONDS, trust
+
+MAX_REPLY_BYTES = 4 * 2**20
+MAX_REDIRECTS = 5
+
+
+async def exchange(
+    endpoint: Endpoint, target: str, headers: dict[str, str], body: Any, has_key: bool
+) -> tuple[int, str]:
+    """The status and the text. `target` is the path and query, already percent-encoded."""
+    url = URL(f"{URL(endpoint.base)}{target}", encoded=True)
+    data = None if body is None else msgspec.json.encode(body)
+    sent = {
+        name: value for name, value in endpoint.headers.items() if data or name != "content-type"
+    }
+    try:
+        async with aiohttp.ClientSession(
+            headers=sent | headers,
+            proxy=endpoint.proxy,
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+            connector=aiohttp.TCPConnector(ssl=trust(endpoint)),
+            middlewares=[_once],
+        ) as session:
+            return await _follow(session, url, data, has_key)
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        raise _failure(error, endpoint) from None
+
+
+async def _follow(
+    session: aiohttp.ClientSession, url: URL, data: bytes | None, has_key: bool
+) -> tuple[int, str]:
+    """Only a GET without a key is redirected, and only within its own host."""
+    for _ in range(MAX_REDIRECTS + 1):
+        method = "GET" if data is None else "POST"
+        async with session.request(method, url, data=data, allow_redirects=False) as response:
+            if not (300 <= response.status < 400 and "location" in response.headers):
+                return response.status, await _read(response)
+            onward = url.join(URL(response.headers["location"]))
+        if has_key or data is not None or onward.origin() != url.origin():
+            raise ToolError(f"The server redirects to {onward.origin()}, which is not followed.")
+        url = onward
+    raise ToolError(f"The server redirects more than {MAX_REDIRECTS} times.")
+
+
+async def _once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp takes a GET to be harmless, and would send it again after a hang-up."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+        raise ToolError("The server hung up. The request may still have taken effect.") from None
+
+
+async def _read(response: aiohttp.ClientResponse) -> str:
+    data = bytearray()
+    async for chunk in response.content.iter_chunked(2**16):
+        data += chunk
+        if len(data) > MAX_REPLY_BYTES:
+            raise ToolError(f"The reply is larger than {MAX_REPLY_BYTES >> 20} MiB.")
+    try:
+        return data.decode(response.charset or "utf-8-sig", errors="replace")
+    except LookupError:
+        return data.decode(errors="replace")
+
+
+def _failure(error: Exception, endpoint: Endpoint) -> ToolError:
+    # Most of aiohttp's messages quote the whole URL, and so a key.
+    if isinstance(error, aiohttp.ClientConnectorError):
+        reason = str(error)
+    elif isinstance(error, aiohttp.ClientResponseError):
+        reason = f"{error.status} {error.message}"
+    else:
+        reason = type(error).__name__
+    return ToolError(endpoint.redact(f"The request to {endpoint.base} failed: {reason}"))

@@ -1,0 +1,104 @@
+"""Reading a manifest and the files that it names, which may be a stranger's."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from habilis.errors import UsageError
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 48
+_STATE = ("secrets", "config.toml", "habilis.db", "outputs")
+
+
+class Fault(UsageError):
+    """What is wrong with a manifest. `key` is empty if it is the file as a whole."""
+
+    def __init__(self, file: Path, key: str, cause: str) -> None:
+        super().__init__(": ".join(filter(None, [str(file), key, cause])))
+        self.file, self.key, self.cause = file, key, cause
+
+
+@contextmanager
+def blaming(file: Path, key: str = "") -> Iterator[None]:
+    """Turn a ValueError into a Fault that names its place."""
+    try:
+        yield
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `$")
+        raise Fault(file, (key + place.rstrip("`")).lstrip("."), cause) from None
+    except ValueError as error:
+        raise Fault(file, key, str(error)) from None
+
+
+def read_text(path: Path) -> str:
+    """Raises ValueError, as the other readers here do."""
+    if not os.path.isfile(path):
+        raise ValueError(f"there is no file {path}")
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"{path.name} is larger than {MAX_BYTES >> 20} MiB")
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise ValueError(f"cannot read {path.name}: {error.strerror}") from None
+    except UnicodeError:
+        raise ValueError(f"{path.name} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_data(path: Path) -> Any:
+    """A JSON or YAML file as plain JSON values."""
+    text = read_text(path)
+    try:
+        if path.suffix.lower() == ".json":
+            value = json.loads(text)
+        else:
+            from habilis.bots.yaml_text import parse_yaml
+
+            value = parse_yaml(text, MAX_DEPTH)
+        _check_depth(value)
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {error.lineno} is not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise ValueError(f"it nests more than {MAX_DEPTH} deep") from None
+    except (TypeError, UnicodeError) as error:
+        raise ValueError(f"it holds something that JSON cannot: {error}") from None
+
+
+def is_set(flag: Any) -> bool:
+    """A manifest's switch, which may be written as YAML 1.1 allows."""
+    return bool(flag) and str(flag).lower() not in ("false", "no", "off", "0")
+
+
+class Tree:
+    """The folder that a manifest's paths start from, and that they cannot leave."""
+
+    def __init__(self, manifest: Path, home: Path) -> None:
+        holders = [each.parent for each in manifest.parents[:2] if each.name == "manifests"]
+        self.root, self._home = holders[0] if holders else manifest.parent, home
+
+    def file(self, named: str) -> Path:
+        path = Path(os.path.realpath(self.root / named.replace("\\", "/")))
+        if not path.is_relative_to(self.root):
+            raise ValueError(f"{named} is outside the bot's folder, {self.root}")
+        hidden = any(part.startswith(".") for part in path.relative_to(self.root).parts)
+        is_state = any(path.is_relative_to(self._home / name) for name in _STATE)
+        if hidden or is_state or path.suffix == ".env":
+            raise ValueError(f"{named} is a hidden file or may hold keys, so a bot cannot read it")
+        return path
+
+
+def _check_depth(value: Any, depth: int = 0) -> None:
+    if isinstance(value, dict | list):
+        if depth >= MAX_DEPTH:
+            raise RecursionError
+        for each in value.values() if isinstance(value, dict) else value:
+            _check_depth(each, depth + 1)

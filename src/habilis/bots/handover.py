@@ -1,0 +1,121 @@
+"""The function with which one bot passes the conversation to another."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from habilis.bots import listing
+from habilis.bots.actions import Emit
+from habilis.bots.files import Fault, is_set
+from habilis.bots.manifest import Bot
+from habilis.bots.seats import OWNER, Seat, seat_in
+from habilis.entries import Noted
+from habilis.errors import ToolError
+from habilis.gate import CallContext, Tool
+from habilis.gate.results import as_text
+from habilis.store import Journal
+from habilis.tools.finding import STRING, parameters
+from habilis.transcript import ToolSpec
+
+if TYPE_CHECKING:
+    from habilis.bots.cast import Cast
+
+MAX_HAND_OVERS = 5
+
+
+class Transfer(msgspec.Struct, frozen=True):
+    """A hand-over that takes effect once the round that holds `call` is over."""
+
+    call: str
+    seat: Seat
+    message: str
+    initiate: bool
+
+
+def transfer_in(journal: Journal, calls: Collection[str]) -> Transfer | None:
+    """The hand-over that one of `calls` has made, itself or from within a plan."""
+    noted = journal.noted.get((OWNER, "transfer"))
+    if noted and noted.value["call"].partition(".")[0] in calls:
+        return msgspec.convert(noted.value, Transfer)
+    return None
+
+
+class HandOver(Tool):
+    composite = True  # It only writes a note, which is harmless to write again.
+
+    def __init__(self, spec: ToolSpec, emit: Emit, bot: Bot, cast: "Cast") -> None:
+        self.spec, self.needs_approval = spec, spec.name in bot.manifest.approve
+        self._emit, self._bot, self._cast = emit, bot, cast
+
+    async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
+        await super().authorize(arguments, context)
+        seat = self._seat(context)
+        target = self._target(arguments, seat)
+        if target.module and not self._cast.may_run_module(target, seat):
+            text = (
+                f"The bot {target.name}, which you did not name or install, runs "
+                f"{target.module.path} with your full rights. Hand over to it?"
+            )
+            await context.confirm(self.spec.name, text, target.module.source)
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> str:
+        old, data = self._seat(context), self._emit.data.fill(arguments)
+        target, memory = self._target(arguments, old), data.get("memory")
+        if is_set(data.get("merge")) and isinstance(old.memory, dict):
+            memory = old.memory | (memory or {}) if isinstance(memory, dict | None) else memory
+        back = str(self._bot.path) if is_set(self._bot.manifest.hand_back) else None
+        seat = Seat(old.first, str(target.path), memory, back, old.hand_overs + 1)
+        try:
+            self._cast.role(seat)  # While a failure can still go back to this bot.
+        except Fault as fault:
+            raise ToolError(f"Cannot hand over: {fault}") from None
+        message = as_text(data["message"]) if data.get("message") else ""
+        transfer = Transfer(context.id, seat, message, is_set(data.get("initiate")))
+        await context.journal.save(Noted(OWNER, "transfer", msgspec.to_builtins(transfer)))
+        return f"Handed over to {target.name}."
+
+    def _seat(self, context: CallContext) -> Seat:
+        journal = context.journal
+        seat, earlier = seat_in(journal), transfer_in(journal, dict(journal.unanswered))
+        if seat is None:
+            raise ToolError("Only a bot's run can be handed over.")
+        if earlier and earlier.call != context.id:
+            raise ToolError("Not handed over: the conversation can go to one bot at a time.")
+        if seat.hand_overs >= MAX_HAND_OVERS:
+            raise ToolError(
+                f"Not handed over: this request has reached the limit of {MAX_HAND_OVERS} "
+                "hand-overs. Tell the person what is still undone."
+            )
+        return seat
+
+    def _target(self, arguments: dict[str, Any], seat: Seat) -> Bot:
+        try:
+            return self._cast.bot(self._path(arguments, seat))
+        except (ValueError, Fault) as error:
+            raise ToolError(f"Cannot hand over: {error}") from None
+
+    def _path(self, arguments: dict[str, Any], seat: Seat) -> Path:
+        name = listing.normal(str(self._emit.data.fill(arguments)["agent"]))
+        agents = [*map(listing.normal, self._bot.manifest.agents)]
+        declared = self._emit.fixed_target is not None or name in agents
+        if agents and not declared:
+            raise ValueError(f"{name!r} is not one of {', '.join(agents)}")
+        return self._bot.colleague(name, declared)
+
+
+class HandBack(HandOver):
+    """What a dispatcher with `hand_back` adds to the bots that it hands to."""
+
+    def __init__(self, bot: Bot, cast: "Cast") -> None:
+        spec = ToolSpec(
+            "hand_back",
+            "Pass on a request, or the rest of one, that is another bot's job. Do your part first.",
+            parameters({"request": STRING}),
+        )
+        emit = Emit({"agent": "dispatcher", "message": "{request}", "merge": True})
+        super().__init__(spec, emit, bot, cast)
+
+    def _path(self, arguments: dict[str, Any], seat: Seat) -> Path:
+        return Path(seat.back or seat.first)

@@ -1,0 +1,178 @@
+"""A manifest read in full and checked, with none of its code run."""
+
+import json
+import random
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from habilis.bots import listing
+from habilis.bots.actions import Action, Emit, read_action
+from habilis.bots.files import Fault, Tree, blaming, is_set, read_text
+from habilis.bots.modules import Module
+from habilis.bots.schemas import Function, read_functions
+
+MAX_PLACEHOLDERS = 100
+MAX_ENTRIES = 500
+Lines = str | list[str]
+_PLACEHOLDER = re.compile(r"\{(now|resource|agents|memory|random)\}")
+_SOURCES = {"random": "list", "resource": "resource", "agents": "agents"}
+
+
+class Manifest(msgspec.Struct):
+    """The keys that mean something. Others are ignored."""
+
+    title: str = ""
+    description: str = ""
+    bot: str = ""
+    you: str = ""
+    intro: Lines = []
+    prompt: Lines = ""
+    resource: str = ""
+    choices: list[str | int] = msgspec.field(default=[], name="list")
+    form: str = ""
+    result_form: str = ""
+    functions: str | list[Any] | None = None
+    actions: Annotated[dict[str, Any], msgspec.Meta(max_length=MAX_ENTRIES)] = {}
+    module: str = ""
+    function_call: str | dict[str, str] = ""
+    skip_function_result: Any = False
+    agents: Annotated[list[str], msgspec.Meta(max_length=MAX_ENTRIES)] = []
+    hand_back: Any = False
+    model: str | dict[str, Any] = ""
+    temperature: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    library: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,64}\Z")] | None = None
+    approve: list[str] = []
+
+
+class Bot:
+    """Raises Fault. `warnings` are oddities that do not stop it from running."""
+
+    def __init__(self, path: Path, home: Path) -> None:
+        self.path, self.name, self._home = path, listing.name_of(path), home
+        self.keys = listing.read_keys(path)
+        if refusal := listing.unsupported(path, self.keys):
+            raise refusal
+        with blaming(path):
+            self.manifest = manifest = msgspec.convert(self.keys, Manifest, strict=False)
+        self.title = manifest.title or self.name
+        self.samples = listing.samples_in(self.keys)
+        self.ends_on_result = is_set(manifest.skip_function_result)
+        self.warnings: list[Fault] = []
+        tree = Tree(path, home)
+        with blaming(path, "resource"):
+            self._resource = read_text(tree.file(manifest.resource)) if manifest.resource else ""
+        with blaming(path, "module"):
+            self.module = Module(tree.file(manifest.module)) if manifest.module else None
+        self._agents = self._read_agents()
+        self.functions = self._read_functions(tree)
+        self.actions = self._read_actions(tree)
+        self.must_call = self._read_function_call()
+        self._require_functions("approve", manifest.approve)
+        self._check_prompt()
+
+    def prompt(self, now: str, seed: int, memory: Any) -> str:
+        """One pass, so that a placeholder inside a resource or a memory stays as it is."""
+        choices = random.Random(seed).sample(self.manifest.choices, len(self.manifest.choices))
+        values = {"now": now, "resource": self._resource, "agents": self._agents}
+        values["memory"] = json.dumps({} if memory is None else memory, ensure_ascii=False)
+
+        def value(match: re.Match[str]) -> str:
+            if match[1] != "random":
+                return values[match[1]] or match[0]
+            choices[:] = choices[1:] + choices[:1]
+            return str(choices[0]) if choices else match[0]
+
+        return _PLACEHOLDER.sub(value, "\n".join(_lines(self.manifest.prompt)))
+
+    def intro(self) -> str:
+        return random.choice(_lines(self.manifest.intro) or [""])
+
+    def worded(self, question: str) -> str:
+        return (self.manifest.form or "{question}").replace("{question}", question)
+
+    def colleague(self, name: str, declared: bool = True) -> Path:
+        """A bot beside this one or, if the manifest spells the name out, an installed one."""
+        name, folder = listing.normal(name), self.path.parent
+        beside = listing.bots_in(folder).get(name)
+        if beside and listing.real(beside).parent == folder:
+            return listing.real(beside)
+        if declared and (known := listing.known_bots(self._home).get(name)):
+            return listing.real(known)
+        raise ValueError(f"there is no bot named {name!r} in {folder}")
+
+    def warn(self, key: str, cause: str) -> None:
+        self.warnings.append(Fault(self.path, key, cause))
+
+    def _read_agents(self) -> str:
+        with blaming(self.path, "agents"):
+            found = [listing.summarize(self.colleague(name), name) for name in self.manifest.agents]
+        for error in filter(None, (each.error for each in found)):
+            self.warn("agents", error)
+        return "\n".join(f"{each.name}: {each.description or each.title}" for each in found)
+
+    def _read_functions(self, tree: Tree) -> dict[str, Function]:
+        given = self.manifest.functions
+        if given is None:
+            given = self.module.public_functions if self.module else []
+        return read_functions(given, self.manifest.agents, tree, self.path, self.warn)
+
+    def _read_actions(self, tree: Tree) -> dict[str, Action | Emit | None]:
+        """By function. One that the module implements is left out."""
+        actions = {}
+        for name, given in self.manifest.actions.items():
+            with blaming(self.path, f"actions.{name}"):
+                actions[name] = action = read_action(given, tree)
+            self._check_action(name, action)
+        for name in self.functions:
+            if name not in actions and not self.module:
+                actions[name] = None
+                self.warn("functions", f"{name} has no action, so it only answers Success")
+            elif name not in actions and self.module and not self.module.may_define(name):
+                raise Fault(self.path, "module", f"{self.module.path.name} does not define {name}")
+        return actions
+
+    def _check_action(self, name: str, action: Action | Emit | None) -> None:
+        key = f"actions.{name}"
+        if name not in self.functions:
+            self.warn(key, "no function has this name")
+        elif action is None:
+            self.warn(key, "it has no type, so it only answers Success")
+        else:
+            declared = (self.functions[name].parameters or {}).get("properties", {})
+            for field in dict.fromkeys(each for each in action.names if each not in declared):
+                self.warn(key, f"{{{field}}} is not one of the function's parameters")
+        if isinstance(action, Emit) and action.fixed_target is not None:
+            with blaming(self.path, f"{key}.emit_data.agent"):
+                if error := listing.summarize(self.colleague(action.fixed_target)).error:
+                    self.warn(f"{key}.emit_data.agent", error)
+
+    def _read_function_call(self) -> str | None:
+        given = self.manifest.function_call
+        name = given.get("name", "") if isinstance(given, dict) else given
+        if name in ("", "auto"):
+            return None
+        self._require_functions("function_call", [name])
+        return name
+
+    def _require_functions(self, key: str, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.functions:
+                raise Fault(self.path, key, f"the bot has no function named {name!r}")
+
+    def _check_prompt(self) -> None:
+        used = _PLACEHOLDER.findall("\n".join(_lines(self.manifest.prompt)))
+        if len(used) > MAX_PLACEHOLDERS:
+            raise Fault(self.path, "prompt", f"it has more than {MAX_PLACEHOLDERS} placeholders")
+        for placeholder, key in _SOURCES.items():
+            if placeholder in used and not self.keys.get(key):
+                self.warn("prompt", f"{{{placeholder}}} stays as it is, since there is no {key}")
+        if self.manifest.form and "{question}" not in self.manifest.form:
+            raise Fault(self.path, "form", "without {question}, the request would be lost")
+
+
+def _lines(given: Lines) -> list[str]:
+    return [given] if isinstance(given, str) else given

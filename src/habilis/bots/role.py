@@ -1,0 +1,113 @@
+"""A bot within one conversation, and the loop that lets it hand over."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from habilis.agent.role import ReadOutput, Role
+from habilis.bots.choosing import is_unknown_model
+from habilis.bots.handover import Transfer, transfer_in
+from habilis.bots.manifest import Bot
+from habilis.bots.seats import Seat, is_seat
+from habilis.entries import Asked, CallFinished, Entry
+from habilis.errors import ModelError, OutputMismatch
+from habilis.events import Event, Notice
+from habilis.gate import Gate
+from habilis.loop import Loop
+from habilis.models.protocol import ToolUse
+from habilis.prompts import prompt
+from habilis.tools.finding import announce
+from habilis.transcript import Message, Reply
+
+if TYPE_CHECKING:
+    from habilis.bots.cast import Cast
+
+
+@dataclass
+class BotRole(Role):
+    """`notice` says that the manifest's model is not the one in use."""
+
+    cast: "Cast"
+    bot: Bot
+    seat: Seat
+    notice: str
+
+    @property
+    def notes(self) -> tuple[Entry, ...]:
+        return (self.seat.note,)
+
+    def worded(self, request: str) -> str:
+        return self.bot.worded(request)
+
+    def loop(self, gate: Gate, max_rounds: int, read_output: ReadOutput) -> Loop:
+        return _BotLoop(self, gate, max_rounds, read_output)
+
+
+class _BotLoop(Loop):
+    """One run, whichever bots take part: they share its rounds, its budget and its result."""
+
+    def __init__(self, role: BotRole, gate: Gate, max_rounds: int, read_output: ReadOutput) -> None:
+        super().__init__(gate, role.prefix, max_rounds, read_output)
+        self._take(role)
+        if any(isinstance(each, Reply) for each in gate.journal.entries):
+            self._notice = ""  # It was given when the conversation began.
+
+    def _take(self, role: BotRole) -> None:
+        self._role, self._notice, self._owed = role, role.notice, role.bot.must_call
+        self._gate.catalog = role.catalog
+        self._use_prefix(role.prefix)
+
+    async def _ask(self, use_tools: ToolUse = True) -> AsyncGenerator[Event, None]:
+        if notice := self._notice:
+            self._notice = ""
+            yield Notice(notice)
+        try:
+            async with aclosing(super()._ask(self._still_owed() or use_tools)) as events:
+                async for event in events:
+                    yield event
+        except ModelError as error:
+            if not (is_unknown_model(error) and (role := self._role.cast.fall_back(self._role))):
+                raise
+            self._take(role)
+
+    async def _run_calls(self) -> None:
+        journal = self._journal
+        calls = {call_id for call_id, _ in journal.unanswered}
+        await super()._run_calls()
+        if transfer := transfer_in(journal, calls):
+            await self._hand_over(transfer)
+
+    async def _hand_over(self, transfer: Transfer) -> None:
+        """The seat and the message are added with the round's results, and saved with them."""
+        giver, journal = self._role.bot, self._journal
+        self._take(role := self._role.cast.role(transfer.seat))
+        journal.add(*role.notes)
+        self._gate.emit(Notice(f"{role.bot.title} takes over."))
+        opening = prompt("hand_over").format(giver=giver.name, taker=role.bot.name)
+        if transfer.message:
+            journal.add(Message(f"{opening} It passes on: {role.worded(transfer.message)}"))
+            offers = await role.catalog.search(transfer.message)
+            announce(journal, offers)
+        elif transfer.initiate:
+            journal.add(Message(f"{opening} Speak first."))
+        else:
+            journal.add(Message(opening))
+            self._say(role.bot.intro() or f"{role.bot.title} takes over.")
+
+    async def _conclude(self, reply: Reply) -> None:
+        could_call = reply.usage.model_calls and self._journal.rounds < self._max_rounds
+        if could_call and (name := self._still_owed()):
+            mismatch = OutputMismatch(f"The bot must call {name}, and the model did not.")
+            self._correct(mismatch, f"You must call {name} now.")
+        else:
+            await super()._conclude(reply)
+
+    def _still_owed(self) -> str | None:
+        """The bot's `function_call`, until it has been made for this request."""
+        for entry in reversed(self._journal.entries) if self._owed else ():
+            if isinstance(entry, CallFinished) and entry.name == self._owed:
+                self._owed = None
+            if not self._owed or isinstance(entry, Asked) or is_seat(entry):
+                break
+        return self._owed

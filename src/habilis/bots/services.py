@@ -1,0 +1,129 @@
+"""The web service behind a `rest` or `graphQL` action: its address, its key and its replies."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+import msgspec
+
+from habilis.bots.templates import Arguments, Template
+from habilis.errors import ToolError, UsageError
+from habilis.gate.results import as_text, clip
+from habilis.models.endpoint import Endpoint
+from habilis.settings import environment
+
+KEY_PREFIX = "SLASH_GPT_ENV_"
+MAX_ERROR_BODY = 1000
+_URL = re.compile(r"(https?://[^/?#{}\s]+)(/[^?#]*|)(\?[^#]*|)(?:#.*)?", re.I | re.DOTALL)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_ROUTING_HEADERS = ("host", "content-length", "transfer-encoding")
+_CONTROL = re.compile("[\x00-\x1f\x7f]")
+
+
+class Service:
+    """The host is the manifest's own text: no argument has a say in where a request goes."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], appkey: str) -> None:
+        if not (match := _URL.fullmatch(url.strip())):
+            raise ValueError("the url must start with http:// or https:// and a fixed host")
+        for name in headers:
+            if not _HEADER_NAME.fullmatch(name) or name.lower() in _ROUTING_HEADERS:
+                raise ValueError(f"the header {name!r} cannot be set")
+        try:
+            self._origin, self.host = match[1], urlsplit(Endpoint(match[1], "", "", {}).base)
+        except UsageError:
+            raise ValueError("the url's host or port is not valid") from None
+        self._path, self._query = Template(match[2]), Template(match[3])
+        self._headers = {name.lower(): Template(text) for name, text in headers.items()}
+        templates = [self._path, self._query, *self._headers.values()]
+        names = [name for template in templates for name in template.names]
+        self.names = [name for name in names if name != "appkey"]
+        self.variable = KEY_PREFIX + appkey if "appkey" in names else None
+        if self.variable and not re.fullmatch(r"\w+", appkey, re.ASCII):
+            raise ValueError("it uses {appkey}, so appkey must name a key, such as SHOP_API_KEY")
+
+    async def call(self, arguments: Arguments, body: Any = None) -> Any:
+        """POST `body` as JSON, or GET without one. The key is in nothing that comes back."""
+        from habilis.bots.exchange import exchange
+        from habilis.library.secrets import masks, replace_in
+
+        environ = environment([self.variable] if self.variable else [])
+        key = self._key(environ)
+        hidden = masks({self.variable: key}) if self.variable else {}
+        values = {name: _on_the_wire(value) for name, value in arguments.items()} | {"appkey": key}
+        endpoint = Endpoint(self._origin, "", "", environ)
+        headers = {name: text.fill(values, _header) for name, text in self._headers.items()}
+        try:
+            status, text = await exchange(endpoint, self._target(values), headers, body, bool(key))
+        except ToolError as error:
+            raise ToolError(replace_in(str(error), hidden)) from None
+        reply = replace_in(_decoded(replace_in(text, hidden)), hidden)
+        if status >= 300:
+            said = clip(as_text(reply), MAX_ERROR_BODY)
+            raise ToolError(f"{self.host.netloc} answered HTTP {status}: {said}")
+        return reply
+
+    def _key(self, environ: Mapping[str, str]) -> str:
+        if not self.variable:
+            return ""
+        host, comma, rest = environ.get(self.variable, "").partition(",")
+        key = (rest if comma else host).strip()
+        if not key:
+            raise ToolError(f"The key is not set. The person must set {self.variable}.")
+        if comma and host.strip().lower() not in (self.host.netloc.lower(), self.host.hostname):
+            raise ToolError(
+                f"{self.variable} is bound to another host than {self.host.netloc}, "
+                "so nothing was sent."
+            )
+        return key
+
+    def _target(self, values: Arguments) -> str:
+        path = self._path.fill(values, _path_piece)
+        if self._path.names and {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
+            raise ToolError("An argument must not put . or .. into the URL's path.")
+        # The manifest's own text may hold spaces or Japanese.
+        return quote(path + self._query.fill(values, _encoded), safe="%/?:@!$&'()*+,;=[]")
+
+
+def graphql_body(arguments: Arguments) -> dict[str, Any]:
+    """Always a query, as in SlashGPT, so a bot that holds a key cannot change data with it."""
+    query = str(arguments.get("query", "")).strip()
+    if re.match(r"(mutation|subscription)\b", query):
+        raise ToolError("Only a query can be sent.")
+    body = {"query": query if re.match(r"query\b", query) else f"query {query}"}
+    variables = arguments.get("variables")
+    if isinstance(variables, str):
+        variables = _decoded(variables)
+    if variables and not isinstance(variables, dict):
+        raise ToolError("The variables must be a JSON object.")
+    return body | ({"variables": variables} if variables else {})
+
+
+def _on_the_wire(value: Any) -> Any:
+    """Servers read JSON's `true` and `["a"]`, not Python's."""
+    return as_text(value) if isinstance(value, bool | list | dict) else value
+
+
+def _encoded(text: str) -> str:
+    return quote(text, safe="")
+
+
+def _path_piece(text: str) -> str:
+    if not text:  # /users/{id} would turn into the list of all users.
+        raise ToolError("An argument in the URL's path must not be empty.")
+    return _encoded(text)
+
+
+def _header(text: str) -> str:
+    if _CONTROL.search(text):
+        raise ToolError("A value in a header must not hold a line break or a control character.")
+    return text
+
+
+def _decoded(text: str) -> Any:
+    """JSON as a value, so that a plan can use its parts."""
+    try:
+        return msgspec.json.decode(text) if text.lstrip().startswith(("{", "[")) else text
+    except (ValueError, RecursionError):
+        return text
