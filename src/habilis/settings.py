@@ -22,7 +22,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     writer_model: str | None = None
     examiner_model: str | None = None
     toolset: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,64}\Z")] = "default"
-    tool_seconds: Annotated[float, msgspec.Meta(gt=0)] = 120
+    tool_seconds: Annotated[float, msgspec.Meta(gt=0)] = 60
     tool_memory_mb: Megabytes = 2048
     tool_disk_mb: Megabytes = 1024
     tool_result_mb: Megabytes = 16

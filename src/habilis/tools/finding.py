@@ -25,7 +25,7 @@ def announce(journal: Journal, offers: Iterable[Offer]) -> list[str]:
 
 
 class FindTools(Tool):
-    spec = ToolSpec("find_tools", "Search for more tools.", parameters({"query": STRING}))
+    spec = ToolSpec("find_tools", "Search for tools.", parameters({"query": STRING}))
     read_only = True
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> str:
