@@ -54,6 +54,8 @@ class Brief(NamedTuple):
         if self.failure:
             call = clip(show_call(self.name, self.failure.arguments), 2000)
             parts.append(f"In use, {call} failed: {self.failure.error}")
+        if self.failure or (contract.examples and not (needs.hosts or needs.secrets)):
+            parts.append(prompt("private_cases"))
         if self.request:
             parts.append(
                 f"The request that led to this tool, as context: {clip(self.request, 2000)}"

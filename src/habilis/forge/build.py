@@ -8,21 +8,22 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted, Outage, SandboxUnavailable, ToolError
-from habilis.forge import examples, suite
+from habilis.forge import examples
 from habilis.forge.brief import Brief
 from habilis.forge.builtins import Staff
+from habilis.forge.cases import Cases
 from habilis.forge.colleague import Colleague, Said
 from habilis.forge.examination import Examination
 from habilis.forge.feedback import Setback, failed_tests, objection
 from habilis.forge.signature import check_kept
 from habilis.gate import CallContext
-from habilis.library import Library, Origin, Verdict, Version
+from habilis.library import Library, Origin, Verdict, Version, suite
 from habilis.library.admission import Admission, Candidate, WeakTests
 from habilis.library.grants import Grant, obtain, package_name
-from habilis.library.reach import Reach, paths_in
 from habilis.library.source import ToolFile, read_tool
+from habilis.library.twins import find_twin, store_as_alias
 from habilis.prompts import prompt
-from habilis.sandbox import Report
+from habilis.sandbox import Program, Report
 from habilis.transcript import Usage
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ class Build:
         self._admission = Admission(library)
         self._writer = Colleague("writer", staff.writer, context)
         self._examination = Examination(brief, Colleague("examiner", staff.examiner, context))
+        self._cases = Cases(brief, context, library)
         self._grant = Grant()
 
     async def run(self) -> Version:
@@ -58,8 +60,7 @@ class Build:
             self._report(f"repairing, round {repairs} of {MAX_REPAIRS}")
             said = await self._repair(outcome)
             if said.dispute:
-                self._report("the writer disputes a test; the examiner works it out again")
-                await self._examination.reconsider(objection(said.dispute, source))
+                await self._hear(objection(said.dispute, source), outcome)
             source = said.file or source
         return await self._store(outcome, repairs)
 
@@ -78,11 +79,11 @@ class Build:
         except ToolError as error:
             return Setback("the file does not load", str(error))
         self._report("testing")
-        if wrong := await self._wrong_examples(candidate):
-            return Setback("an example fails", "\n".join(wrong))
+        if setback := await self._cases.setback(candidate):
+            return setback
         report = await self._test(candidate)
-        if contradicting := examples.contradicted_by(self._brief.contract.examples, report):
-            await examples.overrule(contradicting, self._examination, self._brief, self._context)
+        if contradicting := examples.contradicted_by(self._cases.examples, report):
+            await examples.overrule(contradicting, report, self._examination, self._context)
             report = await self._test(candidate)
         return _Proven(candidate, report) if report.passed else failed_tests(report)
 
@@ -97,24 +98,42 @@ class Build:
             raise NotAdmitted("The file copies a row of the person's data. Leave it out.")
         return file
 
-    async def _wrong_examples(self, candidate: Candidate) -> list[str]:
-        if candidate.file.needs.hosts or candidate.file.needs.secrets:
-            return []  # Nothing goes out before admission; the examiner has these examples.
-        journal = self._context.journal
-        reach = Reach(self._library.home, journal.files, journal.allow.read)
-        outcomes = [
-            await self._admission.check_example(candidate, example, reach)
-            for example in self._brief.contract.examples
-        ]
-        return list(filter(None, outcomes))
+    async def _hear(self, reason: str, setback: Setback) -> None:
+        """The examiner answers for its own tests, and the person for all that was stored."""
+        if await self._cases.hear_dispute():
+            return
+        if await examples.retire_disputed(reason, setback.report, self._examination, self._context):
+            return
+        self._report("the writer disputes a test; the examiner works it out again")
+        await self._examination.reconsider(reason)
 
     async def _test(self, candidate: Candidate) -> Report:
         while True:
             try:
-                return await self._admission.test(candidate.program, self._examination.tests)
+                report = await self._admission.test(candidate.program, self._examination.tests)
+                if report.passed and self._brief.faulty:
+                    await self._check_repair(candidate, self._brief.faulty)
+                return report
             except WeakTests as fault:
                 self._report("the tests were refused; the examiner rewrites them")
                 await self._examination.correct(str(fault))
+
+    async def _check_repair(self, candidate: Candidate, faulty: Version) -> None:
+        """The old tests pass by themselves, and something that is kept shows the old fault."""
+        kept = self._examination.kept
+        if suite.names_in(kept) and not await self._passes(candidate.program, kept):
+            raise WeakTests("Your additions redefine a name that the stored tests rely on.")
+        if faulty.needs.hosts or faulty.needs.secrets:
+            return  # Its fault may be in `fetch`, which tests replace.
+        cases = self._cases.lasting(faulty.spec)
+        if await self._passes(faulty.program, self._examination.tests) and not (
+            await self._admission.check_cases(faulty.program, faulty.spec, cases)
+        ):
+            raise WeakTests("The faulty version passes these tests: none reproduces the problem.")
+
+    async def _passes(self, program: Program, tests: str) -> bool:
+        sandbox, limits = self._library.sandbox, self._library.limits
+        return (await sandbox.test(program, tests, limits=limits, stop_early=True)).passed
 
     async def _repair(self, setback: Setback) -> Said:
         request = self._writer.ask(f"{setback.headline}.\n{setback.detail}\n\n{prompt('repair')}")
@@ -135,17 +154,19 @@ class Build:
         )
         verdict = Verdict(len(proven.report.cases), blind=True, repairs=repairs)
         version = proven.candidate.as_version(self._examination.tests, verdict, origin)
-        # An example on one of the person's files would fail once that file has moved.
-        lasting = [
-            each
-            for each in brief.contract.examples
-            if not paths_in(each.arguments, version.spec.parameters)
-        ]
         requirement = "\n".join(
             filter(None, [brief.contract.requirement, brief.problem and f"Fixed: {brief.problem}"])
         )
-        contract = replace(brief.contract, requirement=requirement, examples=tuple(lasting))
-        version = await self._library.store(replace(version, contract=contract), brief.faulty)
+        contract = replace(self._cases.lasting(version.spec), requirement=requirement)
+        return await self._keep(replace(version, contract=contract))
+
+    async def _keep(self, version: Version) -> Version:
+        brief, verdict = self._brief, version.verdict
+        if not brief.faulty and (twin := await find_twin(self._library, version)):
+            version = await store_as_alias(self._library, version, twin)
+            self._report(f"{verdict}; {twin.name} does the same, so this is another name for it")
+            return version
+        version = await self._library.store(version, brief.faulty)
         await self._library.grants.put(brief.name, self._grant)
         self._report(f"{verdict}; kept as version {version.number}")
         return version

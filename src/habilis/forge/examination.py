@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from habilis.errors import NotAdmitted
-from habilis.forge import suite
 from habilis.forge.brief import Brief
 from habilis.forge.colleague import Colleague
+from habilis.library import suite
+from habilis.library.privacy import plain, telling_texts
 from habilis.prompts import prompt
+from habilis.sandbox import CaseResult, Report
 
 MAX_CORRECTIONS = 2
 
@@ -16,7 +18,7 @@ class Examination:
 
     def __init__(self, brief: Brief, examiner: Colleague) -> None:
         self._brief, self._examiner = brief, examiner
-        self.kept = brief.tests
+        self.tool, self.kept = brief.name, brief.tests
         self._own = ""
         self._corrections = 0
 
@@ -26,6 +28,9 @@ class Examination:
 
     async def write(self) -> None:
         self._own = await self._file(self._brief.for_examiner())
+        private = telling_texts(self._brief.failure.arguments if self._brief.failure else None)
+        if any(text in plain(self._own) for text in private):
+            self._own = await self._file(f"{prompt('examiner_private')} {prompt('examiner_whole')}")
 
     async def correct(self, fault: str) -> None:
         self._count_correction(fault)
@@ -43,9 +48,10 @@ class Examination:
         if said.file:
             self._own = await self._acceptable(said.file)
 
-    async def overrule(self, names: Sequence[str], verdict: str) -> None:
+    async def overrule(self, cases: Sequence[CaseResult], report: Report, verdict: str) -> None:
         """Those tests go, whatever the examiner thinks. It may send corrected ones."""
-        self.kept, self._own = suite.without(self.kept, names), suite.without(self._own, names)
+        self.kept = suite.without_cases(self.kept, self.tool, cases, report)
+        self._own = suite.without_cases(self._own, self.tool, cases, report)
         said = await self._examiner.ask(prompt("examiner_overruled").format(verdict=verdict))
         if said.file:
             self._own = await self._acceptable(said.file)

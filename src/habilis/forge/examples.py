@@ -1,18 +1,18 @@
-"""When a test and one of the person's examples disagree."""
+"""When a test goes against what the person wants."""
 
-import unicodedata
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from habilis.entries import Asked
-from habilis.forge import suite
-from habilis.forge.brief import Brief
 from habilis.forge.examination import Examination
+from habilis.forge.feedback import described
 from habilis.gate import CallContext
 from habilis.gate.results import as_text
 from habilis.gate.tool import show_call
-from habilis.library import Example
+from habilis.library import Example, suite
 from habilis.library.admission import same_value
+from habilis.library.privacy import leaves, plain
 from habilis.sandbox import CaseResult, Report
 from habilis.store import Journal
 
@@ -34,8 +34,8 @@ def contradicted_by(examples: Sequence[Example], report: Report) -> list[Contrad
 
 async def overrule(
     contradictions: Sequence[Contradiction],
+    report: Report,
     examination: Examination,
-    brief: Brief,
     context: CallContext,
 ) -> None:
     """The person outranks a test, but a model's word that they said so does not.
@@ -44,31 +44,46 @@ async def overrule(
     """
     kept, claims = suite.names_in(examination.kept), []
     for example, case in contradictions:
-        claim = f"{show_call(brief.name, example.arguments)} returns {as_text(example.result)}"
+        claim = (
+            f"{show_call(examination.tool, example.arguments)} returns {as_text(example.result)}"
+        )
         if suite.top_level(case.name) in kept or not _typed(example, context.journal):
             await context.confirm(
-                brief.name,
+                examination.tool,
                 f"Is it right that {claim}? The test {case.name} says otherwise, and would go.",
                 case.message,
             )
         claims.append(f"{case.name} is wrong: the person says that {claim}.")
-    names = [suite.top_level(each.case.name) for each in contradictions]
-    await examination.overrule(names, " ".join(claims))
+    await examination.overrule([each.case for each in contradictions], report, " ".join(claims))
+
+
+async def retire_disputed(
+    reason: str, report: Report, examination: Examination, context: CallContext
+) -> bool:
+    """A corrected rule breaks stored tests on other inputs too. Only the person can drop those."""
+    kept = suite.names_in(examination.kept)
+    failing = [case for case in report.failures if suite.top_level(case.name) in kept]
+    if not {suite.top_level(case.name) for case in failing} & set(re.findall(r"\w+", reason)):
+        return False
+    await context.confirm(
+        examination.tool,
+        f"The repaired {examination.tool} fails these stored tests. Are they wrong, and to go?\n"
+        + "\n".join(map(described, failing)),
+        f"The writer, a model, says: {reason}",
+    )
+    names = ", ".join(case.name for case in failing)
+    await examination.overrule(failing, report, f"The person says that {names} must go.")
+    return True
 
 
 def _typed(example: Example, journal: Journal) -> bool:
-    said = _plain(" ".join(each.text for each in journal.entries if isinstance(each, Asked)))
-    return all(_plain(str(leaf)) in said for leaf in _leaves([example.arguments, example.result]))
-
-
-def _leaves(value: Any) -> Iterator[Any]:
     """People say "is not a leap year", never `false`, so only numbers and text are looked for."""
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(each)
-    elif value is not None and not isinstance(value, bool):
-        yield value
-
-
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().replace(",", "")
+    requests = " ".join(each.text for each in journal.entries if isinstance(each, Asked))
+    said = plain(requests).replace(",", "")
+    values = [
+        re.escape(plain(str(leaf)).replace(",", ""))
+        for leaf in leaves([example.arguments, example.result])
+        if leaf is not None and not isinstance(leaf, bool)
+    ]
+    # 31 was not typed by someone who typed 310.
+    return bool(values) and all(re.search(rf"(?<!\d){value}(?!\d)", said) for value in values)

@@ -15,6 +15,7 @@ class Setback(NamedTuple):
     headline: str
     detail: str
     shown: tuple[str, ...] = ()
+    report: Report = Report()
 
 
 def failed_tests(report: Report) -> Setback:
@@ -26,8 +27,9 @@ def failed_tests(report: Report) -> Setback:
     shown = [failures[at * len(failures) // count] for at in range(count)]
     return Setback(
         f"{len(report.cases) - len(failures)} of {len(report.cases)} passed",
-        "\n".join([*map(_described, shown), clip(report.error, 500)]).strip(),
+        "\n".join([*map(described, shown), clip(report.error, 500)]).strip(),
         tuple(case.name for case in shown),
+        report,
     )
 
 
@@ -39,6 +41,6 @@ def objection(reason: str, source: str) -> str:
     return re.sub(r"(?s)```.*", "", reason)[:800]
 
 
-def _described(case: CaseResult) -> str:
+def described(case: CaseResult) -> str:
     calls = [f"  {clip(each.shown, 1500)}" for each in case.observations[-2:]]
     return "\n".join([f"{case.name}:", *calls, f"  {clip(case.message, 800)}"])

@@ -7,26 +7,26 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from habilis.entries import CallFinished
 from habilis.errors import NotAdmitted, ToolError
+from habilis.forge import fault
 from habilis.forge.brief import Brief
 from habilis.forge.build import FIRST_DRAFT, Build
 from habilis.forge.builtins import Staff
+from habilis.forge.overlap import refuse_if_covered
 from habilis.forge.profile import profile
-from habilis.forge.signature import normalized, of_source
+from habilis.forge.signature import normalized
 from habilis.gate import CallContext, Offer
 from habilis.library import Contract, Example, Library, Needs, Version
+from habilis.library.archiving import wake
+from habilis.library.dependents import recheck_routines
 from habilis.library.source import check_name, checked_needs
+from habilis.library.standing import together
 from habilis.library.stored_tool import OUTAGE
-from habilis.store import Journal
 from habilis.tools.finding import announce
-from habilis.tools.index import terms
 
 MAX_BUILDS = 3
 MAX_PROFILES = 3
 MAX_REQUIREMENT = 30_000
-# The share of a requirement's words that a stored tool must have to be offered in its place.
-CLOSE_SHARE = 0.6
 
 
 async def make(
@@ -40,11 +40,14 @@ async def make(
         checked_needs(_converted(arguments.get("needs", {}), Needs, "needs")),
         _converted(arguments.get("examples", []), tuple[Example, ...], "examples"),
     )
-    version = await library.find(name)
-    if not (version and _same_order(version.contract, contract)):
-        await _refuse_if_covered(name, contract, context, library)
-        brief = await _brief(name, contract, context)
-        version = await _build(brief, context, library, staff)
+    holder = await library.holder(name)
+    if holder:
+        await wake(library, name, "it was asked for")
+    if holder and _same_order(holder.version.contract, contract):
+        version = holder.version
+    else:
+        await refuse_if_covered(name, contract, context, library)
+        version = await _build(await _brief(name, contract, context), context, library, staff)
     outcome = _announced(version, context)
     if "first_call" in arguments:
         call = await context.call(name, arguments["first_call"])
@@ -56,23 +59,34 @@ async def fix(
     arguments: dict[str, Any], context: CallContext, library: Library, staff: Staff
 ) -> dict[str, Any]:
     name = arguments["name"]
-    faulty = await library.find(name)
-    if faulty is None:
-        raise ToolError(f"There is no library tool named {name!r}.")
-    failure = _last_failure(name, context.journal)
-    if failure and OUTAGE in (failure.error or "") and not arguments.get("examples"):
-        raise ToolError(f"Nothing was changed. {OUTAGE} Tell the person, who can try again later.")
+    current = await fault.repairable(name, library)
+    faulty = await library.version(name, await context.note("faulty", lambda: current.number))
+    with together():
+        # They differ when a run that was killed just after storing the repair is resumed.
+        if current == faulty or current.origin.conversation != context.journal.conversation:
+            brief = await _repair_brief(faulty, arguments, context, library)
+            current = await _build(brief, context, library, staff)
+        routines = await recheck_routines(library, name)
+    for routine, problems in routines.items():
+        stays = f"stays on the old {name}: {'; '.join(problems)}"
+        context.report(routine, stays if problems else f"still works with the new {name}")
+    broken = {routine: problems for routine, problems in routines.items() if problems}
+    return _announced(current, context) | ({"routines_left_behind": broken} if broken else {})
+
+
+async def _repair_brief(
+    faulty: Version, arguments: dict[str, Any], context: CallContext, library: Library
+) -> Brief:
     examples = _converted(arguments.get("examples", []), tuple[Example, ...], "examples")
-    contract = faulty.contract or Contract(of_source(faulty), faulty.spec.description, faulty.needs)
-    corrected = [each.arguments for each in examples]
-    kept = tuple(each for each in contract.examples if each.arguments not in corrected)
-    brief = await _brief(name, replace(contract, examples=kept + examples), context)
-    # A tool that never worked live may have tests that rest on a guessed reply.
-    tests = "" if await library.is_provisional(faulty) else faulty.tests
-    brief = brief._replace(
-        faulty=faulty, problem=arguments["problem"], failure=failure, tests=tests
-    )
-    return _announced(await _build(brief, context, library, staff), context)
+    failure = await fault.live_failure(faulty, context.journal, library)
+    if failure and OUTAGE in (failure.error or ""):
+        if not examples:
+            advice = "Tell the person, who can try again later."
+            raise ToolError(f"Nothing was changed. {OUTAGE} {advice}")
+        failure = None
+    brief = await _brief(faulty.name, await fault.amended(faulty, examples, context), context)
+    tests = await fault.binding_tests(faulty, library)
+    return brief._replace(faulty=faulty, problem=arguments["problem"], failure=failure, tests=tests)
 
 
 async def _build(brief: Brief, context: CallContext, library: Library, staff: Staff) -> Version:
@@ -98,35 +112,6 @@ async def _brief(name: str, contract: Contract, context: CallContext) -> Brief:
     return Brief(name, contract, journal.asked.text, profiles)
 
 
-async def _refuse_if_covered(
-    name: str, contract: Contract, context: CallContext, library: Library
-) -> None:
-    if taken := await library.find(name):
-        announce(context.journal, [Offer(name, taken.line, 0)])
-        raise ToolError(f"That name is in use. Call it, fix it, or choose another:\n{taken.line}")
-    if await context.gate.catalog.find(name):
-        raise ToolError(f"You already have a tool named {name}. Call it, or choose another name.")
-    wanted = f"{name} {contract.requirement}"
-    close = []
-    for offer in await library.search(wanted, 3):
-        version = await library.find(offer.name)
-        if version and _shared_words(wanted, version) >= CLOSE_SHARE:
-            close.append(offer)
-    # One that the model has already been offered, it has already turned down.
-    if lines := announce(context.journal, close):
-        advice = "Not built: this may do already. Call it, or call make_tool again if it will not."
-        raise ToolError("\n".join([advice, *lines]))
-
-
-def _shared_words(wanted: str, version: Version) -> float:
-    requirement = version.contract.requirement if version.contract else ""
-    known = terms(
-        " ".join([version.name, version.spec.description, requirement, *version.requests])
-    )
-    words = set(terms(wanted))
-    return len(words.intersection(known)) / max(len(words), 1)
-
-
 def _same_order(stored: Contract | None, asked: Contract) -> bool:
     """True when a resumed call, or another process, has already built this."""
     return stored is not None and replace(stored, examples=()) == replace(asked, examples=())
@@ -135,12 +120,6 @@ def _same_order(stored: Contract | None, asked: Contract) -> bool:
 def _announced(version: Version, context: CallContext) -> dict[str, Any]:
     announce(context.journal, [Offer(version.name, version.line, 0)])
     return {"admitted": version.line, "tests": str(version.verdict)}
-
-
-def _last_failure(name: str, journal: Journal) -> CallFinished | None:
-    calls = (call for call in reversed(journal.finished.values()) if call.name == name)
-    last = next(calls, None)
-    return last if last and last.error is not None else None
 
 
 def _converted(value: Any, kind: Any, field: str) -> Any:

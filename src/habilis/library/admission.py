@@ -14,7 +14,7 @@ from habilis.library.library import Library
 from habilis.library.reach import Reach, paths_in
 from habilis.library.runner import Job
 from habilis.library.source import ToolFile, parse
-from habilis.library.version import Example, Origin, Verdict, Version
+from habilis.library.version import Contract, Example, Origin, Verdict, Version
 from habilis.sandbox import Program, Report
 from habilis.tools.describing import spec_from_docstring
 from habilis.transcript import ToolSpec
@@ -90,21 +90,51 @@ class Admission:
             await self._refuse_constant(program, tests, report)
         return report
 
-    async def check_example(self, candidate: Candidate, example: Example, reach: Reach) -> str:
+    async def check_version(self, version: Version) -> list[str]:
+        """Nothing goes out to a host here, so a networked tool has only its tests."""
+        if version.needs.hosts or version.needs.secrets:
+            return []
+        return await self.check_cases(version.program, version.spec, version.contract)
+
+    async def check_cases(
+        self, program: Program, spec: ToolSpec, contract: Contract | None
+    ) -> list[str]:
+        """What the tool gets wrong of the person's examples and of its past failures."""
+        if contract is None:
+            return []
+        reach = Reach(self._library.home)
+        outcomes = [await self.check_example(program, spec, e, reach) for e in contract.examples]
+        for arguments in contract.failures:
+            _, error = await self.attempt(program, spec, arguments, reach)
+            outcomes.append(error and f"{show_call(spec.name, arguments)} fails again: {error}")
+        return list(filter(None, outcomes))
+
+    async def check_example(
+        self, program: Program, spec: ToolSpec, example: Example, reach: Reach
+    ) -> str:
         """How the tool gets the example wrong, or "" if it is right."""
-        spec, call = candidate.spec, show_call(candidate.spec.name, example.arguments)
-        try:
-            arguments = Checker(spec.parameters).check(example.arguments)
-            places = {named: reach.place(named) for named in paths_in(arguments, spec.parameters)}
-            job = Job(candidate.program, spec.parameters, arguments, places)
-            result, _ = await self._library.runner.run(job)
-        except (Outage, SandboxUnavailable):
-            raise
-        except ToolError as error:
+        call = show_call(spec.name, example.arguments)
+        result, error = await self.attempt(program, spec, example.arguments, reach)
+        if error:
             return f"{call} must return {as_text(example.result)}, but failed: {error}"
         if same_value(result, example.result):
             return ""
         return f"{call} must return {as_text(example.result)}, not {clip(as_text(result), 1000)}"
+
+    async def attempt(
+        self, program: Program, spec: ToolSpec, arguments: dict[str, Any], reach: Reach
+    ) -> tuple[Any, str]:
+        """The result or the error of one call, which gets no host and changes no file."""
+        try:
+            arguments = Checker(spec.parameters).check(arguments)
+            places = {named: reach.place(named) for named in paths_in(arguments, spec.parameters)}
+            job = Job(program, spec.parameters, arguments, places)
+            result, _ = await self._library.runner.run(job)
+        except (Outage, SandboxUnavailable):
+            raise
+        except ToolError as error:
+            return None, str(error)
+        return result, ""
 
     async def _refuse_constant(self, program: Program, tests: str, report: Report) -> None:
         """Tests of errors are left out: a stub that also raised would pass those too."""

@@ -3,25 +3,35 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-
-import msgspec
+from typing import TypeVar
 
 from habilis.errors import NotAdmitted, UsageError
 from habilis.gate import Offer, Tool
+from habilis.library import archiving
+from habilis.library.alias import Alias
 from habilis.library.finder import Finder
 from habilis.library.grants import Grants
 from habilis.library.runner import Runner
 from habilis.library.secrets import Secrets
+from habilis.library.standing import (
+    STANDING,
+    Edit,
+    Entry,
+    Standing,
+    State,
+    current_batch,
+    decode_version,
+    no_such_tool,
+)
 from habilis.library.stored_tool import StoredTool
+from habilis.library.strength import Scorer
 from habilis.library.version import Version
 from habilis.sandbox import Limits, Sandbox
 from habilis.settings import Settings
-from habilis.store import Database, Journal, Transaction
-from habilis.store.revisions import mark_changed
+from habilis.store import Database, Journal
 
-_decode = msgspec.json.Decoder(Version).decode
-_CURRENT = """FROM tools JOIN versions USING (toolset, name)
-    WHERE toolset = ? AND number = version AND state = 'active'"""
+T = TypeVar("T")
+_CURRENT = "FROM tools JOIN versions USING (toolset, name) WHERE toolset = ? AND number = version"
 
 
 class Library:
@@ -45,18 +55,35 @@ class Library:
         self.secrets = Secrets(self.home)
         self.sandbox = Sandbox(self.home / "cache")
         self.runner = Runner(self.sandbox, self.home, self.limits)
+        self.scorer = Scorer(database, self.toolset, self.sandbox, self.limits)
         self._finder = Finder(database, self.toolset, self.home / "index")
 
-    async def find(self, name: str) -> Version | None:
+    async def entry(self, name: str) -> Entry | None:
+        """The name's current version, whatever its state."""
         rows = await self.database.read(
-            f"SELECT body {_CURRENT} AND name = ?", (self.toolset, name)
+            f"SELECT body, {STANDING} {_CURRENT} AND name = ?", (self.toolset, name)
         )
-        return _decode(rows[0][0]) if rows else None
+        return Entry(decode_version(rows[0][0]), Standing.of_row(*rows[0][1:])) if rows else None
+
+    async def holder(self, name: str) -> Entry | None:
+        """What keeps the name in use. Only removal frees one."""
+        entry = await self.entry(name)
+        return entry if entry and entry.standing.state != "removed" else None
+
+    async def find(self, name: str) -> Version | None:
+        """The version whose own code runs under this name: an active or an archived one."""
+        entry = await self.holder(name)
+        return entry.version if entry and not entry.standing.survivor else None
 
     async def require(self, name: str) -> Version:
         if version := await self.find(name):
             return version
-        raise UsageError(f"There is no tool named {name!r}. See `habilis tools list`.")
+        if entry := await self.entry(name):
+            into = entry.standing.survivor and f" into {entry.standing.survivor}"
+            raise UsageError(
+                f"{name} was {entry.standing.state}{into}. See `habilis tools restore`."
+            )
+        raise no_such_tool(name)
 
     async def version(self, name: str, number: int) -> Version:
         """Any version that was ever stored, active or not."""
@@ -66,35 +93,45 @@ class Library:
         )
         if not rows:
             raise UsageError(f"{name} has no version {number}.")
-        return _decode(rows[0][0])
+        return decode_version(rows[0][0])
 
-    async def all(self) -> list[Version]:
-        rows = await self.database.read(f"SELECT body {_CURRENT} ORDER BY name", (self.toolset,))
-        return [_decode(body) for (body,) in rows]
+    async def versions(self, name: str) -> list[Version]:
+        rows = await self.database.read(
+            "SELECT body FROM versions WHERE toolset = ? AND name = ? ORDER BY number",
+            (self.toolset, name),
+        )
+        return [decode_version(body) for (body,) in rows]
 
-    async def store(self, version: Version, replaces: Version | None = None) -> Version:
-        """Make `version` the active one, unless another has arrived since `replaces` was read."""
-        key, where = (self.toolset, version.name), "WHERE toolset = ? AND name = ?"
+    async def all(self, state: State = "active") -> list[Version]:
+        rows = await self.database.read(
+            f"SELECT body {_CURRENT} AND state = ? ORDER BY name", (self.toolset, state)
+        )
+        return [decode_version(body) for (body,) in rows]
 
-        def insert(transaction: Transaction) -> Version:
-            active = transaction.execute(f"SELECT version FROM tools {where}", key)
-            if active != ([(replaces.number,)] if replaces else []):
-                raise NotAdmitted(f"Another {version.name} was stored meanwhile. Look at that one.")
-            [(last,)] = transaction.execute(f"SELECT max(number) FROM versions {where}", key)
-            stored = msgspec.structs.replace(version, number=(last or 0) + 1)
-            transaction.execute(
-                "INSERT INTO versions VALUES (?, ?, ?, ?)",
-                (*key, stored.number, msgspec.json.encode(stored).decode()),
-            )
-            transaction.execute(
-                "INSERT INTO tools (toolset, name, version, revision) VALUES (?, ?, ?, 0) "
-                "ON CONFLICT (toolset, name) DO UPDATE SET version = excluded.version",
-                (*key, stored.number),
-            )
-            mark_changed(transaction, *key)
+    async def change(self, work: Callable[[Edit], T]) -> T:
+        """All of `work` or none of it, as one step that `undo` can take back."""
+        batch = current_batch()
+        return await self.database.transact(lambda each: work(Edit(each, self.toolset, batch)))
+
+    async def store(
+        self, version: Version, replaces: Version | None = None, *, succeeds: bool = True
+    ) -> Version:
+        """Make `version` the active one, unless the name is held by anything but `replaces`.
+
+        One that `succeeds` the replaced version does the same job, and takes over its grants.
+        """
+
+        def insert(edit: Edit) -> Version:
+            held = claim(edit, version.name, replaces)
+            stored = edit.insert(version)
+            standing = Standing(stored.number, pinned=bool(held and held.pinned))
+            action = f"stored version {stored.number}"
+            edit.put(stored.name, standing, action, succeeds=succeeds and held is not None)
             return stored
 
-        return await self.database.transact(insert)
+        stored = await self.change(insert)
+        self.scorer.when_idle()
+        return stored
 
     async def record_use(
         self, version: Version, journal: Journal, seconds: float, succeeded: bool
@@ -106,6 +143,8 @@ class Library:
         )
         if succeeded:
             await self._finder.note_served(version.name, journal)
+        await archiving.after_use(self, version.name, succeeded)
+        self.scorer.when_idle()
 
     async def is_provisional(self, version: Version) -> bool:
         """A networked tool is tested against a sample, so only a live call proves it."""
@@ -121,8 +160,23 @@ class Library:
         return StoredTool(self, version, await self.grants.get(version.name))
 
     async def get(self, name: str) -> Tool | None:
-        version = await self.find(name)
-        return await self.as_tool(version) if version else None
+        self.scorer.when_idle()
+        entry = await self.holder(name)
+        if entry is None:
+            return None
+        if entry.standing.survivor and (survivor := await self.get(entry.standing.survivor)):
+            return Alias(entry.version, survivor)
+        return await self.as_tool(entry.version)
 
     async def search(self, query: str, limit: int, journal: Journal | None = None) -> list[Offer]:
+        self.scorer.when_idle()
         return await self._finder.search(query, limit, journal)
+
+
+def claim(edit: Edit, name: str, expected: Version | None) -> Standing | None:
+    """How the name stands, if it is still held by the version that the caller read, or by none."""
+    standing = edit.standing(name)
+    held = standing if standing and standing.state != "removed" else None
+    if (held and held.version) != (expected and expected.number):
+        raise NotAdmitted(f"{name} is in use or has changed meanwhile. Look at it again first.")
+    return held

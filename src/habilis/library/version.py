@@ -7,6 +7,8 @@ from habilis.sandbox import Program
 from habilis.tools.describing import one_line
 from habilis.transcript import ToolSpec, Usage
 
+Author = Literal["forge", "person", "client", "import"]
+
 
 class Needs(Record, frozen=True):
     """What a tool declares in its header. `read_only` is its claim to change nothing outside."""
@@ -23,12 +25,17 @@ class Example(Record, frozen=True):
 
 
 class Contract(Record, frozen=True):
-    """What the writer and the examiner both work from."""
+    """What the writer and the examiner both work from.
+
+    `failures` are arguments on which the tool once failed in use. They and the examples are
+    cases that every later version must pass. They are the person's, so no test file holds them.
+    """
 
     signature: str
     requirement: str
     needs: Needs = Needs()
     examples: tuple[Example, ...] = ()
+    failures: tuple[dict[str, Any], ...] = ()
 
 
 class Verdict(Record, frozen=True):
@@ -45,7 +52,7 @@ class Verdict(Record, frozen=True):
 class Origin(Record, frozen=True):
     """Who made a version, and what that cost. "client" is a program's own model."""
 
-    author: Literal["forge", "person", "client"]
+    author: Author
     at: float
     conversation: str = ""
     writer: str = ""

@@ -27,9 +27,43 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             version INTEGER NOT NULL,
             revision BIGINT NOT NULL,
             state TEXT NOT NULL DEFAULT 'active',
+            pinned INTEGER NOT NULL DEFAULT 0,
+            survivor TEXT NOT NULL DEFAULT '',
+            review_at DOUBLE PRECISION,
             PRIMARY KEY (toolset, name)
         )""",
         "CREATE INDEX tools_by_revision ON tools (toolset, revision)",
+        "CREATE INDEX tools_by_review ON tools (toolset, state, review_at)",
+        # `previous` is how the name stood before. Rows with one `batch` are undone together.
+        """CREATE TABLE changes (
+            toolset TEXT NOT NULL,
+            number BIGINT NOT NULL,
+            batch TEXT NOT NULL,
+            at DOUBLE PRECISION NOT NULL,
+            name TEXT NOT NULL,
+            action TEXT NOT NULL,
+            previous TEXT NOT NULL,
+            undone INTEGER NOT NULL,
+            PRIMARY KEY (toolset, number)
+        )""",
+        "CREATE INDEX changes_by_tool ON changes (toolset, name, at)",
+        # Version `number` of the routine `name` calls `tool`.
+        """CREATE TABLE dependencies (
+            toolset TEXT NOT NULL,
+            name TEXT NOT NULL,
+            number INTEGER NOT NULL,
+            tool TEXT NOT NULL,
+            PRIMARY KEY (toolset, tool, name, number)
+        )""",
+        """CREATE TABLE strengths (
+            toolset TEXT NOT NULL,
+            name TEXT NOT NULL,
+            number INTEGER NOT NULL,
+            pending INTEGER NOT NULL,
+            body TEXT NOT NULL,
+            PRIMARY KEY (toolset, name, number)
+        )""",
+        "CREATE INDEX unscored ON strengths (toolset) WHERE pending = 1",
         """CREATE TABLE grants (
             owner TEXT NOT NULL,
             toolset TEXT NOT NULL,

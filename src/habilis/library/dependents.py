@@ -1,0 +1,32 @@
+"""The routines that call a tool, and rechecking them when it changes."""
+
+from typing import TYPE_CHECKING, Protocol, cast
+
+if TYPE_CHECKING:
+    from habilis.library.library import Library
+    from habilis.library.version import Version
+
+NEEDED_BY = """SELECT name FROM dependencies JOIN tools USING (toolset, name)
+    WHERE toolset = ? AND tool = ? AND number = version AND state <> 'removed' ORDER BY name"""
+
+
+class Checkable(Protocol):
+    """A routine as a tool. Both methods return its problems."""
+
+    async def test(self) -> list[str]: ...
+
+    async def recheck(self) -> list[str]:
+        """Its pins move to the current versions if it still works with those."""
+
+
+async def as_checkable(library: "Library", routine: "Version") -> Checkable:
+    return cast(Checkable, await library.as_tool(routine))
+
+
+async def recheck_routines(library: "Library", name: str) -> dict[str, list[str]]:
+    """Each routine that calls the tool, with what keeps it on the version that it had."""
+    outcomes = {}
+    for (needing,) in await library.database.read(NEEDED_BY, (library.toolset, name)):
+        if routine := await library.find(needing):
+            outcomes[needing] = await (await as_checkable(library, routine)).recheck()
+    return outcomes

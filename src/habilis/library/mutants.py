@@ -1,0 +1,102 @@
+"""Copies of a tool's code, each with one small change. Nothing here runs any of it."""
+
+import ast
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from habilis.library.source import parse
+
+_OPERATORS: dict[type[ast.AST], type[ast.AST]] = {
+    ast.Lt: ast.LtE,
+    ast.LtE: ast.Lt,
+    ast.Gt: ast.GtE,
+    ast.GtE: ast.Gt,
+    ast.Eq: ast.NotEq,
+    ast.NotEq: ast.Eq,
+    ast.In: ast.NotIn,
+    ast.NotIn: ast.In,
+    ast.Is: ast.IsNot,
+    ast.IsNot: ast.Is,
+    ast.And: ast.Or,
+    ast.Or: ast.And,
+    ast.Add: ast.Sub,
+    ast.Sub: ast.Add,
+    ast.Mult: ast.FloorDiv,
+    ast.FloorDiv: ast.Mult,
+    ast.Div: ast.Mult,
+    ast.Mod: ast.FloorDiv,
+    ast.Pow: ast.Mult,
+}
+_OPPOSITES = {"min": "max", "max": "min", "any": "all", "all": "any"}
+_TYPE_FIELDS = ("annotation", "returns")
+
+
+class Mutant(NamedTuple):
+    line: int
+    change: str
+    source: str
+
+
+class _Site(NamedTuple):
+    """Setting `field` of `node` to `value` makes a mutant."""
+
+    node: Any
+    field: str
+    value: Any
+
+
+def mutants(source: str, limit: int | None = None) -> list[Mutant]:
+    """In the order of the code. Past `limit`, an even sample that is the same every time."""
+    tree = parse(source, "The tool")
+    sites = [site for node in _testable(tree) for site in _sites(node)]
+    if limit is not None and len(sites) > limit:
+        sites = [sites[at * len(sites) // limit] for at in range(limit)]
+    return [_mutant(tree, site) for site in sites]
+
+
+def _mutant(tree: ast.Module, site: _Site) -> Mutant:
+    node, field, value = site
+    before, original = _brief(node), getattr(node, field)
+    setattr(node, field, value)
+    mutant = Mutant(node.lineno, f"{before} → {_brief(node)}", ast.unparse(tree))
+    setattr(node, field, original)
+    return mutant
+
+
+def _testable(node: ast.AST) -> Iterator[ast.AST]:
+    """Tests do not see types, the wording of errors, `fetch` or a script's main block."""
+    match node:
+        case ast.Raise() | ast.FunctionDef(name="fetch") | ast.AsyncFunctionDef(name="fetch"):
+            return
+        case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
+            return
+    yield node
+    types = [getattr(node, field, None) for field in _TYPE_FIELDS]
+    for child in ast.iter_child_nodes(node):
+        if child not in types:
+            yield from _testable(child)
+
+
+def _sites(node: ast.AST) -> Iterator[_Site]:
+    match node:
+        case ast.Compare(ops=operators):
+            for at, operator in enumerate(operators):
+                other = _OPERATORS[type(operator)]()
+                yield _Site(node, "ops", [*operators[:at], other, *operators[at + 1 :]])
+        case ast.BinOp(op=op) | ast.BoolOp(op=op) | ast.AugAssign(op=op) if type(op) in _OPERATORS:
+            yield _Site(node, "op", _OPERATORS[type(op)]())
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            yield _Site(node, "operand", ast.UnaryOp(ast.Not(), operand))
+        case ast.UnaryOp(op=ast.USub()):
+            yield _Site(node, "op", ast.UAdd())
+        case ast.Constant(value=bool(truth)):
+            yield _Site(node, "value", not truth)
+        case ast.Constant(value=int(number) | float(number)):
+            yield _Site(node, "value", number + 1)
+        case ast.Call(func=ast.Name(id=name) as function) if name in _OPPOSITES:
+            yield _Site(function, "id", _OPPOSITES[name])
+
+
+def _brief(node: ast.AST) -> str:
+    text = ast.unparse(node)
+    return text if len(text) <= 120 else f"{text[:119]}…"

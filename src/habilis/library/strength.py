@@ -1,0 +1,156 @@
+"""Test strength: the share of small mutations of a tool's code that its tests catch."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from habilis.entries import Record
+from habilis.errors import HabilisError
+from habilis.library.standing import decode_version
+from habilis.library.version import Version
+from habilis.sandbox import Limits, Program, Sandbox
+from habilis.store import Database
+
+MAX_MUTANTS = 60
+IDLE_SECONDS = 1.0
+_VERSION = "WHERE toolset = ? AND name = ? AND number = ?"
+
+
+class Survivor(Record, frozen=True):
+    line: int
+    change: str
+
+
+class Strength(Record, frozen=True):
+    """With nothing `tried`, the code has nothing to mutate or does not pass its tests."""
+
+    tried: int = 0
+    survivors: tuple[Survivor, ...] = ()
+
+    @property
+    def share(self) -> float | None:
+        return 1 - len(self.survivors) / self.tried if self.tried else None
+
+    def __str__(self) -> str:
+        if self.share is None:
+            return "no mutants to catch"
+        caught = self.tried - len(self.survivors)
+        return f"test strength {self.share:.0%} ({caught} of {self.tried} mutants caught)"
+
+
+async def measure(
+    sandbox: Sandbox, program: Program, tests: str, *, limit: int | None = MAX_MUTANTS
+) -> Strength:
+    """For code that need not be in a library. A `limit` of None tries every mutant."""
+    steps = [each async for each in _steps(sandbox, program, tests, Limits(), Strength(), limit)]
+    return steps[-1] if steps else Strength()
+
+
+class Scorer:
+    """Scores stored versions. Each mutant's outcome is saved, so stopping loses nothing."""
+
+    def __init__(self, database: Database, toolset: str, sandbox: Sandbox, limits: Limits) -> None:
+        self._database, self._toolset = database, toolset
+        self._sandbox, self._limits = sandbox, limits
+        self._busy_until = 0.0
+        self._scheduled_in: asyncio.AbstractEventLoop | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._attempted: set[tuple[str, int]] = set()
+
+    async def score(self, version: Version, *, yielding: bool = False) -> Strength | None:
+        """Finishes the score if need be. None for a version that has no tests."""
+        key = self._toolset, version.name, version.number
+        rows = await self._database.read(f"SELECT pending, body FROM strengths {_VERSION}", key)
+        if not rows:
+            return None
+        strength = msgspec.json.decode(rows[0][1], type=Strength)
+        if not rows[0][0]:
+            return strength
+        steps = _steps(
+            self._sandbox, version.program, version.tests, self._limits, strength, MAX_MUTANTS
+        )
+        async with aclosing(steps):
+            async for strength in steps:
+                await self._save(key, strength, pending=True)
+                while yielding and (wait := self._busy_until - time.monotonic()) > 0:
+                    await asyncio.sleep(wait)
+        await self._save(key, strength, pending=False)
+        return strength
+
+    async def catch_up(self, *, yielding: bool = False) -> None:
+        """Score the active tools that lack a score. One that cannot run is left for later."""
+        for name, number in await self._database.read(
+            "SELECT name, number FROM strengths JOIN tools USING (toolset, name) "
+            "WHERE toolset = ? AND pending = 1 AND number = version AND state = 'active'",
+            (self._toolset,),
+        ):
+            key = self._toolset, name, number
+            [(body,)] = await self._database.read(f"SELECT body FROM versions {_VERSION}", key)
+            if (name, number) not in self._attempted:
+                try:
+                    await self.score(decode_version(body), yielding=yielding)
+                except HabilisError:
+                    self._attempted.add((name, number))
+
+    def when_idle(self) -> None:
+        """Catch up once the library has been left alone for a moment, as while a model writes.
+
+        Until then there is only a timer, which keeps no event loop from ending.
+        """
+        self._busy_until = time.monotonic() + IDLE_SECONDS
+        if self._scheduled_in is None or self._scheduled_in.is_closed():
+            self._scheduled_in = asyncio.get_running_loop()
+            self._scheduled_in.call_later(IDLE_SECONDS, self._start)
+
+    def _start(self) -> None:
+        loop = asyncio.get_running_loop()
+        if (wait := self._busy_until - time.monotonic()) > 0:
+            loop.call_later(wait, self._start)
+        else:
+            self._task = loop.create_task(self._in_background())
+
+    async def _in_background(self) -> None:
+        try:
+            with suppress(HabilisError):  # The next thing that the person does will report it.
+                await self.catch_up(yielding=True)
+        finally:
+            self._scheduled_in = self._task = None
+
+    async def _save(self, key: tuple[str, str, int], strength: Strength, *, pending: bool) -> None:
+        await self._database.write(
+            f"UPDATE strengths SET pending = ?, body = ? {_VERSION} AND pending = 1",
+            (int(pending), msgspec.json.encode(strength).decode(), *key),
+        )
+
+
+async def _steps(
+    sandbox: Sandbox,
+    program: Program,
+    tests: str,
+    limits: Limits,
+    so_far: Strength,
+    most: int | None,
+) -> AsyncGenerator[Strength, None]:
+    """The strength after each mutant that `so_far` has not tried."""
+    from habilis.library.mutants import mutants
+
+    began = time.monotonic()
+    if not (await sandbox.test(program, tests, limits=limits)).passed:
+        return
+    # A mutant that loops for ever is caught by the clock, which must leave a sound one room.
+    patience = min(limits.test_seconds, 1 + 3 * (time.monotonic() - began))
+    limits = replace(limits, test_seconds=patience)
+    try:
+        changed = await asyncio.to_thread(mutants, program.source, most)
+    except RecursionError:
+        return
+    for mutant in changed[so_far.tried :]:
+        altered = replace(program, source=mutant.source)
+        report = await sandbox.test(altered, tests, limits=limits, stop_early=True)
+        survivors = so_far.survivors + (Survivor(mutant.line, mutant.change),) * report.passed
+        so_far = Strength(so_far.tried + 1, survivors)
+        yield so_far
