@@ -1,0 +1,1 @@
+"""What recurring jobs cost Habilis and a code interpreter. See README.md."""
