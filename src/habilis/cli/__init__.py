@@ -6,11 +6,13 @@ def main() -> None:
 
     from habilis.cli.app import app
     from habilis.cli.terminal import fail
-    from habilis.errors import HabilisError
+    from habilis.errors import HabilisError, UsageError
 
     for stream in (sys.stdout, sys.stderr):  # Cron's locale may not be able to print Japanese.
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
+        if any("\udc80" <= character <= "\udcff" for character in "".join(sys.argv[1:])):
+            raise UsageError("An argument is not text in this locale. Try LC_ALL=C.UTF-8.")
         app(prog_name="habilis")
     except HabilisError as error:
         sys.exit(fail(error))
