@@ -14,6 +14,7 @@ from habilis.entries import Allow, Answer, Asked, Decided, Resumed
 from habilis.errors import UsageError
 from habilis.events import Event, Result, RunFinished
 from habilis.gate import Approver, Budget, Catalog, Gate, Tool
+from habilis.gate.retry import can_retry, notes_for_retry
 from habilis.loop import Loop
 from habilis.settings import Settings
 from habilis.store import Database, Journal, SqliteDatabase
@@ -93,7 +94,20 @@ async def take_over(journal: Journal, answers: Mapping[str, Answer], allow: Allo
         )
     if not (journal.ended and journal.ended.status == "done"):
         decisions = (Decided(call, waiting[call].topic, said) for call, said in answers.items())
-        await journal.save(Resumed(resolved(allow)), *decisions)
+        failed = journal.ended is not None and journal.ended.status == "failed"
+        journal.add(Resumed(resolved(allow)), *decisions)
+        if failed and journal.asked.direct and not journal.unanswered:
+            _retry_routine(journal)
+        await journal.save()
+
+
+def _retry_routine(journal: Journal) -> None:
+    """With no model to call it again, a failed routine gets a new run that takes over its work."""
+    failed = journal.calls[-1]
+    if can_retry(journal, failed.id):
+        request = next(each for each in journal.entries if isinstance(each, Reply))
+        journal.add(msgspec.structs.replace(journal.asked, allow=journal.allow), request)
+        journal.add(*notes_for_retry(journal, failed.id, journal.unanswered[0][0]))
 
 
 async def result_of(events: Events) -> Result:

@@ -1,5 +1,56 @@
-import typer
+"""`habilis tools keep`."""
+
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from habilis.cli.options import Home, Json, Names, command
+from habilis.cli.terminal import note, out, print_json
+from habilis.errors import UsageError
 
 
-def register(app: typer.Typer, tools: typer.Typer) -> None:
-    pass
+@command
+async def keep(
+    conversation: Annotated[str, Argument(help="The id of a run in which a plan worked.")],
+    name: Annotated[str, Argument(help="What to call the routine.")],
+    home: Home,
+    param: Annotated[
+        Names, Option(metavar="NAME=LITERAL", help="Make that literal a parameter.")
+    ] = None,
+    call: Annotated[str | None, Option(metavar="ID", help="That plan, not the last.")] = None,
+    description: Annotated[str, Option(metavar="TEXT", help="What it does, for search.")] = "",
+    replace: Annotated[bool, Option("--replace", help="Replace a routine of that name.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Keep a plan as a routine, which runs with no model."""
+    from habilis.plans.keeping import keep_from
+    from habilis.store import Journal
+
+    pairs = [each.split("=", 1) for each in param or ()]
+    if any(len(pair) < 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise UsageError("Write each --param once, as NAME=LITERAL, such as month=2026-03.")
+    journal = await Journal.load(home.runtime().database, conversation)
+    home.toolset = home.toolset or journal.asked.toolset
+    kept = await keep_from(
+        home.runtime().library,
+        journal,
+        name,
+        call_id=call,
+        lifts=dict(pairs),
+        description=description,
+        may_replace=replace,
+    )
+    version = kept.version
+    assert version.routine
+    if as_json:
+        literals = [{"value": value, "looks_like": kind} for value, kind in kept.literals.items()]
+        summary = {"name": name, "version": version.number, "parameters": version.spec.parameters}
+        return print_json(summary | {"pins": version.routine.pins, "literals": literals})
+    out(str(kept))
+    if any(kept.literals.values()):
+        note("To make one a parameter, keep it again with --replace --param NAME=LITERAL.")
+    return None
+
+
+def register(app: Typer, tools: Typer) -> None:
+    tools.command()(keep)

@@ -79,8 +79,7 @@ class CallContext:
 
     async def allow_retry(self, failed: Sequence[CallFinished]) -> None:
         """Let a resume try this failing call again: those inner calls anew, the others replayed."""
-        ids = [call.id for call in failed]
-        await self.note(FAILED_AT, lambda: {"calls": self._children, "ids": ids})
+        await self.note(FAILED_AT, lambda: [call.id for call in failed])
 
     async def confirm(
         self, tool: str, text: str, detail: str = "", *, offers_always: bool = False

@@ -19,7 +19,7 @@ from habilis.gate.arguments import parse
 from habilis.gate.budget import Budget
 from habilis.gate.catalog import USE_TOOL, Catalog
 from habilis.gate.context import CallContext
-from habilis.gate.outcomes import MAY_HAVE_RUN, Diverged
+from habilis.gate.outcomes import MAY_HAVE_RUN, Diverged, with_doubt
 from habilis.gate.outcomes import UNKNOWN as UNKNOWN
 from habilis.gate.retry import IN_DOUBT
 from habilis.gate.tool import Tool, show_call
@@ -179,11 +179,12 @@ class Gate:
 
     async def _execute(self, ready: _Ready) -> None:
         tool, arguments, context, read_only = ready
+        repeatable = read_only or tool.composite
         began, result, error = time.perf_counter(), None, None
         try:
             await self._authorize(ready)
             started = CallStarted(context.id, tool.spec.name, arguments)
-            if not (read_only or tool.composite):
+            if not repeatable:
                 await self.journal.save(started, durable=True)
             self.emit(started)
             began = time.perf_counter()
@@ -191,7 +192,7 @@ class Gate:
         except Exception as failure:
             if _ends_the_run(failure, tool):
                 raise
-            error = _explain(failure)
+            error = _explain(failure) if repeatable else with_doubt(_explain(failure))
         await self._record(
             CallFinished(
                 context.id,

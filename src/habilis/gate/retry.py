@@ -6,13 +6,13 @@ it takes over, and the gate replays those as it does after a pause.
 
 from collections.abc import Iterator
 
-from habilis.entries import Noted
+from habilis.entries import CallFinished, Noted
 from habilis.gate.outcomes import in_doubt
 from habilis.store import Journal
 
-FAILED_AT = "failed at"  # The inner calls that a composite failed on. Without it, there's no retry.
-TAKEN_OVER = "taken over"
-IN_DOUBT = "in doubt"
+FAILED_AT = "failed at"  # The ids of the inner calls that a composite failed on.
+TAKEN_OVER = "taken over"  # The id of each inner call that an earlier attempt made, by number.
+IN_DOUBT = "in doubt"  # An earlier attempt at this call may have taken effect.
 
 
 def inner_id(journal: Journal, parent: str, number: int) -> str:
@@ -21,24 +21,35 @@ def inner_id(journal: Journal, parent: str, number: int) -> str:
     return earlier.value.get(str(number), own) if earlier else own
 
 
+def inner_calls(journal: Journal, parent: str) -> dict[str, CallFinished]:
+    """The finished calls that `parent` made or took over, by number and in order."""
+    split = (call_id.rpartition(".") for call_id in journal.finished)
+    ids = {number: f"{parent}.{number}" for maker, _, number in split if maker == parent}
+    if earlier := journal.noted.get((parent, TAKEN_OVER)):
+        ids |= earlier.value
+    return {number: journal.finished[ids[number]] for number in sorted(ids, key=int)}
+
+
 def can_retry(journal: Journal, call_id: str) -> bool:
-    return (call_id, FAILED_AT) in journal.noted
+    return any((call_id, key) in journal.noted for key in (FAILED_AT, TAKEN_OVER))
 
 
 def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Noted]:
     """What makes the call `new` carry on from the failed call `old`."""
+    # Notes further down are for inner calls that the last attempt never got to.
     for (call, key), note in journal.noted.items():
-        if call == old and key not in (FAILED_AT, TAKEN_OVER):
-            yield Noted(new, key, note.value)
+        unreached = call.startswith(f"{old}.") and call not in journal.finished
+        if unreached or (call == old and key not in (FAILED_AT, TAKEN_OVER)):
+            yield Noted(new + call.removeprefix(old), key, note.value)
     if not can_retry(journal, old):
         if in_doubt(journal.finished[old]):
             yield Noted(new, IN_DOUBT, True)
         return
-    failed, kept = journal.noted[old, FAILED_AT].value, {}
-    for number in range(1, failed["calls"] + 1):
-        inner = inner_id(journal, old, number)
-        if inner in failed["ids"]:
-            yield from notes_for_retry(journal, inner, f"{new}.{number}")
-        elif inner in journal.finished or inner in journal.started:
-            kept[str(number)] = inner
+    failed = journal.noted.get((old, FAILED_AT))
+    kept = {}
+    for number, inner in inner_calls(journal, old).items():
+        if failed and inner.id in failed.value:
+            yield from notes_for_retry(journal, inner.id, f"{new}.{number}")
+        else:
+            kept[number] = inner.id
     yield Noted(new, TAKEN_OVER, kept)

@@ -1,9 +1,9 @@
-"""What answers a running plan: the gate."""
+"""What answers a running plan: the gate, with an agent's tools or a routine's."""
 
 import asyncio
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from habilis.entries import CallFinished
 from habilis.errors import ToolError
@@ -12,6 +12,9 @@ from habilis.gate.outcomes import Diverged, grave_failure
 from habilis.models import Model
 from habilis.plans.asking import Asker
 from habilis.plans.plan import Request
+
+if TYPE_CHECKING:
+    from habilis.library import Library
 
 
 class GateHost:
@@ -62,3 +65,30 @@ class AgentHost(GateHost):
         if call.error is not None:
             raise ToolError(f"{call_id} has no result, as it failed: {call.error}")
         return call.result
+
+
+class Pinned:
+    """The library tools that a routine was kept with, at those versions, and nothing else."""
+
+    def __init__(self, library: "Library", pins: Mapping[str, int]) -> None:
+        self._library, self._pins = library, pins
+
+    async def find(self, name: str) -> Tool | None:
+        if name not in self._pins:
+            return None
+        return await self._library.as_tool(await self._library.version(name, self._pins[name]))
+
+    async def missing(self, name: str) -> str:
+        return f"{name!r} is not among this routine's tools: {', '.join(self._pins) or 'none'}."
+
+    async def result(self, call_id: str) -> Any:
+        raise ToolError("A routine has no earlier results.")
+
+    async def ask_model(self, prompt: str, file: str | None, schema: Any) -> Any:
+        raise ToolError("A routine runs with no model.")
+
+
+class RoutineHost(GateHost, Pinned):
+    def __init__(self, context: CallContext, library: "Library", pins: Mapping[str, int]) -> None:
+        GateHost.__init__(self, context)
+        Pinned.__init__(self, library, pins)

@@ -59,14 +59,15 @@ class Interpreter:
         self._encoded = code.encode()
         self._thread = ThreadPoolExecutor(1, "plan")
         self._stack = ExitStack()
-        self._printed = monty.CollectString(MAX_PRINTED)
+        self._printed: list[str] = []
+        self._room = MAX_PRINTED
         self._snapshot: Any = None
         self._worker: int | None = None
         self._abandoned = False
 
     @property
     def printed(self) -> str:
-        return self._printed.output
+        return "".join(self._printed) + "\n[The rest of the output was cut]\n" * (self._room < 0)
 
     async def start(self, inputs: Mapping[str, Any]) -> Stop:
         return await self._in_thread(lambda: self._open(dict(inputs)))
@@ -114,7 +115,12 @@ class Interpreter:
         session = self._stack.enter_context(checkout)
         self._worker = session.worker_pid
         code = "" if self._abandoned else self._code  # Cancelled before there was one to kill.
-        return session.feed_start(code, inputs=inputs, print_callback=self._printed)
+        return session.feed_start(code, inputs=inputs, print_callback=self._collect)
+
+    def _collect(self, stream: str, text: str) -> None:
+        if self._room > 0:
+            self._printed.append(text[: self._room])
+        self._room -= len(text)
 
     def _advance(self, step: Callable[[], Any]) -> Stop:
         try:

@@ -70,6 +70,7 @@ class Plan:
         self._code, self._host, self._moment = code, host, moment
         self.calls: list[CallFinished] = []
         self.culprits: list[CallFinished] = []
+        self._moved_on = False
         self._slept = 0.0
 
     async def run(
@@ -101,6 +102,7 @@ class Plan:
             except _Catchable as caught:
                 stop = await interpreter.throw(caught.args[0])
             except ToolError as error:
+                self._acquit_handled(str(error))
                 raise ToolError(explain(str(error), stop.line, self._code)) from None
             else:
                 stop = await interpreter.give(value)
@@ -113,8 +115,8 @@ class Plan:
 
     def _acquit_handled(self, message: str) -> None:
         """A failure that was caught, with other calls made since, is part of the path taken."""
-        if self.culprits and _failure(self.culprits[0]) not in message:
-            self.culprits = self.culprits if self.calls[-1] in self.culprits else []
+        if self.culprits and _failure(self.culprits[0]) not in message and self._moved_on:
+            self.culprits = []
 
     async def _serve(self, wanted: "Wanted") -> Any:
         from habilis.plans.interpreter import function_named
@@ -137,10 +139,11 @@ class Plan:
         raise _Catchable(NameError(await self._host.missing(name)))
 
     async def _call(self, requests: Sequence[Request]) -> list[Any]:
+        self._moved_on = True
         finished = await self._host.call(requests)
         self.calls += finished
         if failed := [call for call in finished if call.error is not None]:
-            self.culprits = failed
+            self.culprits, self._moved_on = failed, False
         for call in finished:
             if grave := self._host.halting(call):
                 raise ToolError(f"{_failure(grave)} The plan was stopped there.")

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from habilis.errors import ToolError
+from habilis.errors import NotAdmitted, ToolError
+from habilis.events import Notice
 from habilis.gate import CallContext, Tool
 from habilis.models import Model
 from habilis.prompts import prompt
@@ -11,6 +12,7 @@ from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
     from habilis.library import Library
+    from habilis.plans.plan import Outcome
 
 
 class RunPlan(Tool):
@@ -26,16 +28,46 @@ class RunPlan(Tool):
         self.spec = ToolSpec("run_plan", description, parameters({"code": STRING}, **optional))
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        if name := arguments.get("keep_as"):
+            return await self._run_and_keep(arguments["code"], name, context)
+        outcome = await self._run(arguments["code"], context)
+        context.answer = outcome.value if outcome.answered else None
+        return outcome.value
+
+    async def _run(self, code: str, context: CallContext) -> "Outcome":
         from habilis.plans.hosts import AgentHost
         from habilis.plans.mistakes import already_ran
         from habilis.plans.moment import moment_of
         from habilis.plans.plan import Plan
 
-        plan = Plan(arguments["code"], AgentHost(context, self._model), await moment_of(context))
+        plan = Plan(code, AgentHost(context, self._model), await moment_of(context))
         try:
-            outcome = await plan.run(tools=list(context.gate.catalog.listed))
+            return await plan.run(tools=list(context.gate.catalog.listed))
         except ToolError as error:
             raise ToolError(f"{error}\n{already_ran(plan.calls)}") from None
-        if outcome.answered:
-            context.answer = outcome.value
-        return outcome.value
+
+    async def _run_and_keep(self, code: str, name: str, context: CallContext) -> Any:
+        from habilis.plans.keeping import Keeper
+        from habilis.plans.script import Script
+
+        try:
+            if self._library is None:
+                raise NotAdmitted("This agent has no library.")
+            keeper = Keeper(self._library, name, Script(code), context.gate.catalog.listed)
+            current = await keeper.check()
+        except NotAdmitted as error:
+            ran = "Some of it has run" if context.next_replayed else "It was not run"
+            raise NotAdmitted(f"The plan cannot be kept: {error} {ran}.") from None
+        if current and current.source != code:  # Cron may be running it.
+            await context.confirm("run_plan", f"Replace the routine {name}?", code)
+        outcome = await self._run(code, context)
+        try:
+            report = str(
+                await keeper.keep(context.journal, context.id, outcome.value, "forge", current)
+            )
+            # If keeping fails, the turn goes on, since the answer may claim that it worked.
+            context.answer = outcome.value if outcome.answered else None
+        except NotAdmitted as error:
+            report = f"The plan ran, so do not repeat it, but it was not kept. {error}"
+        context.gate.emit(Notice(report))
+        return {"result": outcome.value, "routine": report}

@@ -1,0 +1,186 @@
+"""Keeping a plan that worked, as a routine."""
+
+import time
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from habilis.entries import Asked, CallFinished
+from habilis.errors import NotAdmitted, ToolError, UsageError
+from habilis.gate.results import clip
+from habilis.gate.retry import inner_calls
+from habilis.library import Library, Origin, Verdict, Version
+from habilis.library.reach import paths_in
+from habilis.library.source import check_name
+from habilis.library.version import Routine
+from habilis.plans.moment import MOMENT, Moment
+from habilis.plans.parameters import perishable, schema_for
+from habilis.plans.plan import HELPERS
+from habilis.plans.recording import MAX_BYTES, Recording, Replay
+from habilis.plans.script import Script
+from habilis.store import Journal
+from habilis.transcript import ToolSpec
+
+MAX_LITERALS_SHOWN = 40
+BUILT_IN = {*HELPERS, "run_plan", "find_tools", "make_tool", "fix_tool", "add_tool"}
+_UNAVAILABLE = {
+    "ask_model": "ask_model needs a model, and a routine runs without one",
+    "result": "result() reads this conversation, and a routine runs outside it",
+}
+
+
+class Kept(NamedTuple):
+    """`literals` remain in the code. Each has "date" or "file" if it seems to be one."""
+
+    version: Version
+    literals: dict[Any, str | None]
+
+    def __str__(self) -> str:
+        routine = self.version.routine
+        assert routine
+        lines = [f"Kept {self.version.line.partition('  # ')[0]} as version {self.version.number}."]
+        if routine.pins:
+            lines.append(
+                f"Pinned: {', '.join(f'{n} version {v}' for n, v in routine.pins.items())}"
+            )
+        lines += [
+            f"Fixed in the code, though it looks like a {kind}: {_short(value)}"
+            for value, kind in self.literals.items()
+            if kind
+        ]
+        if others := [_short(value) for value, kind in self.literals.items() if not kind]:
+            more = ", …" * (len(others) > MAX_LITERALS_SHOWN)
+            lines.append(f"Literals that remain: {', '.join(others[:MAX_LITERALS_SHOWN])}{more}")
+        if routine.recording is None:
+            lines.append(
+                f"It passed its test, but a recording over {MAX_BYTES:,} bytes is not kept."
+            )
+        return "\n".join(lines)
+
+
+class Keeper:
+    """Raises NotAdmitted with the reason that the plan cannot be a routine.
+
+    `own_tools` are the agent's, which hide library tools of the same name.
+    """
+
+    def __init__(
+        self, library: Library, name: str, script: Script, own_tools: Collection[str] = ()
+    ) -> None:
+        self._library, self._name, self._script, self._own = library, name, script, own_tools
+
+    async def check(self) -> Version | None:
+        """What can be told before the plan runs. Returns the routine that it would replace."""
+        name = self._name
+        check_name(name)
+        current = await self._library.find(name)
+        if name in BUILT_IN or name in self._own or (current and not current.routine):
+            raise NotAdmitted(f"{name} is the name of a tool. Choose another.")
+        await self._pins()
+        return current
+
+    async def keep(
+        self,
+        journal: Journal,
+        call_id: str,
+        outcome: Any,
+        author: Literal["forge", "person"],
+        replaces: Version | None,
+        description: str = "",
+    ) -> Kept:
+        """Test the code against what the call `call_id` did, and store it."""
+        calls = [replace(c, id=n, artifacts=()) for n, c in inner_calls(journal, call_id).items()]
+        pins = await self._pins() | self._versions_used(calls)
+        recording = Recording(Moment(*journal.noted[call_id, MOMENT].value), calls, outcome)
+        try:
+            await Replay(self._library, pins, recording).run(self._script)
+        except ToolError as error:
+            raise NotAdmitted(f"It does not repeat its recorded run. {error}") from None
+        paths = await self._paths(calls, pins)
+        literals = {value: perishable(value, paths) for value in self._script.literals()}
+        request = clip(" ".join(_request_behind(journal, call_id).split()), 200)
+        summary = description or self._script.summary or f"A routine first run for: {request}"
+        if stale := [_short(value) for value, kind in literals.items() if kind]:
+            summary = f"(Always uses {', '.join(stale[:3])}.) {summary}"
+        version = Version(
+            spec=ToolSpec(self._name, summary, schema_for(self._script.parameters, paths)),
+            returns=type(outcome).__name__ if isinstance(outcome, str | list | dict) else "",
+            source=self._script.code,
+            requests=(request,),
+            verdict=Verdict(1),
+            origin=Origin(author, time.time(), journal.conversation),
+            routine=Routine(pins, recording.stored()),
+        )
+        if replaces and replaces == replace(
+            version, number=replaces.number, origin=replaces.origin
+        ):
+            return Kept(replaces, literals)  # It was stored just before a crash.
+        return Kept(await self._library.store(version, replaces), literals)
+
+    async def _pins(self) -> dict[str, int]:
+        """From the code, so that a branch which this run did not take has its tools too."""
+        named = self._script.free_names()
+        if barred := sorted(named & _UNAVAILABLE.keys()):
+            raise NotAdmitted(f"{_UNAVAILABLE[barred[0]]}.")
+        if self._name in named:
+            raise NotAdmitted(f"{self._name} would call itself. Choose another name.")
+        pins = {}
+        for name in sorted((named | self._script.quoted_tools()) - {*HELPERS, self._name}):
+            if name not in self._own and (version := await self._library.find(name)):
+                pins[name] = version.number
+            elif name in named:
+                raise _not_in_library(name)
+        return pins
+
+    def _versions_used(self, calls: list[CallFinished]) -> dict[str, int]:
+        for call in calls:
+            if call.version is None and call.error is None:
+                raise _not_in_library(call.name)
+        return {call.name: call.version for call in calls if call.version}
+
+    async def _paths(self, calls: list[CallFinished], pins: Mapping[str, int]) -> set[str]:
+        specs = {name: (await self._library.version(name, pins[name])).spec for name in pins}
+        return {path for c in calls for path in paths_in(c.arguments, specs[c.name].parameters)}
+
+
+async def keep_from(
+    library: Library,
+    journal: Journal,
+    name: str,
+    *,
+    call_id: str | None = None,
+    lifts: Mapping[str, str] | None = None,
+    description: str = "",
+    may_replace: bool = False,
+) -> Kept:
+    """Keep a conversation's last plan that worked, or the one with that id."""
+    worked = {c.id: c for c in journal.finished.values() if c.name == "run_plan" and not c.error}
+    if not worked:
+        raise UsageError("No plan worked in that conversation. Ask for the job to be done as one.")
+    if (plan := worked.get(call_id or list(worked)[-1])) is None:
+        raise UsageError(f"{call_id} is not a plan that worked. These are: {', '.join(worked)}.")
+    keeper = Keeper(library, name, Script(plan.arguments["code"]).lifting(lifts or {}))
+    if (current := await keeper.check()) and not may_replace:
+        raise NotAdmitted(f"There is a routine named {name}. Add --replace to take its place.")
+    # With `keep_as`, the result also says how the keeping went.
+    outcome = plan.result["result"] if plan.arguments.get("keep_as") else plan.result
+    return await keeper.keep(journal, plan.id, outcome, "person", current, description)
+
+
+def _request_behind(journal: Journal, call_id: str) -> str:
+    request = ""
+    for entry in journal.entries:
+        if isinstance(entry, Asked):
+            request = entry.text
+        elif isinstance(entry, CallFinished) and entry.id == call_id:
+            break
+    return request
+
+
+def _not_in_library(name: str) -> NotAdmitted:
+    return NotAdmitted(f"{name} is not a library tool, and a routine can call only those.")
+
+
+def _short(value: Any) -> str:
+    return clip(repr(value), 120)

@@ -1,0 +1,131 @@
+"""A kept plan as a library tool."""
+
+import os
+import shlex
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from habilis.errors import NotAdmitted, ToolError
+from habilis.gate import CallContext, Tool
+from habilis.library import Library, Version
+from habilis.library.reach import Reach, map_paths
+from habilis.library.version import Routine
+from habilis.plans.hosts import RoutineHost
+from habilis.plans.mistakes import already_ran
+from habilis.plans.moment import moment_of
+from habilis.plans.plan import Plan
+from habilis.plans.recording import Recording, Rehearsal, Replay
+from habilis.plans.script import Script
+from habilis.settings import load_settings
+
+NO_RECORDING = "Its run was too large to record, so it cannot be replayed. Keep it again."
+
+
+class RoutineTool(Tool):
+    """It holds no grant of its own: each inner call asks and is allowed as it would be alone."""
+
+    composite = True
+
+    def __init__(self, library: Library, version: Version) -> None:
+        assert version.routine
+        self.spec = version.spec
+        self._library, self._version, self._routine = library, version, version.routine
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        library, script = self._library, Script(self._version.source)
+        context.version = self._version.number
+        host = RoutineHost(context, library, self._routine.pins)
+        plan = Plan(script.body, host, await moment_of(context))
+        began = time.perf_counter()
+        try:
+            if gone := await self._gone():
+                raise ToolError(" ".join(gone))
+            if context.typed_by_person:
+                arguments = await self._hand_on_paths(arguments, context)
+            outcome = await plan.run(script.parameters | arguments)
+        except ToolError as error:
+            await library.record_use(
+                self._version, context.journal, time.perf_counter() - began, False
+            )
+            await context.allow_retry(plan.culprits)
+            raise ToolError(f"{error}\n{self._what_next(plan, context)}") from None
+        await library.record_use(self._version, context.journal, time.perf_counter() - began, True)
+        return outcome.value
+
+    async def test(self) -> list[str]:
+        """What goes wrong when the code is run against its recording. No tool is called."""
+        try:
+            await self._replay(Replay, self._routine.pins)
+        except ToolError as error:
+            return [str(error)]
+        return []
+
+    async def recheck(self) -> list[str]:
+        """Move the pins to the active versions, or say why not. This has no side effects."""
+        if gone := await self._gone():
+            return gone
+        library, pins = self._library, self._routine.pins
+        active = {name: await library.require(name) for name in pins}
+        moved = {name: version.number for name, version in active.items()}
+        if moved == pins:
+            return await self.test()
+        try:
+            for name, new in active.items():
+                old = await library.version(name, pins[name])
+                if new.returns != old.returns:
+                    raise ToolError(f"{name} now returns {new.returns}, not {old.returns}.")
+            recording = await self._replay(Rehearsal, moved)
+            origin = replace(self._version.origin, at=time.time())
+            routine = Routine(moved, recording.stored())
+            await library.store(
+                replace(self._version, routine=routine, origin=origin), self._version
+            )
+        except ToolError as error:
+            return [str(error)]
+        return []
+
+    async def _replay(self, kind: type[Replay], pins: dict[str, int]) -> Recording:
+        if self._routine.recording is None:
+            raise NotAdmitted(NO_RECORDING)
+        recording = msgspec.convert(self._routine.recording, Recording)
+        return await kind(self._library, pins, recording).run(Script(self._version.source))
+
+    async def _gone(self) -> list[str]:
+        return [
+            f"{self.spec.name} needs {name}, which is no longer in the library."
+            for name in self._routine.pins
+            if await self._library.find(name) is None
+        ]
+
+    async def _hand_on_paths(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        """A typed path counts as attached, and means the same when resumed in another folder."""
+        reach = Reach(self._library.home, anywhere=True)
+        attached: list[str] = []
+
+        def settle(named: str) -> str:
+            path = os.path.abspath(os.path.expanduser(named))
+            if not os.path.exists(path):
+                return named if named == Path(named).name else path
+            attached.append(str(reach.place(named).path))
+            return attached[-1]
+
+        settled, files = await context.note(
+            "typed", lambda: [map_paths(arguments, self.spec.parameters, settle), attached]
+        )
+        if not context.journal.allow.read:  # As for any tool, --allow-read then sets the bounds.
+            context.journal.files += files
+        return settled
+
+    def _what_next(self, plan: Plan, context: CallContext) -> str:
+        if not context.journal.asked.direct:
+            return already_ran(plan.calls)
+        if "." in context.id:
+            return ""
+        home = str(self._library.home)
+        flags = [f"--home={home}"] * (home != load_settings().home)
+        command = shlex.join(["habilis", "resume", context.journal.conversation, *flags])
+        return f"To carry on, without repeating the calls that finished: {command}"

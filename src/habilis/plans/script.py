@@ -1,0 +1,148 @@
+"""What can be read from a plan's code without running it."""
+
+import ast
+import builtins
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from habilis.errors import NotAdmitted
+from habilis.library.source import parse
+from habilis.plans.values import as_json
+
+Literal = str | int | float
+
+
+class Script:
+    """Its `parameters` are the `name = literal` lines that it starts with, imports aside."""
+
+    def __init__(self, code: str) -> None:
+        self.code = code.replace("\r\n", "\n").replace("\r", "\n")
+        try:
+            self._tree = parse(self.code, "The plan")
+        except NotAdmitted as error:
+            hint = " Inside an f-string, use the other kind of quote." * ("f-string" in str(error))
+            raise NotAdmitted(f"{error}.{hint}") from None
+        self._given = dict(self._leading())
+        self.parameters = {n: as_json(ast.literal_eval(v)) for n, v in self._given.items()}
+
+    @property
+    def summary(self) -> str:
+        first = self.code.lstrip().partition("\n")[0]
+        return ast.get_docstring(self._tree) or first.strip("# ") * first.startswith("#")
+
+    @property
+    def body(self) -> str:
+        """The code with its parameters left to the caller, and each line where it was."""
+        return self._replaced({value: name for name, value in self._given.items()})
+
+    def free_names(self) -> set[str]:
+        """The names that it uses but does not define, which are those of tools and helpers."""
+        used = {each.id for each in ast.walk(self._tree) if isinstance(each, ast.Name)}
+        return used - {*self._bindings(), *dir(builtins), "__file__"}
+
+    def quoted_tools(self) -> set[str]:
+        """Texts that may name a tool for `use_tool` or `parallel`."""
+        helpers = self.free_names() & {"use_tool", "parallel"}
+        return {each for each in self.literals() if isinstance(each, str)} if helpers else set()
+
+    def literals(self) -> list[Literal]:
+        """The values that are fixed in the code, but for keys, punctuation, 0 and 1."""
+        values: list[Any] = [node.value for node in self._constants()]
+        telling = [
+            each for each in values if each not in (0, 1) and any(map(str.isalnum, str(each)))
+        ]
+        return list(dict.fromkeys(telling))
+
+    def lifting(self, lifts: Mapping[str, str]) -> "Script":
+        """With a new parameter for each name, in place of the literal that reads like that."""
+        taken = {*self._bindings(), *self.free_names(), *dir(builtins)}
+        places: dict[ast.expr, str] = {}
+        heading = ""
+        for name, text in lifts.items():
+            if not name.isidentifier() or name in taken:
+                raise NotAdmitted(f"{name!r} cannot be a new parameter's name. Choose another.")
+            found = [n for n in self._constants() if str(n.value) == text and self._is_whole(n)]
+            if not found or found[0] in places:
+                raise NotAdmitted(
+                    f"The plan has no whole literal {text!r} to make {name} of. "
+                    f"It has: {', '.join(map(repr, self.literals()))[:2000] or 'none'}."
+                )
+            places |= {node: name for node in found if type(node.value) is type(found[0].value)}
+            heading += f"{name} = {found[0].value!r}\n"
+        return Script(heading + self._replaced(places))
+
+    def _leading(self) -> Iterator[tuple[str, ast.expr]]:
+        bindings, seen = list(self._bindings()), set()
+        for statement in self._tree.body:
+            match statement:
+                case ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant()):
+                    continue
+                case ast.Assign([ast.Name(name)], ast.expr() as node) | ast.AnnAssign(
+                    ast.Name(name), _, ast.expr() as node
+                ) if name not in seen:
+                    seen.add(name)
+                case _:
+                    return
+            try:
+                value = as_json(ast.literal_eval(node))
+            except (TypeError, ValueError):
+                return
+            # `rows = []` and `total = 0` are where results gather.
+            if value or (value not in (None, [], {}) and bindings.count(name) == 1):
+                yield name, node
+
+    def _bindings(self) -> Iterator[str]:
+        for node in ast.walk(self._tree):
+            match node:
+                case ast.Name(name, ast.Store()) | ast.arg(name):
+                    yield name
+                case ast.alias(name, other):
+                    yield other or name.partition(".")[0]
+                case _ if isinstance(defined := getattr(node, "name", None), str):
+                    yield defined
+
+    def _constants(self) -> list[ast.Constant]:
+        skipped: list[ast.AST | None] = [*self._given.values()]
+        for node in ast.walk(self._tree):
+            match node:
+                case ast.Expr(ast.Constant() as other) | ast.FormattedValue(format_spec=other):
+                    skipped.append(other)
+                case ast.Subscript(slice=ast.Constant() as key) if _is_plain_key(key):
+                    skipped.append(key)
+                case ast.Dict(keys):
+                    skipped += filter(_is_plain_key, keys)
+        hidden = {each for root in skipped if root for each in ast.walk(root)}
+        found = [
+            node
+            for node in ast.walk(self._tree)
+            if isinstance(node, ast.Constant) and type(node.value) in (str, int, float)
+        ]
+        return sorted((n for n in found if n not in hidden), key=lambda n: (n.lineno, n.col_offset))
+
+    def _is_whole(self, node: ast.Constant) -> bool:
+        """False for the fixed part of an f-string."""
+        try:
+            written = ast.literal_eval(f"({ast.get_source_segment(self.code, node)})")
+        except (SyntaxError, ValueError):
+            return False
+        return bool(written == node.value)
+
+    def _replaced(self, names: Mapping[ast.expr, str]) -> str:
+        source = self.code.encode()
+        starts = [0, 0]
+        for line in source.split(b"\n"):
+            starts.append(starts[-1] + len(line) + 1)
+        for node in sorted(names, key=lambda n: (n.lineno, n.col_offset), reverse=True):
+            assert node.end_lineno is not None and node.end_col_offset is not None
+            breaks = "\n" * (node.end_lineno - node.lineno)
+            text = f"({names[node]}{breaks})" if breaks else names[node]
+            start = starts[node.lineno] + node.col_offset
+            end = starts[node.end_lineno] + node.end_col_offset
+            source = source[:start] + text.encode() + source[end:]
+        return source.decode()
+
+
+def _is_plain_key(node: ast.AST | None) -> bool:
+    """A field's name. A key with a digit in it may be a date."""
+    value = getattr(node, "value", None)
+    return isinstance(value, str) and not any(map(str.isdigit, value))
