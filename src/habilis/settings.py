@@ -21,6 +21,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     base_url: str | None = None
     writer_model: str | None = None
     examiner_model: str | None = None
+    database_url: str | None = None
+    token: str | None = None
+    # JSON text, whichever way it was given, so that settings can be hashed.
+    mcp_servers: str | None = None
     toolset: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,64}\Z")] = "default"
     tool_seconds: Annotated[float, msgspec.Meta(gt=0)] = 60
     tool_memory_mb: Megabytes = 2048
@@ -41,6 +45,9 @@ def load_settings(**given: Any) -> Settings:
         **_config(home / "config.toml"),
         **chosen,
     }
+    servers = values.pop("mcpServers", None)
+    if isinstance(servers := values.get("mcp_servers", servers), Mapping):
+        values["mcp_servers"] = msgspec.json.encode(servers).decode()
     try:
         settings = msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:

@@ -2,7 +2,21 @@
 
 import typer
 
-from habilis.cli import bots, chat, doctor, grants, log, routines, run, secrets, tools, upkeep
+from habilis.cli import (
+    batch,
+    bots,
+    chat,
+    doctor,
+    grants,
+    log,
+    mcp,
+    routines,
+    run,
+    secrets,
+    serve,
+    tools,
+    upkeep,
+)
 from habilis.cli.demo import demo
 
 
@@ -38,5 +52,5 @@ vault.command("list")(secrets.list_secrets)
 vault.command()(secrets.remove)
 app.add_typer(vault, name="secrets")
 
-for module in (chat, log, bots, routines, upkeep):
+for module in (chat, log, bots, routines, upkeep, mcp, serve, batch):
     module.register(app, library)
