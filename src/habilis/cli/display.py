@@ -160,21 +160,20 @@ async def follow(events: Events, display: Display | None) -> tuple[Result, int |
 def account(result: Result) -> str:
     usage, failed = result.usage, [call.name for call in result.calls if call.error is not None]
     failures = f"{len(failed)} failed" + (
-        f" ({', '.join(dict.fromkeys(failed))})" if failed else ""
+        f" ({one_line(', '.join(dict.fromkeys(failed)))})" if failed else ""
     )
     parts = [
         result.status + (", cut short" if result.cut_short else ""),
         f"{count(len(result.calls), 'tool call')}, {failures}",
         count(usage.model_calls, "model call"),
         f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
-        f"conversation {result.conversation}",
     ]
     return f"— {' · '.join(parts)}"
 
 
 def what_next(result: Result, flags: Sequence[str], retry: str | None = None) -> list[str]:
     """The files that were made, and how to go on with a run that is not done."""
-    lines = [f"Saved {path}" for path in result.artifacts]
+    lines = [f"Saved {path}".replace("\n", "\\n") for path in result.artifacts]
     resume = resume_command(result.conversation, flags)
     if result.error:
         lines.append(f"habilis: {result.error}")

@@ -12,6 +12,7 @@ from rich.table import Table
 
 from habilis.cli.terminal import safe
 
+MAX_NESTING = 14  # Deeper, the margins may leave no room for the text.
 # Rich shows nothing for HTML, such as `List<String>`, or for a link's definition.
 _parser = MarkdownIt("js-default").disable("reference")
 _blocks = MarkdownIt("js-default").disable(["reference", "inline", "text_join"])
@@ -35,16 +36,44 @@ class _Table(markdown.TableElement):
             yield table
 
 
+class _Item(markdown.ListItem):
+    """Rich would number a ranking with ties afresh, and show nothing for the answer "27."."""
+
+    written, empty = 0, True
+
+    @classmethod
+    def create(cls, _: markdown.Markdown, token: Token) -> "_Item":
+        item = cls()
+        item.written = int(token.info or 0)
+        return item
+
+    def on_child_close(
+        self, context: markdown.MarkdownContext, child: markdown.MarkdownElement
+    ) -> bool:
+        self.empty = False
+        return super().on_child_close(context, child)
+
+    def render_number(
+        self, console: Console, options: ConsoleOptions, number: int, last_number: int
+    ) -> RenderResult:
+        if self.empty:
+            self.elements.append("")
+        return super().render_number(console, options, self.written, max(self.written, last_number))
+
+
 class Markdown(markdown.Markdown):
     elements: ClassVar = markdown.Markdown.elements | {
         "fence": _Code,
         "code_block": _Code,
+        "list_item_open": _Item,
         "table_open": _Table,
     }
 
     def __init__(self, text: str) -> None:
         super().__init__("", hyperlinks=False)
         self.parsed = _parser.parse(text)
+        if any(block.level > MAX_NESTING for block in self.parsed):
+            self.parsed = [Token("code_block", "code", 0, content=text)]
         for block in self.parsed:
             _keep_literal(block.children or ())
 

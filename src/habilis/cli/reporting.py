@@ -33,7 +33,8 @@ async def report_run(events: Events, as_json: bool, settings: Home) -> int:
     if as_json:
         print_json(display.as_json(result))
     else:
-        note("\n".join([*display.what_next(result, as_flags(settings)), display.account(result)]))
+        account = f"{display.account(result)} · conversation {result.conversation}"
+        note("\n".join([*display.what_next(result, as_flags(settings)), account]))
     return code or EXIT_CODES[result.status]
 
 

@@ -87,13 +87,14 @@ class Screen(Display):
                 self._follows_block = True
             self._parsed = len(text)
         self._pieces, self._drafted = [text], len(text)
-        self._draft = self._markdown(_ending(text))
+        self._draft = self._markdown(_ending(text, self._console.height))
         return rows
 
     def _markdown(self, text: str) -> list[str]:
         from habilis.cli.markdown import Markdown
 
-        return [""] * self._follows_block + self._rows(Markdown(text))
+        rows = self._rows(Markdown(text)) or self._rows(Text(text))  # Such as the answer "+".
+        return [""] * self._follows_block + rows
 
     def _rows(self, renderable: RenderableType) -> list[str]:
         lines = [
@@ -122,17 +123,17 @@ class Screen(Display):
     def _spinner(self) -> str:
         seconds = time.monotonic() - self._began
         frame = FRAMES[int(seconds / FRAME_SECONDS) % len(FRAMES)]
-        doing = ", ".join(dict.fromkeys(self._running.values())) or "waiting for the model"
+        doing = ", ".join(dict.fromkeys(self._running.values()))
+        doing = doing or ("replying" if self._draft else "waiting for the model")
         line = Text(f"{frame} {safe(doing)} · {seconds:.0f} s · Ctrl-C stops", "dim")
         line.truncate(self._console.width - 1, overflow="ellipsis")
         return self._unwrapped(line)
 
 
-def _ending(text: str) -> str:
+def _ending(text: str, lines: int) -> str:
     """The end of a long block, under the lines that say what kind of block it is."""
-    if len(text) <= DRAFT_CHARACTERS:
+    if len(text) <= DRAFT_CHARACTERS and text.count("\n") <= lines + 2:
         return text
     opening = text[:500].lstrip().splitlines(keepends=True)
     kept = {"`": 1, "~": 1, "|": 2}.get("".join(opening)[:1], 0)
-    tail = text[-DRAFT_CHARACTERS:]
-    return "".join(opening[:kept]) + (tail.partition("\n")[2] or tail)
+    return "".join(opening[:kept] + text[-DRAFT_CHARACTERS:].splitlines(keepends=True)[-lines:])

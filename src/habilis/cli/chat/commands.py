@@ -75,9 +75,9 @@ async def _new(chat: Chat, _: str) -> None:
 
 async def _history(chat: Chat, _: str) -> None:
     ledger = await read_ledger(chat.agent.runtime.database, chat.require_conversation())
-    shown = display.for_output()
     for run in ledger.runs:
-        out(f"> {run.request}")
+        out(f"\n> {run.request}")
+        shown = display.for_output()
         shown.write_text(run.answer or f"({run.error or run.status})")
         shown.end_text()
 

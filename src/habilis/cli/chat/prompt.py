@@ -4,6 +4,7 @@ import sys
 import termios
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import NamedTuple
 
 from prompt_toolkit import PromptSession
@@ -35,6 +36,7 @@ class Prompt:
         self._chat = chat
         self._finder = PathFinder()
         self._pastes: list[str] = []
+        self._pasted_lines: set[str] = set()
         self._session: PromptSession[str] = PromptSession(
             [("class:prompt", "> ")],
             history=InMemoryHistory([*reversed(dict.fromkeys(reversed(earlier)))]),
@@ -84,8 +86,10 @@ class Prompt:
         """Pasted lines are someone else's words: a traceback does not hand over its files."""
         for paste in self._pastes:
             text = text.replace(paste, "\n")
-        pasted = {line for paste in self._pastes for line in paste.splitlines()}
-        return finder.find("\n".join(line for line in text.splitlines() if line not in pasted))
+        lines = text.splitlines()
+        if len(lines) > 1:  # A paste that has been edited, or that the terminal did not mark.
+            lines = [line for line in lines if line not in self._pasted_lines]
+        return finder.find("\n".join(lines))
 
     def _preview(self) -> str:
         text = self._session.default_buffer.text.strip()
@@ -103,6 +107,7 @@ class Prompt:
             text = event.data.replace("\r\n", "\n").replace("\r", "\n")
             if "\n" in text.strip() and not self._finder.is_only_paths(text):
                 self._pastes.append(text.strip())
+                self._pasted_lines.update(text.splitlines())
             event.current_buffer.insert_text(text)
 
         @bindings.add("escape", "enter")
@@ -116,11 +121,14 @@ class Prompt:
         @bindings.add("enter")
         def enter(event: KeyPressEvent) -> None:
             """Where a terminal does not mark a paste, more keys arrive along with its Enter."""
-            waiting = (
-                key for key in event.key_processor.input_queue if key.key != Keys.CPRResponse
-            )
-            pasting = any(waiting) and not commands.parse(event.current_buffer.text)
-            (new_line if pasting else send)(event)
+            buffer = event.current_buffer
+            waiting = event.key_processor.input_queue
+            if all(key.key == Keys.CPRResponse for key in waiting) or commands.parse(buffer.text):
+                buffer.validate_and_handle()
+                return
+            next_line = takewhile(lambda key: key.key != Keys.Enter, waiting)
+            self._pasted_lines.add("".join(key.data for key in next_line))
+            buffer.insert_text("\n")
 
         return bindings
 

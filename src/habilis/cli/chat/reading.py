@@ -19,11 +19,11 @@ from habilis.store import history
 
 async def converse(chat: Chat) -> int:
     """Returns the exit code."""
-    if attended():
-        await _with_person(chat)
-        return 0
-    await _with_pipe(chat)
-    return chat.exit_code
+    await (_with_person if attended() else _with_pipe)(chat)
+    if chat.conversation:
+        again = shlex.join(["habilis", "--continue", chat.conversation, *chat.flags])
+        chat.tell(f"To come back to this: {again}")
+    return 0 if attended() else chat.exit_code
 
 
 async def _with_person(chat: Chat) -> None:
@@ -41,9 +41,6 @@ async def _with_person(chat: Chat) -> None:
             chat.tell("! Stopped. /retry carries on, or ask for something else.")
         else:
             turn.result()
-    if chat.conversation:
-        again = shlex.join(["habilis", "--continue", chat.conversation, *chat.flags])
-        chat.tell(f"To come back to this: {again}")
 
 
 async def _with_pipe(chat: Chat) -> None:
