@@ -125,6 +125,10 @@ async def test_a_mistake_has_its_line_and_what_ran_can_be_reused(team):
     assert "c1.1 add(a=40, b=2) → 42" in text and result.answer == "42"
 
 
+async def test_a_plan_with_no_value_says_what_ran(told):
+    assert "c1.1 add(a=1) → 2" in await told("x = add(1)")
+
+
 async def test_bulky_data_stays_out_of_the_context(team):
     def rows() -> list[int]:
         return list(range(50_000))

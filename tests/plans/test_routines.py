@@ -112,6 +112,7 @@ async def test_dates_and_files_have_no_default_and_only_a_person_can_name_any_fi
     assert '"file" is a required' in error and '"month" is a required' in error
     arguments = {"file": "四月.csv", "month": "2026-04"}
     assert "not attached" in (await direct("report", arguments, by_person=False)).error
+    assert "There is no file" in (await direct("report", arguments | {"file": "no/a.csv"})).error
     Path(".env").write_text("A=1")
     assert "never given" in (await direct("report", arguments | {"file": ".env"})).error
 
@@ -129,6 +130,15 @@ async def test_the_command_shows_what_remains_and_lifts_it(sales, team, habilis)
     assert habilis(*command, *lifts).json["parameters"]["required"] == ["month", "file"]
     result = await direct("twice", {"file": "四月.csv", "month": "2026-04"})
     assert result.calls[0].result == "合計 10"
+
+
+async def test_the_command_keeps_the_last_plan_that_worked_or_says_why_not(team, habilis):
+    plans = [call("run_plan", code=code) for code in ("x = 1\ny = x", "1 / 0")]
+    run = await team(*plans, "ok").agent.run("go")
+    assert habilis("tools", "keep", run.conversation, "job").out.startswith("Kept job(x: int")
+    assert "are: c1" in habilis("tools", "keep", run.conversation, "other", "--call", "c2").err
+    talk = await team("hello").agent.run("hi")
+    assert "No plan worked" in habilis("tools", "keep", talk.conversation, "other").err
 
 
 async def test_the_person_and_later_the_model_see_a_date_left_in(team):

@@ -14,6 +14,7 @@ from habilis.library import Library, Origin, Verdict, Version
 from habilis.library.reach import paths_in
 from habilis.library.source import check_name
 from habilis.library.version import Routine
+from habilis.plans.mistakes import NO_VALUE
 from habilis.plans.moment import MOMENT, Moment
 from habilis.plans.parameters import perishable, schema_for
 from habilis.plans.plan import HELPERS
@@ -74,7 +75,8 @@ class Keeper:
         """What can be told before the plan runs. Returns the routine that it would replace."""
         name = self._name
         check_name(name)
-        current = await self._library.find(name)
+        held = await self._library.holder(name)
+        current = held.version if held else None
         if name in BUILT_IN or name in self._own or (current and not current.routine):
             raise NotAdmitted(f"{name} is the name of a tool. Choose another.")
         await self._pins()
@@ -127,8 +129,8 @@ class Keeper:
             raise NotAdmitted(f"{self._name} would call itself. Choose another name.")
         pins = {}
         for name in sorted((named | self._script.quoted_tools()) - {*HELPERS, self._name}):
-            if name not in self._own and (version := await self._library.find(name)):
-                pins[name] = version.number
+            if name not in self._own and (held := await self._library.holder(name)):
+                pins[name] = held.version.number
             elif name in named:
                 raise _not_in_library(name)
         return pins
@@ -163,9 +165,14 @@ async def keep_from(
     keeper = Keeper(library, name, Script(plan.arguments["code"]).lifting(lifts or {}))
     if (current := await keeper.check()) and not may_replace:
         raise NotAdmitted(f"There is a routine named {name}. Add --replace to take its place.")
-    # With `keep_as`, the result also says how the keeping went.
-    outcome = plan.result["result"] if plan.arguments.get("keep_as") else plan.result
-    return await keeper.keep(journal, plan.id, outcome, "person", current, description)
+    return await keeper.keep(journal, plan.id, _outcome_of(plan), "person", current, description)
+
+
+def _outcome_of(plan: CallFinished) -> Any:
+    """The plan's own value, without what `run_plan` added for the model."""
+    if plan.arguments.get("keep_as"):
+        return plan.result["result"]
+    return None if str(plan.result).startswith(NO_VALUE) else plan.result
 
 
 def _request_behind(journal: Journal, call_id: str) -> str:

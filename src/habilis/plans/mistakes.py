@@ -8,6 +8,7 @@ from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
 
 MAX_LISTED = 12
+NO_VALUE = "The plan ran to its end, with no answer and no last value."
 _MODULES = "json, re, math, statistics, decimal, datetime, collections, itertools, csv, random"
 _REMEDIES = {
     "ModuleNotFoundError": "Tools are already defined as functions, with no import. "

@@ -15,7 +15,7 @@ _DATE = re.compile(
 )
 _DATE_WORDS = {"date", "dates", "day", "today", "week", "month", "quarter", "year", "period"}
 _FILE = re.compile(r"(~|\.\.?)?/\S.*|[^\s@:]+\.(csv|tsv|xls[xm]|json|txt|md|pdf|png|jpe?g|zip)")
-_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", dict: "object"}
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", dict: "object"}
 
 
 def perishable(value: Any, paths: Collection[str], name: str = "") -> str | None:

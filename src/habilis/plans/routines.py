@@ -69,7 +69,7 @@ class RoutineTool(Tool):
         if gone := await self._gone():
             return gone
         library, pins = self._library, self._routine.pins
-        active = {name: await library.require(name) for name in pins}
+        active = {name: held.version for name in pins if (held := await library.holder(name))}
         moved = {name: version.number for name, version in active.items()}
         if moved == pins:
             return await self.test()
@@ -98,7 +98,7 @@ class RoutineTool(Tool):
         return [
             f"{self.spec.name} needs {name}, which is no longer in the library."
             for name in self._routine.pins
-            if await self._library.find(name) is None
+            if await self._library.holder(name) is None
         ]
 
     async def _hand_on_paths(self, arguments: dict[str, Any], context: CallContext) -> Any:
@@ -107,10 +107,13 @@ class RoutineTool(Tool):
         attached: list[str] = []
 
         def settle(named: str) -> str:
-            path = os.path.abspath(os.path.expanduser(named))
-            if not os.path.exists(path):
-                return named if named == Path(named).name else path
-            attached.append(str(reach.place(named).path))
+            path = os.path.expanduser(named)
+            if os.path.exists(path):
+                attached.append(str(reach.place(named).path))
+            elif named == Path(named).name or "\0" in named:
+                return named  # A file to be made, or a fault for the inner tool to name.
+            else:
+                attached.append(os.path.realpath(path))
             return attached[-1]
 
         settled, files = await context.note(

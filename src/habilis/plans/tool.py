@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 from habilis.errors import NotAdmitted, ToolError
 from habilis.events import Notice
 from habilis.gate import CallContext, Tool
+from habilis.gate.retry import inner_calls
 from habilis.models import Model
+from habilis.plans.mistakes import NO_VALUE, already_ran
 from habilis.prompts import prompt
 from habilis.tools.finding import STRING, parameters
 from habilis.transcript import ToolSpec
@@ -32,11 +34,13 @@ class RunPlan(Tool):
             return await self._run_and_keep(arguments["code"], name, context)
         outcome = await self._run(arguments["code"], context)
         context.answer = outcome.value if outcome.answered else None
+        if outcome.value is None:  # A bare null would invite running it all again.
+            calls = list(inner_calls(context.journal, context.id).values())
+            return f"{NO_VALUE}\n{already_ran(calls)}"
         return outcome.value
 
     async def _run(self, code: str, context: CallContext) -> "Outcome":
         from habilis.plans.hosts import AgentHost
-        from habilis.plans.mistakes import already_ran
         from habilis.plans.moment import moment_of
         from habilis.plans.plan import Plan
 
