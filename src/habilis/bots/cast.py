@@ -40,9 +40,8 @@ class Cast:
 
     def may_run_module(self, bot: Bot, seat: Seat) -> bool:
         """It was named, installed or shipped, or has had this conversation already."""
-        known = map(listing.real, listing.known_bots(self._home).values())
-        shipped = bot.path.parent == listing.SHIPPED
-        return shipped or str(bot.path) in (seat.first, seat.path, seat.back) or bot.path in known
+        seated = str(bot.path) in (seat.first, seat.path, seat.back)
+        return seated or listing.is_known(bot.path, self._home)
 
     def agent_options(self, bot: Bot, hands_back: bool = False) -> dict[str, Any]:
         """This runs the bot's module."""

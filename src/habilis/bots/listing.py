@@ -27,6 +27,11 @@ class Summary(Struct, frozen=True):
     samples: dict[str, str] = {}
     error: str | None = None
 
+    @property
+    def line(self) -> str:
+        about = ": ".join(filter(None, [self.title, self.description]))
+        return f"{self.name:<14} {f'✗ {self.error}' if self.error else ' '.join(about.split())}"
+
 
 def list_bots(home: Path, folder: Path | None = None) -> list[Summary]:
     """The installed and shipped bots, or else those in `folder`. No module is run."""
@@ -62,6 +67,19 @@ def find_bot(given: str | os.PathLike[str], home: Path) -> Path:
 def known_bots(home: Path) -> dict[str, Path]:
     """An installed bot hides a shipped one of the same name."""
     return bots_in(SHIPPED) | bots_in(home / "bots")
+
+
+def is_known(path: Path, home: Path) -> bool:
+    """Whether the manifest at that real path is shipped or installed."""
+    return path.parent == SHIPPED or path in map(real, bots_in(home / "bots").values())
+
+
+def default_in(folder: Path) -> Path | None:
+    """The bot that SlashGPT's list of folders starts this one with."""
+    index = folder.parent / INDEX
+    entry = read_keys(index).get(folder.name) if index.is_file() else None
+    name = entry.get("default_agent_name") if isinstance(entry, dict) else None
+    return bots_in(folder).get(name) if isinstance(name, str) else None
 
 
 def bots_in(folder: Path) -> dict[str, Path]:

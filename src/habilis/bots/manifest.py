@@ -59,6 +59,7 @@ class Bot:
         with blaming(path):
             self.manifest = manifest = msgspec.convert(self.keys, Manifest, strict=False)
         self.title = manifest.title or self.name
+        self.speaker = manifest.bot or self.title
         self.samples = listing.samples_in(self.keys)
         self.ends_on_result = is_set(manifest.skip_function_result)
         self.warnings: list[Fault] = []

@@ -30,10 +30,7 @@ def list_bots(
     if as_json:
         return print_json(msgspec.to_builtins(found))
     for bot in found:
-        about = (
-            f"✗ {bot.error}" if bot.error else ": ".join(filter(None, [bot.title, bot.description]))
-        )
-        out(f"{bot.name:<14} {' '.join(about.split())}")
+        out(bot.line)
     return note(f"To install a bot, put or link its manifest in {state / 'bots'}")
 
 

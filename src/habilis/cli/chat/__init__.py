@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Option, Typer
 from typer.core import TyperGroup
 
-from habilis.cli.options import Bounds, Models, Names, Permissions, agent_from, as_flags, command
+from habilis.cli.options import BotName, Bounds, Models, Names, Permissions, command
 
 
 class _ChatByDefault(TyperGroup):
@@ -26,6 +26,7 @@ async def chat(
     models: Models,
     permissions: Permissions,
     bounds: Bounds,
+    bot: BotName = None,
     file: Annotated[Names, Option(metavar="PATH", help="Attach it to the first request.")] = None,
     conversation: Annotated[
         str | None, Option("--continue", metavar="ID", help="Go on with that conversation.")
@@ -35,8 +36,10 @@ async def chat(
     from habilis.cli.chat.reading import converse
     from habilis.cli.chat.session import Chat
 
-    session = Chat(agent_from(models, permissions, bounds), as_flags(models))
-    session.attach(file or ())
-    if conversation:
+    session = Chat(models, permissions, bounds)
+    if conversation and bot is None:
         await session.open(conversation)
+    else:
+        await session.assemble(bot, conversation)
+    session.attach(file or ())
     return await converse(session)

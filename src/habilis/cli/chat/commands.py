@@ -2,11 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
+from habilis.agent import Runtime
 from habilis.cli import display, logbook
-from habilis.cli.chat.session import Chat
+from habilis.cli.chat import bots
+from habilis.cli.chat.session import Chat, Command
 from habilis.cli.ledger import read_ledger
 from habilis.cli.terminal import out
 from habilis.errors import UsageError
@@ -21,17 +21,9 @@ _TYPED = re.compile(r"[/／]([\w?-]*)(?:\s+(.*))?", re.DOTALL)
 _ALIASES = {"": "help", "?": "help", "clear": "new", "exit": "bye", "quit": "bye"}
 
 
-class Command(NamedTuple):
-    """`run` gets the chat and the rest of the line. `argument` names that, if there may be any."""
-
-    run: Callable[[Chat, str], Awaitable[None]]
-    summary: str
-    argument: str = ""
-
-
 def table(chat: Chat) -> dict[str, Command]:
-    """The commands that this chat has now, by name."""
-    return {
+    """The commands that this chat has now, by name. No bot's name hides a command."""
+    fixed = {
         "help": Command(_help, "Show this."),
         "new": Command(_new, "Start a new conversation."),
         "history": Command(_history, "Show this conversation so far."),
@@ -39,8 +31,10 @@ def table(chat: Chat) -> dict[str, Command]:
         "retry": Command(_retry, "Carry on a run that failed or was stopped."),
         "tools": Command(_tools, "List the agent's tools."),
         "cost": Command(_cost, "Show this conversation's tokens and cost, by provider."),
+        **bots.table(chat),
         "bye": Command(_bye, "Leave."),
     }
+    return fixed | {name: each for name, each in bots.shortcuts(chat).items() if name not in fixed}
 
 
 def parse(line: str) -> tuple[str, str] | None:
@@ -69,8 +63,9 @@ async def _help(chat: Chat, _: str) -> None:
 
 
 async def _new(chat: Chat, _: str) -> None:
-    chat.conversation = None
+    await chat.enter(None)
     chat.tell("A new conversation starts here.")
+    chat.greet()
 
 
 async def _history(chat: Chat, _: str) -> None:
@@ -99,7 +94,8 @@ async def _retry(chat: Chat, _: str) -> None:
 
 
 async def _tools(chat: Chat, _: str) -> None:
-    catalog, library = chat.agent.catalog, chat.agent.runtime.library
+    role = await chat.role()
+    catalog, library = role.catalog, Runtime.of(role.settings).library
     if library in catalog.sources:
         lines = [display.one_line(version.line) for version in await library.all()]
         out("\n".join(lines) or "The library is empty. Tools are made as requests need them.")

@@ -38,7 +38,7 @@ class Prompt:
         self._pastes: list[str] = []
         self._pasted_lines: set[str] = set()
         self._session: PromptSession[str] = PromptSession(
-            [("class:prompt", "> ")],
+            lambda: [("class:prompt", safe(f"{chat.bot.manifest.you if chat.bot else ''}> "))],
             history=InMemoryHistory([*reversed(dict.fromkeys(reversed(earlier)))]),
             completer=_Completer(chat),
             key_bindings=self._bindings(),

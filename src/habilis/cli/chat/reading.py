@@ -33,6 +33,7 @@ async def _with_person(chat: Chat) -> None:
     chat.tell(f"Habilis, with {chat.agent.model.name}. /help lists commands; Ctrl-D leaves.")
     if chat.conversation:
         chat.tell(f"Continuing conversation {chat.conversation}. /history shows it.")
+    chat.greet()
     while not chat.over and (typed := await prompt.read()):
         turn = asyncio.create_task(_act(chat, typed.text, typed.paths))
         with prompt.holding_keys(), _on_interrupt(_stopper(turn)):

@@ -1,25 +1,88 @@
 """A chat's state, and its turns."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
 
 from habilis.agent import Agent, request
+from habilis.agent.role import Role
 from habilis.agent.runtime import Events
+from habilis.bots import listing
+from habilis.bots.agent import BotAgent
+from habilis.bots.manifest import Bot
+from habilis.bots.seats import first_bot
 from habilis.cli import display
+from habilis.cli.options import Bounds, Models, Permissions, agent_from, as_flags
 from habilis.cli.reporting import on_start
 from habilis.cli.terminal import EXIT_CODES
 from habilis.errors import UsageError
-from habilis.store import history
+from habilis.gate.results import as_text
+from habilis.gate.tool import show_call
+from habilis.store import Journal
+
+
+class Command(NamedTuple):
+    """`run` gets the chat and the rest of the line. `argument` names that, if there may be any."""
+
+    run: Callable[["Chat", str], Awaitable[None]]
+    summary: str
+    argument: str = ""
 
 
 class Chat:
-    """`agent` may be replaced between turns. `flags` go into commands that the person is shown."""
+    """Begin with `assemble` or `open`.
 
-    def __init__(self, agent: Agent, flags: Sequence[str]) -> None:
-        self.agent, self.flags = agent, flags
+    `first` is the path of the bot that the person chose, and `bot` is the one that has the
+    conversation now. `bots` are those to choose from: installed, shipped, or in `folder`.
+    """
+
+    agent: Agent
+    bots: dict[str, Path]
+
+    def __init__(self, models: Models, permissions: Permissions, bounds: Bounds) -> None:
+        self._models, self._permissions, self._bounds = models, permissions, bounds
         self.conversation: str | None = None
+        self.first: str | None = None
+        self.bot: Bot | None = None
+        self.folder: Path | None = None
         self.exit_code = 0
-        self.over = False
+        self.over = self.verbose = False
         self._files: list[str] = []
+
+    @property
+    def flags(self) -> list[str]:
+        """For commands that the person is shown."""
+        return as_flags(self._models)
+
+    async def assemble(self, bot: str | None, conversation: str | None, model: str = "") -> None:
+        """Go on with a fresh agent. If it cannot be made, the chat stays as it was."""
+        models = dataclasses.replace(self._models, model=model or self._models.model)
+        agent = agent_from(models, self._permissions, self._bounds, bot)
+        journal = await _journal(agent, conversation)
+        self.bot = agent.role_in(journal).bot if isinstance(agent, BotAgent) else None
+        self.agent, self._models, self.conversation = agent, models, conversation
+        first = agent.bot.path if isinstance(agent, BotAgent) else None
+        self.first = str(first) if first else None
+        self.look_in(first.parent if first else None)
+
+    def look_in(self, folder: Path | None) -> None:
+        self.folder = folder
+        beside = listing.bots_in(folder) if folder and folder != listing.SHIPPED else {}
+        self.bots = listing.known_bots(self.agent.runtime.home) | beside
+
+    async def role(self) -> Role:
+        return self.agent.role_in(await _journal(self.agent, self.conversation))
+
+    async def enter(self, conversation: str | None) -> None:
+        """Go on with that conversation, or a new one, and with whichever bot has it."""
+        self.conversation = conversation
+        if isinstance(self.agent, BotAgent):
+            self.bot = self.agent.role_in(await _journal(self.agent, conversation)).bot
+
+    def greet(self) -> None:
+        if self.bot and not self.conversation:
+            self.tell(": ".join(filter(None, [self.bot.speaker, self.bot.intro()])))
 
     def tell(self, *lines: str) -> None:
         """The chat's own words, as against the model's."""
@@ -32,8 +95,8 @@ class Chat:
         self._files += request.checked("-", paths, None, self.agent.runtime.settings).files
 
     async def open(self, conversation: str) -> None:
-        await history.require(self.agent.runtime.database, conversation)
-        self.conversation = conversation
+        journal = await Journal.load(self._models.runtime().database, conversation)
+        await self.assemble(first_bot(journal), conversation)
 
     def require_conversation(self) -> str:
         if self.conversation is None:
@@ -43,13 +106,26 @@ class Chat:
     async def say(self, text: str) -> None:
         files, self._files = [*dict.fromkeys(self._files)], []
         self.tell(*(f"Attached {file}" for file in files))
+        if self.bot and self.bot.manifest.bot:
+            self.tell(f"{self.bot.speaker}:")
         await self.play(self.agent.stream(text, files=files, conversation=self.conversation))
 
     async def play(self, events: Events) -> None:
-        result, code = await display.follow(on_start(events, self._enter), display.for_output())
+        try:
+            result, code = await display.follow(on_start(events, self._began), display.for_output())
+        finally:
+            await self.enter(self.conversation)
+        for call in result.calls if self.verbose else ():
+            outcome = as_text(call.result) if call.error is None else call.error
+            self.tell(f"{call.id} {show_call(call.name, call.arguments)} → {outcome}")
         self.exit_code = code or EXIT_CODES[result.status] or self.exit_code
         retry = "/retry" if self.agent.approve else None
         self.tell(*display.what_next(result, self.flags, retry), display.account(result))
 
-    def _enter(self, conversation: str) -> None:
+    def _began(self, conversation: str) -> None:
         self.conversation = conversation
+
+
+async def _journal(agent: Agent, conversation: str | None) -> Journal:
+    database = agent.runtime.database
+    return await Journal.load(database, conversation) if conversation else Journal(database)
