@@ -6,9 +6,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
-from typing import Any
-
-import msgspec
 
 from habilis.agent.runtime import Events
 from habilis.cli.terminal import note, out
@@ -189,20 +186,6 @@ def what_next(result: Result, flags: Sequence[str], retry: str | None = None) ->
 
 def resume_command(conversation: str, flags: Sequence[str]) -> str:
     return shlex.join(["habilis", "resume", conversation, *flags])
-
-
-def as_json(result: Result) -> dict[str, Any]:
-    fields = ("id", "name", "arguments", "result", "error", "artifacts")
-    return {
-        "status": result.status,
-        "answer": result.answer,
-        "conversation": result.conversation,
-        "error": result.error,
-        "calls": [{field: getattr(call, field) for field in fields} for call in result.calls],
-        "usage": msgspec.structs.asdict(result.usage),
-        "questions": [msgspec.structs.asdict(question) for question in result.questions],
-        "cut_short": result.cut_short,
-    }
 
 
 def one_line(text: str, length: int = LINE) -> str:

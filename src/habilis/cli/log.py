@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 from habilis.cli.options import Home, Json, command
 from habilis.cli.terminal import note, out, print_json
-from habilis.errors import StoreError, UsageError
+from habilis.errors import UsageError
 
 if TYPE_CHECKING:
     from habilis.agent import Runtime
@@ -37,8 +37,8 @@ async def log(
 
 
 async def _list(runtime: "Runtime", limit: int, as_json: bool) -> None:
+    from habilis.agent.ledger import timestamp
     from habilis.cli import logbook
-    from habilis.cli.ledger import timestamp
     from habilis.store import history
 
     summaries = await history.recent(runtime.database, limit)
@@ -59,8 +59,8 @@ async def _list(runtime: "Runtime", limit: int, as_json: bool) -> None:
 async def _show(runtime: "Runtime", conversation: str, as_json: bool) -> None:
     import msgspec
 
+    from habilis.agent.ledger import read_ledger
     from habilis.cli import logbook
-    from habilis.cli.ledger import read_ledger
 
     ledger = await read_ledger(runtime.database, conversation)
     if as_json:
@@ -70,21 +70,9 @@ async def _show(runtime: "Runtime", conversation: str, as_json: bool) -> None:
 
 
 async def _delete(runtime: "Runtime", conversation: str, as_json: bool) -> None:
-    """The rows go last but for the index, so that a deletion that fails can be run again."""
-    import shutil
+    from habilis.agent.belongings import forget
 
-    from habilis.store import history
-
-    await history.require(runtime.database, conversation)
-    try:
-        if (outputs := runtime.outputs / conversation).exists():
-            shutil.rmtree(outputs)
-        await history.delete(runtime.database, conversation)
-        # The index has copied words from requests. The next search builds it again.
-        if (index := runtime.home / "index").exists():
-            shutil.rmtree(index)
-    except OSError as error:
-        raise StoreError(f"Cannot delete all of conversation {conversation}: {error}") from error
+    await forget(runtime, conversation)
     if as_json:
         print_json({"deleted": conversation})
     else:

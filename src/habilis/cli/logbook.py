@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterator, Sequence
 
+from habilis.agent.ledger import Attachment, Call, Exchange, Ledger, Run, Spending, Step
 from habilis.cli.display import count, one_line
-from habilis.cli.ledger import Attachment, Call, Exchange, Ledger, Run, Spending, Step
 from habilis.gate.results import as_text
 from habilis.gate.tool import show_call
 from habilis.store.history import Summary

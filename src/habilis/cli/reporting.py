@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
 
+from habilis.agent import reports
 from habilis.agent.runtime import Events
 from habilis.cli import display
 from habilis.cli.options import Home, as_flags
@@ -31,7 +32,7 @@ async def report_run(events: Events, as_json: bool, settings: Home) -> int:
             note(f"\nInterrupted. To carry on: {resume}")
         raise
     if as_json:
-        print_json(display.as_json(result))
+        print_json(reports.as_json(result))
     else:
         account = f"{display.account(result)} · conversation {result.conversation}"
         note("\n".join([*display.what_next(result, as_flags(settings)), account]))
@@ -42,7 +43,7 @@ async def report_call(events: Events, as_json: bool, settings: Home) -> int:
     result, code = await display.follow(events, None if as_json else _Quiet())
     value = _value(result)
     if as_json:
-        whole = display.as_json(result)
+        whole = reports.as_json(result)
         kept = {key: whole[key] for key in ("status", "conversation", "questions")}
         print_json({"result": value, "error": result.error, "artifacts": result.artifacts} | kept)
     else:

@@ -1,0 +1,21 @@
+"""A result as the JSON that programs read."""
+
+from typing import Any
+
+import msgspec
+
+from habilis.events import Result
+
+
+def as_json(result: Result) -> dict[str, Any]:
+    fields = ("id", "name", "arguments", "result", "error", "artifacts")
+    return {
+        "status": result.status,
+        "answer": result.answer,
+        "conversation": result.conversation,
+        "error": result.error,
+        "calls": [{field: getattr(call, field) for field in fields} for call in result.calls],
+        "usage": msgspec.structs.asdict(result.usage),
+        "questions": [msgspec.structs.asdict(question) for question in result.questions],
+        "cut_short": result.cut_short,
+    }
