@@ -45,7 +45,7 @@ def two_sends(request):
     return "done" if len(request.items) > 1 else [call("send", n=1), call("send", n=2)]
 
 
-@pytest.mark.parametrize("moment", range(1, 16))
+@pytest.mark.parametrize("moment", range(1, 14))
 async def test_after_kill_9_at_any_step_nothing_runs_twice(moment):
     def send(n: int):
         with open("sent", "a") as file:

@@ -103,15 +103,16 @@ class Agent:
 
     async def run(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
         """The result is done or paused. A failure raises a HabilisError."""
-        return await result_of(self.stream(prompt, deltas=False, **options))
+        return await result_of(self._begin(prompt, options, deltas=False, live=False))
 
     def run_sync(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
         return block_on(self.run(prompt, **options))
 
-    async def stream(
-        self, prompt: str, *, deltas: bool = True, **options: Unpack[RunOptions]
-    ) -> Events:
+    def stream(self, prompt: str, *, deltas: bool = True, **options: Unpack[RunOptions]) -> Events:
         """The run's events, ending in RunFinished. Without `deltas`, replies are not streamed."""
+        return self._begin(prompt, options, deltas, live=True)
+
+    async def _begin(self, prompt: str, options: RunOptions, deltas: bool, live: bool) -> Events:
         output = Output(options["output"]) if options.get("output") else None
         if conversation := options.get("conversation"):
             journal = await Journal.load(self.runtime.database, conversation)
@@ -125,10 +126,9 @@ class Agent:
         journal.add(asked, *role.notes)
         offers = announce(journal, await role.catalog.search(prompt, journal))
         worded = replace(asked, text=role.worded(prompt))
-        await journal.save(
-            await request.message(worded, offers, output.instruction if output else "")
-        )
-        async with aclosing(self._play(role, journal, deltas, output)) as events:
+        closing = output.instruction if output else ""
+        await journal.save(await request.message(worded, offers, closing, role.catalog.has_plans))
+        async with aclosing(self._play(role, journal, deltas, output, live)) as events:
             async for event in events:
                 yield event
 
@@ -166,6 +166,10 @@ class Agent:
         """The instructions and tools with which this agent would go on with that conversation."""
         return Role(self.catalog, self.prefix, self.runtime.settings)
 
-    def _play(self, role: Role, journal: Journal, deltas: bool, output: Output | None) -> Events:
-        gate = Gate(role.catalog, journal, self.runtime.outputs, self.budget, self.approve, deltas)
+    def _play(
+        self, role: Role, journal: Journal, deltas: bool, output: Output | None, live: bool = True
+    ) -> Events:
+        gate = Gate(
+            role.catalog, journal, self.runtime.outputs, self.budget, self.approve, deltas, live
+        )
         return role.loop(gate, self.max_rounds, output.read if output else None).events()

@@ -1,14 +1,12 @@
 """An answer as a value of the type that the caller asked for."""
 
-import re
 from typing import Any
 
 import msgspec
 
 from habilis.conversion import from_json, schema_of
 from habilis.errors import UsageError
-
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```\s*$", re.DOTALL)
+from habilis.gate.results import json_in
 
 
 class Output:
@@ -23,5 +21,4 @@ class Output:
         self.instruction = f"Your final answer must be only JSON that fits this schema: {schema}"
 
     def read(self, answer: str) -> Any:
-        fenced = None if answer.lstrip().startswith(("{", "[", '"')) else _FENCED.search(answer)
-        return from_json(msgspec.json.decode(fenced[1] if fenced else answer), self._kind)
+        return from_json(json_in(answer), self._kind)

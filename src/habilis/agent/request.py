@@ -10,17 +10,16 @@ from msgspec.structs import replace
 
 from habilis.entries import Allow, Asked
 from habilis.errors import UsageError
+from habilis.media import media_in
 from habilis.settings import Settings
 from habilis.transcript import Media, Message
 
 MAX_PROMPT = 1_000_000
 MAX_FILES = 200
-MAX_MEDIA_MB = 20
 # Enough to choose a tool and its arguments. More would tempt the model to add up rows itself.
 SAMPLE_ROWS = 5
-PROSE_CHARACTERS = 4000
-_MEDIA_TYPES = {".pdf": "application/pdf", ".jpg": "image/jpeg", ".jpeg": "image/jpeg"}
-_MEDIA_TYPES |= {f".{kind}": f"image/{kind}" for kind in ("png", "gif", "webp")}
+# Text is shown whole up to the first size. Past it a glimpse will do, if a plan can read the rest.
+WHOLE_BYTES, GLIMPSE, NO_OTHER_WAY = 2000, 300, 20_000
 File = str | os.PathLike[str]
 
 
@@ -50,11 +49,13 @@ def resolved(allow: Allow | None) -> Allow:
     return replace(allow, read=read, write=write)
 
 
-async def message(asked: Asked, offers: Sequence[str], closing: str = "") -> Message:
+async def message(asked: Asked, offers: Sequence[str], closing: str, has_plans: bool) -> Message:
     notes = [f"Now: {time.strftime('%Y-%m-%d %a %H:%M %z %Z')}"]
     media: list[Media] = []
     for file in asked.files:
-        note, looked_at = await asyncio.to_thread(_describe, Path(file), len(asked.files))
+        note, looked_at = await asyncio.to_thread(
+            _describe, Path(file), len(asked.files), has_plans
+        )
         notes.append(f"Attached: {file}{note}")
         media += looked_at
     notes += [f"Tools may read: {path}" for path in asked.allow.read]
@@ -78,17 +79,21 @@ def _attachable(given: Path, home: Path) -> str:
     return str(path)
 
 
-def _describe(path: Path, file_count: int) -> tuple[str, list[Media]]:
+def _describe(path: Path, file_count: int, has_plans: bool) -> tuple[str, list[Media]]:
     from habilis.tables import preview, read_sheets
 
-    if (media_type := _MEDIA_TYPES.get(path.suffix.lower())) and path.is_file():
-        if path.stat().st_size > MAX_MEDIA_MB * 2**20:
-            return f" (over {MAX_MEDIA_MB} MB, so only tools can read it)", []
-        return "", [Media(path.name, media_type, path.read_bytes())]
+    try:
+        if media := media_in(path):
+            return "", [media]
+    except ValueError as too_large:
+        return f" ({too_large})", []
     samples = [
         "\n".join([sheet.form, *[sheet.show(r) for r in sheet.rows[:50] if any(r)][:SAMPLE_ROWS]])
         + ("\n…" if len(sheet.rows) > SAMPLE_ROWS else "")
         for sheet in read_sheets(path, 2**16)
     ]
-    shown = "\n".join(samples) or preview(path, max(PROSE_CHARACTERS // file_count, 200))
+    room = (WHOLE_BYTES if has_plans else NO_OTHER_WAY) // file_count
+    if has_plans and path.is_file() and path.stat().st_size > room:
+        room = GLIMPSE
+    shown = "\n".join(samples) or preview(path, max(room, GLIMPSE))
     return f"\n<file>\n{shown.replace('</file>', '<∕file>')}\n</file>", []

@@ -36,6 +36,10 @@ class Catalog:
             if self.listed.setdefault(tool.spec.name, tool) is not tool:
                 raise UsageError(f"Two tools are named {tool.spec.name!r}.")
 
+    @property
+    def has_plans(self) -> bool:
+        return "run_plan" in self.listed
+
     async def find(self, name: str) -> Tool | None:
         if tool := self.listed.get(name):
             return tool

@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from habilis.entries import Answer, CallFinished, CallStarted, Decided, Question
+from habilis.entries import Answer, CallFinished, CallStarted, Decided, Entry, Question
 from habilis.errors import HabilisError, ModelError, ToolError, UsageError
 from habilis.events import Event
 from habilis.gate import approval, results
@@ -19,11 +19,11 @@ from habilis.gate.arguments import parse
 from habilis.gate.budget import Budget
 from habilis.gate.catalog import USE_TOOL, Catalog
 from habilis.gate.context import CallContext
-from habilis.gate.outcomes import MAY_HAVE_RUN, Diverged, with_doubt
-from habilis.gate.outcomes import UNKNOWN as UNKNOWN
+from habilis.gate.outcomes import MAY_HAVE_RUN, UNKNOWN, Diverged, with_doubt
 from habilis.gate.retry import IN_DOUBT
 from habilis.gate.tool import Tool, show_call
 from habilis.store import Journal
+from habilis.transcript import Reply
 
 # Its id, the tool or its name, and arguments as JSON text or a value.
 Call = tuple[str, str | Tool, Any]
@@ -46,14 +46,18 @@ class Gate:
         budget: Budget,
         approver: Approver | None,
         stream: bool,
+        live: bool = True,
     ) -> None:
+        """Unless `live`, a round's events come when it ends, which spares a task for each."""
         self.catalog = catalog
         self.journal = journal
         self.budget = budget
         self.stream = stream
         self.home = outputs.parent
         self.inner_calls: Counter[str] = Counter()  # By the outermost call.
+        self.live = live
         self._outputs = outputs
+        self._reply_unsaved = False
         self._approver = approver
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._one_question = asyncio.Lock()
@@ -69,8 +73,18 @@ class Gate:
     def emit(self, event: Event) -> None:
         self._events.put_nowait(event)
 
+    def accept(self, reply: Reply) -> None:
+        """Journal a reply with calls. It is committed before the first runs, with its record."""
+        self.journal.add(reply)
+        self._reply_unsaved = True
+
     async def watch(self, work: Coroutine[Any, Any, object]) -> AsyncGenerator[Event, None]:
         """Do `work` and yield what its calls emit meanwhile."""
+        if not self.live:
+            await work
+            while not self._events.empty() and (event := self._events.get_nowait()):
+                yield event
+            return
         task = asyncio.create_task(work)
         task.add_done_callback(lambda _: self._events.put_nowait(None))
         try:
@@ -118,8 +132,11 @@ class Gate:
             if self._approver is None:
                 raise Paused(question)
             async with self._one_question:
-                await self._events.join()  # The person first sees what led to the question.
-                await self.journal.save(Decided(*key, await approval.ask(self._approver, question)))
+                if self._reply_unsaved:
+                    await self._save()
+                if self.live:  # The person first sees what led to the question.
+                    await self._events.join()
+                await self._save(Decided(*key, await approval.ask(self._approver, question)))
         return self.journal.decided[key]
 
     async def _run_in_order(self, calls: Sequence[Call], until_failure: bool) -> None:
@@ -185,7 +202,9 @@ class Gate:
             await self._authorize(ready)
             started = CallStarted(context.id, tool.spec.name, arguments)
             if not repeatable:
-                await self.journal.save(started, durable=True)
+                await self._save(started, durable=True)
+            elif self._reply_unsaved:
+                await self._save()
             self.emit(started)
             began = time.perf_counter()
             result = await self._within_timeout(ready)
@@ -231,8 +250,12 @@ class Gate:
         return result
 
     async def _record(self, finished: CallFinished) -> None:
-        await self.journal.save(finished)
+        await self._save(finished)
         self.emit(finished)
+
+    def _save(self, *entries: Entry, durable: bool = False) -> Awaitable[None]:
+        self._reply_unsaved = False
+        return self.journal.save(*entries, durable=durable)
 
     async def _preview(self, calls: Sequence[Call]) -> list[Question]:
         """The questions of calls that have not had their turn, so that one resume answers all."""

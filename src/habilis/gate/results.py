@@ -1,5 +1,6 @@
 """A call's outcome as the model reads it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,21 @@ from habilis.entries import CallFinished
 MAX_SHOWN = 12_000
 MAX_ERROR = 8_000
 MAX_FILES_NAMED = 20
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 def as_text(result: Any) -> str:
     """A sentence stays a sentence. All else is JSON, so 0, false, [] and null stay distinct."""
     return result if isinstance(result, str) and result else msgspec.json.encode(result).decode()
+
+
+def json_in(reply: str) -> Any:
+    """The value in a reply that was to be only JSON, fenced or not. Raises ValueError."""
+    fenced = None if reply.lstrip().startswith(("{", "[", '"')) else _FENCED.search(reply)
+    try:
+        return msgspec.json.decode(fenced[1] if fenced else reply)
+    except RecursionError:
+        raise ValueError("the JSON nests too deep") from None
 
 
 def clip(text: str, limit: int) -> str:

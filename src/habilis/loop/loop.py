@@ -10,8 +10,9 @@ from habilis.entries import CallFinished, Ended
 from habilis.errors import ContextOverflow, HabilisError, MalformedCall, OutputMismatch, StoreError
 from habilis.events import Event, ModelReplied, Notice, Result, RunFinished, RunStarted, TextDelta
 from habilis.gate import Gate, Paused
-from habilis.gate.gate import UNKNOWN
+from habilis.gate.outcomes import UNKNOWN
 from habilis.gate.results import for_model
+from habilis.loop import tracing
 from habilis.loop.window import Prefix, Window
 from habilis.models.protocol import ToolUse
 from habilis.prompts import prompt
@@ -46,8 +47,14 @@ class Loop:
         self._corrections = 0
         self._output: Any = None
 
-    async def events(self) -> AsyncGenerator[Event, None]:
+    def events(self) -> AsyncGenerator[Event, None]:
         """Ends with RunFinished. After a failure, the error is raised too."""
+        if not tracing.is_wanted():
+            return self._events()
+        self._gate.live = True
+        return tracing.traced(self._events(), self._journal)
+
+    async def _events(self) -> AsyncGenerator[Event, None]:
         journal, failure = self._journal, None
         steps = self._steps()
         if self._gate.budget.seconds is not None:
@@ -115,7 +122,10 @@ class Loop:
             self._correct(error, f"Your tool call was rejected: {error}")
         else:
             assert isinstance(piece, Reply)
-            await journal.save(piece)
+            if piece.calls:
+                self._gate.accept(piece)
+            else:
+                await journal.save(piece)
             yield ModelReplied(model, piece.usage, time.perf_counter() - began)
 
     async def _run_calls(self) -> None:
@@ -134,7 +144,7 @@ class Loop:
             gate.emit(refused)
         finished = await gate.run(calls)
         for (_, call), outcome in zip(waiting, finished, strict=True):
-            journal.add(_result(journal, call, outcome, "run_plan" in gate.catalog.listed))
+            journal.add(_result(journal, call, outcome, gate.catalog.has_plans))
         answers = [outcome.answer for outcome in finished if outcome.answer is not None]
         if answers and self._prefix and all(outcome.error is None for outcome in finished):
             self._say("\n".join(answers))

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +11,15 @@ from habilis.errors import ContextOverflow, Refusal, ToolError, UsageError
 from habilis.gate import CallContext
 from habilis.gate.arguments import Checker
 from habilis.gate.outcomes import Diverged
+from habilis.gate.results import json_in
+from habilis.media import media_in
 from habilis.models import Model
 from habilis.prompts import prompt as read_prompt
-from habilis.transcript import Media, Message, Reply
+from habilis.transcript import Message, Reply
 
 MAX_ASKS = 100
 MAX_CHARACTERS = 200_000
-MAX_MEDIA_MB = 20
-_IMAGES = {".jpg": "jpeg", ".jpeg": "jpeg", ".png": "png", ".gif": "gif", ".webp": "webp"}
-_MEDIA = {".pdf": "application/pdf"} | {end: f"image/{kind}" for end, kind in _IMAGES.items()}
 _CONSTRAINTS = {"type", "properties", "enum", "anyOf", "oneOf", "allOf", "$ref"}
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 class Asker:
@@ -67,8 +64,8 @@ class Asker:
             if reply.cut_off:
                 raise ToolError("The reply was cut off. Ask for less at a time.")
             try:
-                return _read(reply.text, checker) if checker else reply.text
-            except (ToolError, msgspec.DecodeError, RecursionError) as error:
+                return checker.check(json_in(reply.text)) if checker else reply.text
+            except (ToolError, ValueError) as error:
                 problem = str(error).removeprefix("Invalid arguments. ")
             conversation.append(reply if reply.text else Reply("(no text)"))
             message = Message(f"That does not fit: {problem}. Reply again with only the JSON.")
@@ -83,12 +80,10 @@ class Asker:
         if place.new or not (path := place.path).is_file():
             raise ToolError(f"{named} is not an attached or granted file.")
         try:
-            if not (media_type := _MEDIA.get(path.suffix.lower())):
-                return Message(f"{prompt}\n\n<file>\n{_text(path)}\n</file>")
-            if path.stat().st_size > MAX_MEDIA_MB * 2**20:
-                raise ToolError(f"{named} is over {MAX_MEDIA_MB} MB.")
-            return Message(prompt, (Media(path.name, media_type, path.read_bytes()),))
-        except (OSError, UsageError) as error:
+            if media := media_in(path):
+                return Message(prompt, (media,))
+            return Message(f"{prompt}\n\n<file>\n{_text(path)}\n</file>")
+        except (OSError, UsageError, ValueError) as error:
             raise ToolError(f"Cannot read {named}: {error}") from error
 
 
@@ -107,8 +102,3 @@ def _checker(schema: Any) -> Checker:
     if not (isinstance(schema, dict) and schema.keys() & _CONSTRAINTS):
         raise ToolError('schema must be a JSON Schema: {"type": "object", "properties": {...}}.')
     return Checker(schema)
-
-
-def _read(text: str, checker: Checker) -> Any:
-    fenced = None if text.lstrip().startswith(("{", "[", '"')) else _FENCED.search(text)
-    return checker.check(msgspec.json.decode(fenced[1] if fenced else text))
