@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from habilis.entries import CallFinished, Ended
 from habilis.errors import ContextOverflow, HabilisError, MalformedCall, OutputMismatch, StoreError
 from habilis.events import Event, ModelReplied, Notice, Result, RunFinished, RunStarted, TextDelta
@@ -143,10 +145,13 @@ class Loop:
             journal.add(refused)
             gate.emit(refused)
         finished = await gate.run(calls)
+        all_well = self._prefix and all(outcome.error is None for outcome in finished)
+        answers = [each.answer for each in finished if all_well and each.answer is not None]
         for (_, call), outcome in zip(waiting, finished, strict=True):
+            if answers and outcome.result == outcome.answer is not None:
+                outcome = replace(outcome, result="Answered.")  # The text follows as a reply.
             journal.add(_result(journal, call, outcome, gate.catalog.has_plans))
-        answers = [outcome.answer for outcome in finished if outcome.answer is not None]
-        if answers and self._prefix and all(outcome.error is None for outcome in finished):
+        if answers:
             self._say("\n".join(answers))
 
     def _say(self, text: str) -> None:
