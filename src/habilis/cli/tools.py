@@ -1,50 +1,60 @@
 """`habilis tools list`, `show`, `search`, `add` and `run`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from habilis.cli.options import Home, Json, Limits, Permissions, command
 from habilis.cli.terminal import note, out, print_json
-from habilis.errors import UsageError
 
-if TYPE_CHECKING:
-    from habilis.library import Library, Version
+Number = Annotated[int | None, Option("--version", metavar="N", help="That version.")]
 
 
 @command
-async def list_tools(home: Home, as_json: Json = False) -> None:
+async def list_tools(
+    home: Home,
+    every_state: Annotated[
+        bool, Option("--all", help="Also those that are archived, merged or removed.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """List the tools."""
-    library = home.runtime().library
-    summaries = [await _summary(library, version) for version in await library.all()]
+    from habilis.upkeep import records
+
+    summaries = await records.summaries(home.runtime().library, every_state=every_state)
     if as_json:
-        return print_json(summaries)
-    for each in summaries:
-        out(f"{each['signature']}\n    {_standing(each)}")
-    if not summaries:
+        print_data(summaries)
+    elif summaries:
+        out("\n".join(f"{each.signature}\n    {each.marks}" for each in summaries))
+    else:
         note("The library is empty. Ask for something with `habilis run`, or `habilis tools add`.")
-    return None
 
 
 @command
-async def show(name: str, home: Home, as_json: Json = False) -> None:
+async def show(name: str, home: Home, number: Number = None, as_json: Json = False) -> None:
     """Show a tool's contract, code and tests."""
     import msgspec
 
+    from habilis.upkeep import records
+
     library = home.runtime().library
-    version = await library.require(name)
-    summary = await _summary(library, version)
+    version = await records.chosen(library, name, number)
+    summary = (await records.versions_of(library, name))[version.number - 1]
     if as_json:
-        return print_json(msgspec.to_builtins(version) | summary | {"tests": version.tests})
+        whole = msgspec.to_builtins(version)
+        shown = msgspec.structs.asdict(summary) | {"routine": whole.get("routine")}
+        return print_json(whole | shown | {"tests": version.tests})
     origin = version.origin
     makers = f"writer {origin.writer}, examiner {origin.examiner}" if origin.writer else "added"
-    out(f"{version.line}\n{_standing(summary)}; {makers}")
+    out(f"{version.line}\n{summary.marks}; {makers}")
     if version.contract:
         out(f"\n{version.contract.requirement}")
     out(f"\n# ---- {name}.py\n{version.source}")
     if version.tests:
         out(f"# ---- test_{name}.py\n{version.tests}")
+    if cases := records.own_cases(version):
+        out("\n".join(["# ---- your own cases, which every version must pass", *cases]))
     return None
 
 
@@ -73,14 +83,10 @@ async def add(
     as_json: Json = False,
 ) -> int:
     """Test a file of your own and store it. With no test file it is marked untested."""
-    tests = file.with_name(f"test_{file.name}")
-    arguments = {
-        "name": file.stem,
-        "source": _python_source(file),
-        "tests": _python_source(tests) if tests.exists() else "",
-        "replace": replace,
-    }
-    return await _call("add_tool", arguments, limits, permissions, as_json)
+    from habilis.library.source import read_files
+
+    order = read_files(file) | {"replace": replace}
+    return await call_directly("add_tool", order, limits, permissions, as_json)
 
 
 @command
@@ -92,10 +98,10 @@ async def run(
     as_json: Json = False,
 ) -> int:
     """Run a tool, with no model."""
-    return await _call(name, args, limits, permissions, as_json)
+    return await call_directly(name, args, limits, permissions, as_json)
 
 
-async def _call(
+async def call_directly(
     name: str, arguments: Any, limits: Limits, permissions: Permissions, as_json: bool
 ) -> int:
     from habilis.cli.asking import approver
@@ -107,30 +113,13 @@ async def _call(
     return await report_call(events, as_json, limits)
 
 
-async def _summary(library: "Library", version: "Version") -> dict[str, Any]:
-    return {
-        "name": version.name,
-        "version": version.number,
-        "signature": version.line,
-        "tested": bool(version.verdict.passed),
-        "verdict": str(version.verdict),
-        "blind": version.verdict.blind,
-        "provisional": await library.is_provisional(version),
-    }
+def print_data(value: Any) -> None:
+    import msgspec
+
+    print_json(msgspec.to_builtins(value))
 
 
-def _standing(summary: dict[str, Any]) -> str:
-    marks = [f"version {summary['version']}", summary["verdict"]]
-    marks += ["tests written blind"] * summary["blind"]
-    marks += ["provisional until a live call succeeds"] * summary["provisional"]
-    return ", ".join(marks)
+def when(at: float) -> str:
+    import time
 
-
-def _python_source(path: Path) -> str:
-    import tokenize
-
-    try:
-        with tokenize.open(path) as file:
-            return file.read()
-    except (OSError, SyntaxError, UnicodeError) as error:
-        raise UsageError(f"Cannot read {path} as Python source: {error}") from error
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from habilis.entries import CallFinished
 from habilis.errors import ToolError, UsageError
-from habilis.forge.signature import of_source
+from habilis.forge.signature import contract_of
 from habilis.gate import CallContext
 from habilis.gate.results import as_text
 from habilis.gate.tool import show_call
@@ -43,7 +43,7 @@ async def live_failure(faulty: Version, journal: Journal, library: Library) -> C
 
 async def amended(faulty: Version, examples: tuple[Example, ...], context: CallContext) -> Contract:
     """Its contract with the new examples. The person is asked before one displaces an old one."""
-    contract = faulty.contract or Contract(of_source(faulty), faulty.spec.description, faulty.needs)
+    contract = contract_of(faulty)
     kept = []
     for old in contract.examples:
         new = next((e for e in examples if same_value(e.arguments, old.arguments)), None)

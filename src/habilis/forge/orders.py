@@ -27,6 +27,7 @@ from habilis.tools.finding import announce
 MAX_BUILDS = 3
 MAX_PROFILES = 3
 MAX_REQUIREMENT = 30_000
+NOT_ADMITTED = "was not admitted and cannot be called"
 
 
 async def make(
@@ -46,7 +47,9 @@ async def make(
     if holder and _same_order(holder.version.contract, contract):
         version = holder.version
     else:
-        await refuse_if_covered(name, contract, context, library)
+        # A build that paused goes on, whatever has come to resemble it since.
+        if holder or (context.id, FIRST_DRAFT) not in context.journal.consulted:
+            await refuse_if_covered(name, contract, context, library)
         version = await _build(await _brief(name, contract, context), context, library, staff)
     outcome = _announced(version, context)
     if "first_call" in arguments:
@@ -101,7 +104,7 @@ async def _build(brief: Brief, context: CallContext, library: Library, staff: St
     try:
         return await Build(brief, context, library, staff).run()
     except NotAdmitted as error:
-        state = "is unchanged" if brief.faulty else "was not admitted and cannot be called"
+        state = "is unchanged" if brief.faulty else NOT_ADMITTED
         raise NotAdmitted(f"{brief.name} {state}. {error}") from None
 
 

@@ -3,7 +3,7 @@
 import ast
 
 from habilis.errors import NotAdmitted, ToolError
-from habilis.library import Version
+from habilis.library import Contract, Version
 from habilis.library.source import parse, read_tool
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -20,8 +20,10 @@ def normalized(signature: str) -> str:
     return _shown(function)
 
 
-def of_source(version: Version) -> str:
-    return _shown(read_tool(version.name, version.source).function)
+def contract_of(version: Version) -> Contract:
+    """A tool that was added as a file has only its signature and its docstring to go by."""
+    signature = _shown(read_tool(version.name, version.source).function)
+    return version.contract or Contract(signature, version.spec.description, version.needs)
 
 
 def check_kept(signature: str, function: Function) -> None:

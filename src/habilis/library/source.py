@@ -4,13 +4,15 @@ import ast
 import keyword
 import re
 import sys
+import tokenize
 import tomllib
 import warnings
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 
-from habilis.errors import NotAdmitted
+from habilis.errors import NotAdmitted, UsageError
 from habilis.library.hosts import checked_host
 from habilis.library.secrets import SECRET_NAME
 from habilis.library.version import Needs
@@ -60,6 +62,29 @@ def parse(source: str, what: str) -> ast.Module:
             return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise NotAdmitted(f"{what} is not valid Python: {error}") from error
+
+
+def read_files(file: Path) -> dict[str, Any]:
+    """`NAME.py` and the `test_NAME.py` beside it, as arguments for `add_tool`."""
+    source, tests = read_source(file), file.with_name(f"test_{file.name}")
+    return {
+        "name": file.stem,
+        "source": source,
+        "tests": read_source(tests) if tests.exists() else "",
+    }
+
+
+def read_source(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise UsageError(f"There is no file {path}.")
+        with tokenize.open(path) as file:
+            text = file.read(MAX_CHARACTERS + 1)
+    except (OSError, SyntaxError, UnicodeError, LookupError) as error:
+        raise UsageError(f"Cannot read {path} as Python source: {error}") from error
+    if len(text) > MAX_CHARACTERS:
+        raise UsageError(f"{path} is longer than {MAX_CHARACTERS:,} characters.")
+    return text
 
 
 def read_tool(name: str, source: str) -> ToolFile:

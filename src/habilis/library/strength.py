@@ -35,12 +35,6 @@ class Strength(Record, frozen=True):
     def share(self) -> float | None:
         return 1 - len(self.survivors) / self.tried if self.tried else None
 
-    def __str__(self) -> str:
-        if self.share is None:
-            return "no mutants to catch"
-        caught = self.tried - len(self.survivors)
-        return f"test strength {self.share:.0%} ({caught} of {self.tried} mutants caught)"
-
 
 async def measure(
     sandbox: Sandbox, program: Program, tests: str, *, limit: int | None = MAX_MUTANTS

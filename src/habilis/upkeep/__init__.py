@@ -1,0 +1,1 @@
+"""Looking after a toolset: its records, reversible changes, tidying, export and learning."""

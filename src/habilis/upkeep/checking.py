@@ -1,0 +1,38 @@
+"""Running a stored tool's tests again."""
+
+from msgspec import Struct
+
+from habilis.library import Library, Version
+from habilis.library.adding import problems_in
+from habilis.library.admission import Admission
+from habilis.library.dependents import as_checkable
+from habilis.library.strength import Survivor
+
+
+class Checked(Struct):
+    """`tests` counts the person's own cases too. `survivors` are mutants that no test catches."""
+
+    name: str
+    version: int
+    tests: int
+    problems: list[str]
+    strength: float | None = None
+    mutants: int = 0
+    survivors: tuple[Survivor, ...] = ()
+
+
+async def check(library: Library, version: Version, *, score: bool = True) -> Checked:
+    if version.routine:
+        problems = await (await as_checkable(library, version)).test()
+        return Checked(version.name, version.number, 1, problems)
+    checked = Checked(version.name, version.number, 0, [])
+    if version.tests:
+        report = await library.sandbox.test(version.program, version.tests, limits=library.limits)
+        checked.tests, checked.problems = len(report.cases), problems_in(report)
+    if version.contract and not (version.needs.hosts or version.needs.secrets):
+        checked.tests += len(version.contract.examples) + len(version.contract.failures)
+        checked.problems += await Admission(library).check_version(version)
+    if score and not checked.problems and (strength := await library.scorer.score(version)):
+        checked.strength, checked.mutants = strength.share, strength.tried
+        checked.survivors = strength.survivors
+    return checked

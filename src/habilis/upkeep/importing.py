@@ -1,0 +1,102 @@
+"""Bringing in a folder of tools, none of which is trusted."""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from habilis.agent.runtime import Events, Runtime, result_of
+from habilis.entries import Allow
+from habilis.errors import NotAdmitted, UsageError
+from habilis.events import Result
+from habilis.gate import Approver
+from habilis.library import Library
+from habilis.library.source import read_files, read_source
+from habilis.library.standing import together
+from habilis.upkeep.exporting import CONTRACT, SCRIPTS
+from habilis.upkeep.redaction import without_requests
+
+MAX_TOOLS = 10_000
+
+
+class Imported(NamedTuple):
+    """`result` is None where nothing had to run: the tool is here already, or is unreadable."""
+
+    name: str
+    status: str
+    detail: str
+    result: Result | None = None
+
+
+async def import_folder(
+    runtime: Runtime,
+    folder: Path,
+    *,
+    allow: Allow | None = None,
+    approve: Approver | None = None,
+    follow: Callable[[Events], Awaitable[Result]] = result_of,
+) -> list[Imported]:
+    """Each tool is a run of its own, so one that is refused or waits holds up no other."""
+    outcomes = []
+    with together():
+        for file in _tool_files(folder):
+            try:
+                order = _order(file)
+            except (UsageError, NotAdmitted) as error:
+                outcomes.append(Imported(file.stem, "failed", str(error)))
+                continue
+            if await _is_here(runtime.library, order):
+                outcomes.append(Imported(file.stem, "done", "already here"))
+                continue
+            events = runtime.call("add_tool", order, by_person=False, allow=allow, approve=approve)
+            result = await follow(events)
+            done = result.status == "done"
+            detail = result.calls[0].result["tests"] if done else result.error or "needs a grant"
+            outcomes.append(Imported(file.stem, result.status, detail, result))
+    return outcomes
+
+
+def _tool_files(folder: Path) -> list[Path]:
+    if os.path.isfile(folder / "SKILL.md"):
+        folder /= SCRIPTS
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        raise UsageError(f"Cannot read the folder {folder}: {error.strerror}") from error
+    files = [
+        folder / name
+        for name in names
+        if name.endswith(".py")
+        and name != "conftest.py"
+        and not name.startswith(("test_", ".", "_"))
+    ]
+    if not 0 < len(files) <= MAX_TOOLS:
+        raise UsageError(f"{folder} must hold from 1 to {MAX_TOOLS:,} tools, each as NAME.py.")
+    return files
+
+
+def _order(file: Path) -> dict[str, Any]:
+    contract = file.with_name(CONTRACT.format(file.stem))
+    for path in (file.parent, file, file.with_name(f"test_{file.name}"), contract):
+        # A link could bring one of the person's own files into the library.
+        if path.is_symlink() and (path != file.parent or path.name == SCRIPTS):
+            raise UsageError(f"{path} is a link, and an import follows none.")
+    order: dict[str, Any] = {**read_files(file), "imported": True}
+    if contract.exists():
+        try:
+            order["contract"] = msgspec.json.decode(read_source(contract), type=dict)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise UsageError(f"Cannot read {contract}: {error}") from error
+    return order
+
+
+async def _is_here(library: Library, order: dict[str, Any]) -> bool:
+    version = await library.find(order["name"])
+    if version and not version.routine and version.tests == order["tests"]:
+        with suppress(NotAdmitted):
+            source: str = order["source"]
+            return source == version.source or source == without_requests(version)
+    return False

@@ -1,0 +1,84 @@
+"""The person's changes to how a tool stands. Each returns what happened, and can be undone."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from habilis.errors import UsageError
+from habilis.library import Library
+from habilis.library.dependents import NEEDED_BY, recheck_routines
+from habilis.library.standing import Edit, Standing, together
+
+
+async def remove(library: Library, name: str) -> list[str]:
+    def work(edit: Edit) -> list[str]:
+        if routines := [each for (each,) in edit.execute(NEEDED_BY, (edit.toolset, name))]:
+            raise UsageError(f"{name} is needed by {', '.join(routines)}. Remove that first.")
+        return _move(edit, name, "removed", lambda now: replace(now, state="removed", survivor=""))
+
+    return await library.change(work)
+
+
+async def restore(library: Library, name: str) -> list[str]:
+    """A merged tool gets its own code back."""
+    return await library.change(
+        lambda edit: _move(
+            edit, name, "restored", lambda now: replace(now, state="active", survivor="")
+        )
+    )
+
+
+async def archive(library: Library, name: str) -> list[str]:
+    return await library.change(
+        lambda edit: _move(
+            edit, name, "archived", lambda now: replace(_own(name, now), state="archived")
+        )
+    )
+
+
+async def pin(library: Library, name: str, pinned: bool = True) -> list[str]:
+    def pinning(now: Standing) -> Standing:
+        return replace(_own(name, now), pinned=pinned, state="active" if pinned else now.state)
+
+    action = "pinned" if pinned else "unpinned"
+    return await library.change(lambda edit: _move(edit, name, action, pinning))
+
+
+async def rollback(library: Library, name: str, number: int | None = None) -> list[str]:
+    """To that version, or to the one before the current one."""
+
+    def work(edit: Edit) -> list[str]:
+        now = _own(name, edit.require(name))
+        if number is None and now.version == 1:
+            raise UsageError(f"{name} has no earlier version.")
+        target = edit.version(name, now.version - 1 if number is None else number).number
+        action = f"rolled back to version {target}"
+        return _move(edit, name, action, lambda now: replace(now, version=target, state="active"))
+
+    with together():
+        lines = await library.change(work)
+        for routine, problems in (await recheck_routines(library, name)).items():
+            stays = f"stays on the version that it had: {'; '.join(problems)}"
+            lines.append(f"{routine}: {stays if problems else 'still works'}")
+    return lines
+
+
+async def undo(library: Library) -> list[str]:
+    """Take back the toolset's last change. Doing it again takes back the one before."""
+    if undone := await library.change(Edit.undo):
+        return [f"Undone. {name}: {action}" for name, action in undone]
+    raise UsageError("There is nothing to undo.")
+
+
+def _move(edit: Edit, name: str, action: str, to: Callable[[Standing], Standing]) -> list[str]:
+    now = edit.require(name)
+    if (wanted := to(now)) == now:
+        return [f"{name}: already {action}"]
+    edit.put(name, wanted, action)
+    return [f"{name}: {action}"]
+
+
+def _own(name: str, standing: Standing) -> Standing:
+    if standing.state in ("merged", "removed"):
+        raise UsageError(f"{name} was {standing.state}. First: habilis tools restore {name}")
+    return standing

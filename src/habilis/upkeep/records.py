@@ -1,0 +1,191 @@
+"""What can be read about the stored tools, as plain data."""
+
+import msgspec
+from msgspec import Struct
+
+from habilis.gate.results import as_text
+from habilis.gate.tool import show_call
+from habilis.library import Library, Needs, Origin, Verdict, Version
+from habilis.library.standing import State, no_such_tool
+from habilis.library.strength import Strength
+from habilis.tools.describing import one_line
+from habilis.transcript import ToolSpec
+
+_SUMMARIES = """
+    SELECT versions.body, state, pinned, survivor, strengths.pending, strengths.body, EXISTS (
+        SELECT 1 FROM uses WHERE uses.toolset = tools.toolset AND uses.name = tools.name
+        AND uses.version = versions.number AND succeeded = 1
+    )
+    FROM tools
+    JOIN versions ON versions.toolset = tools.toolset AND versions.name = tools.name
+    LEFT JOIN strengths ON strengths.toolset = tools.toolset AND strengths.name = tools.name
+        AND strengths.number = versions.number
+    WHERE tools.toolset = ? AND {} ORDER BY tools.name, versions.number"""
+_CURRENT = "versions.number = tools.version"
+
+
+class _Ignored(Struct):
+    pass
+
+
+class Head(Struct):
+    """The part of a stored version that a list shows. Decoding it skips the code and tests."""
+
+    spec: ToolSpec
+    origin: Origin
+    number: int = 1
+    returns: str = ""
+    needs: Needs = Needs()
+    verdict: Verdict = Verdict()
+    routine: _Ignored | None = None
+
+
+decode_head = msgspec.json.Decoder(Head).decode
+_decode_strength = msgspec.json.Decoder(Strength).decode
+
+
+class Summary(Struct):
+    """`strength` is None until it is scored, and where there is nothing to score."""
+
+    name: str
+    version: int
+    signature: str
+    state: State
+    pinned: bool
+    merged_into: str | None
+    routine: bool
+    author: str
+    at: float
+    tested: bool
+    verdict: str
+    blind: bool
+    provisional: bool
+    strength: float | None
+
+    @property
+    def marks(self) -> str:
+        marks = {
+            f"version {self.version}": True,
+            f"merged into {self.merged_into}": self.merged_into,
+            self.state: self.state in ("archived", "removed"),
+            "pinned": self.pinned,
+            "routine": self.routine,
+            self.verdict: True,
+            "tests written blind": self.blind,
+            f"test strength {self.strength or 0:.0%}": self.strength is not None,
+            "provisional until a live call succeeds": self.provisional,
+        }
+        return ", ".join(text for text, applies in marks.items() if applies)
+
+
+class Change(Struct):
+    at: float
+    action: str
+    undone: bool
+
+
+class Run(Struct):
+    """The calls of one version in one conversation, whose id is empty if it has been deleted."""
+
+    conversation: str
+    version: int
+    at: float
+    calls: int
+    failures: int
+
+
+async def summaries(library: Library, *, every_state: bool = False) -> list[Summary]:
+    return await _summaries(
+        library, _CURRENT if every_state else f"{_CURRENT} AND state = 'active'"
+    )
+
+
+async def versions_of(library: Library, name: str) -> list[Summary]:
+    if found := await _summaries(library, "tools.name = ?", name):
+        return found
+    raise no_such_tool(name)
+
+
+async def chosen(library: Library, name: str, number: int | None = None) -> Version:
+    """That version, or else the current one, in whatever state the tool is."""
+    if entry := await library.entry(name):
+        return entry.version if number is None else await library.version(name, number)
+    raise no_such_tool(name)
+
+
+async def changes_to(library: Library, name: str) -> list[Change]:
+    rows = await library.database.read(
+        "SELECT at, action, undone FROM changes WHERE toolset = ? AND name = ? ORDER BY number",
+        (library.toolset, name),
+    )
+    return [Change(at, action, bool(undone)) for at, action, undone in rows]
+
+
+async def runs_of(library: Library, name: str, number: int | None = None) -> list[Run]:
+    """The latest first."""
+    await chosen(library, name, number)
+    rows = await library.database.read(
+        "SELECT conversation, version, max(at), count(*), count(*) - sum(succeeded) FROM uses "
+        "WHERE toolset = ? AND name = ? GROUP BY conversation, version ORDER BY max(at) DESC",
+        (library.toolset, name),
+    )
+    return [Run(*row) for row in rows if number in (None, row[1])]
+
+
+async def toolsets(library: Library) -> dict[str, int]:
+    """Each toolset in the library's database, with its number of active tools."""
+    sql = "SELECT toolset, count(*) FROM tools WHERE state = 'active' GROUP BY toolset"
+    return dict(sorted(await library.database.read(sql)))
+
+
+def own_cases(version: Version) -> list[str]:
+    name, contract = version.name, version.contract
+    if contract is None:
+        return []
+    return [
+        *(f"{show_call(name, e.arguments)} returns {as_text(e.result)}" for e in contract.examples),
+        *(f"{show_call(name, arguments)} does not fail" for arguments in contract.failures),
+    ]
+
+
+def difference(old: Version, new: Version) -> str:
+    import difflib
+
+    files = {f"{new.name}.py": (old.source, new.source)}
+    files[f"test_{new.name}.py"] = old.tests, new.tests
+    return "\n".join(
+        line
+        for file, (before, after) in files.items()
+        for line in difflib.unified_diff(
+            before.splitlines(),
+            after.splitlines(),
+            f"{file} (version {old.number})",
+            f"{file} (version {new.number})",
+            lineterm="",
+        )
+    )
+
+
+async def _summaries(library: Library, condition: str, *values: str) -> list[Summary]:
+    rows = await library.database.read(_SUMMARIES.format(condition), (library.toolset, *values))
+    found = []
+    for body, state, pinned, survivor, pending, strength, has_worked in rows:
+        head = decode_head(body)
+        summary = Summary(
+            name=head.spec.name,
+            version=head.number,
+            signature=one_line(head.spec, head.returns),
+            state=state,
+            pinned=bool(pinned),
+            merged_into=survivor or None,
+            routine=head.routine is not None,
+            author=head.origin.author,
+            at=head.origin.at,
+            tested=bool(head.verdict.passed),
+            verdict=str(head.verdict),
+            blind=head.verdict.blind,
+            provisional=bool(head.needs.hosts) and not has_worked,
+            strength=_decode_strength(strength).share if pending == 0 else None,
+        )
+        found.append(summary)
+    return found

@@ -1,0 +1,194 @@
+"""Finding what could be merged or archived, and then doing it."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from habilis.errors import NotAdmitted, Outage, PackageError
+from habilis.forge.signature import contract_of
+from habilis.library import Contract, Library, Origin, Verdict, Version, twins
+from habilis.library.archiving import archive_if_stale, reason_to_archive
+from habilis.library.dependents import NEEDED_BY, recheck_routines
+from habilis.library.library import claim
+from habilis.library.standing import Edit, together
+
+# Among this few tools of one shape every pair is tried. Among more, only those worded alike.
+SMALL_GROUP = 6
+NEIGHBOURS = 3
+COMMON_WORD = 50
+ALIKE_WORDING = 0.5
+ALIKE_RESULTS = 0.5
+MERGED_INTO = "merged into {}"
+Progress = Callable[[str], None]
+
+
+class Merge(NamedTuple):
+    """`combined` is the survivor's next version: the same code, with both sets of tests."""
+
+    merged: Version
+    survivor: Version
+    combined: Version
+
+
+class Disagreement(NamedTuple):
+    """`calls` shows one input, and what each tool makes of it."""
+
+    names: tuple[str, str]
+    calls: list[str]
+
+
+class Tidying(NamedTuple):
+    merges: list[Merge]
+    disagreements: list[Disagreement]
+    archives: dict[str, str]
+
+
+async def survey(library: Library, progress: Progress = lambda text: None) -> Tidying:
+    """Changes nothing."""
+    versions = await library.all()
+    stale = await library.change(
+        lambda edit: {each.name: reason_to_archive(edit, each.name) for each in versions}
+    )
+    tidying = Tidying([], [], {name: why for name, why in stale.items() if why})
+    current = {each.name: each for each in versions if twins.is_comparable(each)}
+    for names in [*_pairs(list(current.values()))]:
+        if all(name in current for name in names):
+            progress(f"comparing {' and '.join(names)}")
+            try:
+                await _compare(library, [current[name] for name in names], current, tidying)
+            except (Outage, PackageError) as error:
+                progress(f"left as they are: {error}")
+    for merge in tidying.merges:
+        for name in (merge.merged.name, merge.survivor.name):
+            tidying.archives.pop(name, None)
+    return tidying
+
+
+async def apply(library: Library, tidying: Tidying) -> None:
+    """All of it, or none if a tool has changed since the survey."""
+
+    def work(edit: Edit) -> None:
+        latest: dict[str, Version] = {}
+        for merged, survivor, combined in tidying.merges:
+            leaving = claim(edit, merged.name, latest.get(merged.name, merged))
+            staying = claim(edit, survivor.name, latest.get(survivor.name, survivor))
+            if not (leaving and staying and leaving.state == staying.state == "active"):
+                raise NotAdmitted(f"{merged.name} or {survivor.name} has changed. Tidy again.")
+            stored = latest[survivor.name] = edit.insert(combined)
+            action = f"took on the tests of {merged.name}, as version {stored.number}"
+            edit.put(survivor.name, replace(staying, version=stored.number), action, succeeds=True)
+            gone = replace(leaving, state="merged", survivor=survivor.name)
+            edit.put(merged.name, gone, MERGED_INTO.format(survivor.name))
+        for name in tidying.archives:
+            archive_if_stale(edit, name)
+
+    with together():
+        await library.change(work)
+        for name in {merge.survivor.name for merge in tidying.merges}:
+            await recheck_routines(library, name)
+
+
+async def _compare(
+    library: Library, pair: list[Version], current: dict[str, Version], tidying: Tidying
+) -> None:
+    one, other = pair
+    outcomes = [await twins.compare(library, one, other), await twins.compare(library, other, one)]
+    if all(outcome.passed for outcome in outcomes):
+        if merge := await _merge(library, one, other):
+            tidying.merges.append(merge)
+            current[merge.survivor.name] = merge.combined
+            del current[merge.merged.name]
+        return
+    cases = [case for outcome in outcomes for case in outcome.report.cases]
+    agreeing = sum(case.passed for case in cases) / max(len(cases), 1)
+    worded_alike = twins.likeness(twins.words(one), twins.words(other)) >= ALIKE_WORDING
+    if worded_alike and agreeing >= ALIKE_RESULTS:
+        outcome, owner = (outcomes[1], one) if outcomes[0].passed else (outcomes[0], other)
+        if calls := await _evidence(library, outcome, owner):
+            tidying.disagreements.append(Disagreement((one.name, other.name), calls))
+
+
+async def _evidence(library: Library, outcome: twins.Comparison, owner: Version) -> list[str]:
+    """`owner` is the tool whose tests the other one failed."""
+    failed = next((case for case in outcome.report.failures if case.observations), None)
+    if failed is None:
+        return outcome.wrong_cases[:1]
+    own = await library.sandbox.test(owner.program, owner.tests, limits=library.limits)
+    at = len(failed.observations) - 1
+    return [
+        each.shown
+        for case in (failed, *own.cases)
+        if case.name == failed.name
+        for each in case.observations[at : at + 1]
+    ]
+
+
+async def _merge(library: Library, one: Version, other: Version) -> Merge | None:
+    ranked = [(await _claim_to_stay(library, each), each) for each in (one, other)]
+    ((must_stay, *_), merged), (_, survivor) = sorted(ranked, key=lambda pair: pair[0])
+    if must_stay:
+        return None
+    tests = twins.both_tests(survivor, merged)
+    report = await library.sandbox.test(survivor.program, tests, limits=library.limits)
+    if not report.passed or len(report.cases) < survivor.verdict.passed + merged.verdict.passed:
+        return None  # The two files use one name for different things.
+    combined = replace(
+        survivor,
+        tests=tests,
+        requests=tuple(dict.fromkeys([*survivor.requests, *merged.requests])),
+        contract=_both_contracts(survivor, twins.cases_for(survivor, merged)),
+        verdict=Verdict(len(report.cases), survivor.verdict.blind and merged.verdict.blind),
+        origin=Origin(survivor.origin.author, time.time()),
+    )
+    return Merge(merged, survivor, combined)
+
+
+async def _claim_to_stay(library: Library, version: Version) -> tuple[bool, bool, int, float]:
+    """Pinned or needed by a routine; then not the agent's own; then more used; then older."""
+    key, entry = (library.toolset, version.name), await library.entry(version.name)
+    must = bool(entry and entry.standing.pinned) or bool(
+        await library.database.read(NEEDED_BY, key)
+    )
+    sql = "SELECT count(*) FROM uses WHERE toolset = ? AND name = ?"
+    [(uses,)] = await library.database.read(sql, key)
+    first = await library.version(version.name, 1)
+    return must, version.origin.author != "forge", uses, -first.origin.at
+
+
+def _both_contracts(survivor: Version, cases: Contract | None) -> Contract | None:
+    if cases is None:
+        return survivor.contract
+    own = contract_of(survivor)
+    return replace(
+        own, examples=own.examples + cases.examples, failures=own.failures + cases.failures
+    )
+
+
+def _pairs(versions: list[Version]) -> Iterator[tuple[str, str]]:
+    groups = defaultdict(list)
+    for version in versions:
+        groups[twins.shape(version)].append(version)
+    for group in groups.values():
+        if len(group) <= SMALL_GROUP:
+            yield from combinations([each.name for each in group], 2)
+        else:
+            yield from _neighbours({each.name: twins.words(each) for each in group})
+
+
+def _neighbours(words: dict[str, frozenset[str]]) -> list[tuple[str, str]]:
+    having = defaultdict(list)
+    for name, own in words.items():
+        for word in own:
+            having[word].append(name)
+    pairs = set()
+    for name, own in words.items():
+        sharing = [having[word] for word in sorted(own) if len(having[word]) <= COMMON_WORD]
+        shared = Counter(other for names in sharing for other in names if other != name)
+        for other, _ in shared.most_common(NEIGHBOURS):
+            if twins.likeness(own, words[other]) >= ALIKE_WORDING:
+                pairs.add((min(name, other), max(name, other)))
+    return sorted(pairs)

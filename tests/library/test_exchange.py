@@ -1,0 +1,117 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from library.stock import build, fix, renamed, states
+from samples import MORE_TESTS, NAIVE, RIGHT, TESTS, add, fenced, header, leap_tests, runtime
+
+from habilis import Allow, UsageError
+from habilis.agent.runtime import Runtime
+from habilis.settings import load_settings
+from habilis.testing import call
+from habilis.upkeep import moves
+from habilis.upkeep.exporting import export
+from habilis.upkeep.importing import import_folder
+
+OUT = Path("out")
+ASKED = (
+    "# /// script\n# [tool.habilis]\n# requests = [\n#   'Was Hanako born in one?',\n# ]\n# ///\n"
+)
+
+
+def elsewhere():
+    return Runtime.of(load_settings(toolset="copy"))
+
+
+def contents(folder=OUT):
+    return "\n".join(path.read_text() for path in folder.rglob("*") if path.is_file())
+
+
+async def personal_tool(team):
+    weak = leap_tests(plain=(2023, False), fourth=(2024, True))
+    await build(team, ASKED + NAIVE, weak, "Hanako's year", requirement="Leap years, for Hanako.")
+    order = fix("Hanako says so.", examples=[{"arguments": {"year": 1700}, "result": False}])
+    crew = team(order, "ok", writer=[fenced(ASKED + RIGHT)], examiner=[fenced(MORE_TESTS)])
+    await crew.agent.run("Hanako says that 1700 is not")
+    await team(call("run_plan", code="is_leap(1984)", keep_as="birth"), "ok").agent.run("Hanako")
+    return await runtime().library.find("is_leap")
+
+
+@pytest.mark.parametrize("skill", [False, True])
+async def test_an_export_holds_nothing_personal_and_a_round_trip_loses_no_code(team, skill):
+    version = await personal_tool(team)
+    done = await export(runtime().library, OUT, skill=skill)
+    assert (done.tools, done.routines_left, done.cases_left) == (["is_leap"], ["birth"], 1)
+    assert not [word for word in ("Hanako", "1700", "1984") if word in contents()]
+    copy = elsewhere()
+    assert [each.detail for each in await import_folder(copy, OUT)] == ["3 of 3 passed"]
+    imported = await copy.library.find("is_leap")
+    assert imported.tests == version.tests and imported.origin.author == "import"
+    assert imported.source.partition("# ///\n")[2] == version.source.partition("# ///\n")[2]
+    assert [each.detail for each in await import_folder(runtime(), OUT)] == ["already here"]
+    if skill:
+        head = yaml.safe_load((OUT / "SKILL.md").read_text().split("---")[1])
+        assert head["name"] == "out" and "is leap" in head["description"]
+
+
+async def test_a_private_export_carries_the_persons_cases_too(team):
+    version = await personal_tool(team)
+    await export(runtime().library, OUT, private=True)
+    await import_folder(copy := elsewhere(), OUT)
+    imported = await copy.library.find("is_leap")
+    assert (imported.source, imported.contract) == (version.source, version.contract)
+
+
+async def test_a_tool_whose_tests_quote_the_person_is_withheld(team):
+    tests = TESTS + "\ndef test_client():\n    assert is_leap(4), 'Yamada Trading Co.'"
+    await build(team, RIGHT, tests, "Check the founding year of Yamada Trading Co. please")
+    done = await export(runtime().library, OUT)
+    assert "test_is_leap.py, line" in done.withheld["is_leap"] and not OUT.exists()
+    assert (await export(runtime().library, OUT, reviewed=["is_leap"])).tools == ["is_leap"]
+
+
+async def test_an_export_passes_under_bare_pytest_and_overwrites_nothing():
+    await add("is_leap", RIGHT, TESTS)
+    await add("asleep", renamed(RIGHT, "asleep"), renamed(TESTS, "asleep"))
+    await moves.archive(runtime().library, "asleep")
+    await export(runtime().library, OUT)
+    bare = "import sys, pytest; sys.modules['habilis'] = None; sys.exit(pytest.main(sys.argv[1:]))"
+    command = [sys.executable, "-c", bare, "--disable-plugin-autoload", str(OUT)]
+    assert "8 passed" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    with pytest.raises(UsageError, match="in use"):
+        await export(runtime().library, OUT)
+
+
+async def test_an_import_is_retested_takes_no_name_and_follows_no_link(tmp_path):
+    await add("is_leap", RIGHT, TESTS)
+    OUT.mkdir()
+    (OUT / "conftest.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    for name, source in {
+        "is_leap": RIGHT + "# Mine.",
+        "bad": NAIVE,
+        "a": RIGHT,
+        "b": RIGHT,
+    }.items():
+        (OUT / f"{name}.py").write_text(renamed(source, name))
+        (OUT / f"test_{name}.py").write_text(renamed(TESTS, name))
+    Path("linked.py").write_text(renamed(RIGHT, "linked"))
+    (OUT / "linked.py").symlink_to(tmp_path / "linked.py")
+    told = {each.name: each.detail for each in await import_folder(runtime(), OUT)}
+    assert "test_century" in told["bad"] and "Another is_leap" in told["is_leap"]
+    assert "is a link" in told["linked"] and not Path("ran").exists()
+    assert await states() == dict.fromkeys(["a", "b", "is_leap"], "active")
+    await moves.undo(runtime().library)
+    assert await states() == {"a": "removed", "b": "removed", "is_leap": "active"}
+
+
+async def test_an_import_asks_for_its_grants_afresh():
+    await add(
+        "is_leap", header(hosts=["shop.example"]) + RIGHT, allow=Allow(hosts=("shop.example",))
+    )
+    await export(runtime().library, OUT)
+    await moves.remove(runtime().library, "is_leap")
+    for destination in (runtime(), elsewhere()):
+        [waiting] = await import_folder(destination, OUT)
+        assert waiting.status == "paused" and "shop.example" in waiting.result.questions[0].text

@@ -1,0 +1,65 @@
+import asyncio
+
+from samples import RIGHT, TESTS, add, leap_tests, runtime
+
+from habilis.library import strength
+from habilis.library.mutants import mutants
+from habilis.sandbox import Program
+from habilis.upkeep import records
+
+
+def test_each_mutant_has_one_change_where_a_test_could_see_it():
+    source = """def f(n: Literal[1]) -> Literal[2]:
+    if n < 0:
+        raise ValueError(n + 1)
+    return max(n)
+def fetch():
+    return 5
+"""
+    found = mutants(source)
+    assert [(each.line, each.change) for each in found] == [
+        (2, "n < 0 → n <= 0"),
+        (2, "0 → 1"),
+        (4, "max → min"),
+    ]
+    assert "n < 0" in found[2].source and "min(n)" in found[2].source
+    assert len(mutants(source, 2)) == 2
+
+
+async def test_weaker_tests_leave_more_survivors():
+    held, program = runtime(), Program("is_leap", RIGHT)
+    weak = leap_tests(plain=(2023, False), fourth=(2024, True))
+    strong = await strength.measure(held.library.sandbox, program, TESTS)
+    feeble = await strength.measure(held.library.sandbox, program, weak)
+    assert strong.share > feeble.share > 0
+    assert strength.Survivor(4, "400 → 401") in set(feeble.survivors) - set(strong.survivors)
+
+
+async def test_a_mutant_that_never_ends_is_caught():
+    source = "def f(go: bool) -> int:\n    while not go:\n        pass\n    return len('a')"
+    held, tests = runtime(), "from f import f\ndef test_f():\n    assert f(True) == 1"
+    measured = await strength.measure(held.library.sandbox, Program("f", source), tests)
+    assert (measured.tried, measured.share) == (1, 1)
+
+
+async def test_scoring_waits_for_an_idle_library_and_resumes_where_it_stopped(monkeypatch):
+    held = runtime()
+    library, ran, paused = held.library, [], asyncio.Event()
+    real = library.sandbox.test
+
+    async def counting(program, tests, **options):
+        if options.get("stop_early"):
+            if len(ran) == 3 and not paused.is_set():
+                paused.set()
+                raise asyncio.CancelledError  # As when the process ends.
+            ran.append(program.source)
+        return await real(program, tests, **options)
+
+    monkeypatch.setattr(library.sandbox, "test", counting)
+    monkeypatch.setattr(strength, "IDLE_SECONDS", 0.05)
+    await add("is_leap", RIGHT, TESTS)
+    await asyncio.wait_for(paused.wait(), 30)
+    assert (await records.summaries(library))[0].strength is None
+    scored = await library.scorer.score(await library.find("is_leap"))
+    assert ran == [each.source for each in mutants(RIGHT)]
+    assert (await records.summaries(library))[0].strength == scored.share
