@@ -1,0 +1,83 @@
+"""Putting a paused call's questions to the person: as a form in the host, or as a command."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from msgspec.structs import replace
+
+from habilis.entries import Answer, Question
+from habilis.gate.results import clip
+from habilis.settings import Settings
+
+MAX_CODE = 20_000
+_MODEL_SETTINGS = ("model", "base_url", "writer_model", "examiner_model")
+_LIMITS = ("tool_seconds", "tool_memory_mb", "tool_disk_mb", "tool_result_mb")
+
+
+def shows_forms(context: ServerRequestContext[Any]) -> bool:
+    capabilities = context.session.client_capabilities
+    declared = capabilities.elicitation if capabilities else None
+    # A bare `elicitation: {}` is from before there were modes, and means forms.
+    return declared is not None and (declared.form is not None or declared.url is None)
+
+
+def form(question: Question) -> types.ElicitRequestFormParams:
+    """Its field is required and has no default, so that accepting a form unseen allows nothing."""
+    text = f"{question.text}\n\n{clip(question.detail, MAX_CODE)}".strip()
+    choices = ["no", "yes", *["always"] * question.offers_always]
+    field = {"type": "string", "title": "Allow this?", "enum": choices}
+    return types.ElicitRequestFormParams(
+        message=_visible(text),
+        requested_schema={"type": "object", "properties": {"allow": field}, "required": ["allow"]},
+    )
+
+
+def key(question: Question) -> str:
+    return f"{question.call}-{question.topic}"
+
+
+def answers_in(replies: Mapping[str, Any], questions: Sequence[Question]) -> dict[str, Answer]:
+    """By call. A form that was dismissed, or came back without a choice, answers nothing."""
+    answers: dict[str, Answer] = {}
+    for question in questions:
+        match replies.get(key(question)):
+            case types.ElicitResult(action="accept", content={"allow": "yes"}):
+                answers[question.call] = "yes"
+            case types.ElicitResult(action="accept", content={"allow": "always"}):
+                answers[question.call] = "always" if question.offers_always else "yes"
+            case types.ElicitResult(action="decline") | types.ElicitResult(content={"allow": "no"}):
+                answers[question.call] = "no"
+    return answers
+
+
+def resume_command(conversation: str, settings: Settings, *, with_models: bool) -> str:
+    """The person's terminal has neither the flags nor the environment that the host gave."""
+    usual = Settings("")
+    if {"@", "?"} & set(settings.base_url or ""):  # It may hold a key, which the model would read.
+        settings = replace(settings, base_url=None)
+    flags = [
+        f"--{name.replace('_', '-')}={getattr(settings, name)}"
+        for name in ("home", *_LIMITS, *(_MODEL_SETTINGS if with_models else ()))
+        if getattr(settings, name) != getattr(usual, name)
+    ]
+    return shlex.join(["habilis", "resume", conversation, *flags])
+
+
+def at_the_terminal(questions: Sequence[Question], resume: str) -> str:
+    lines = ["This call waits for the person's permission."]
+    for question in questions:
+        lines += [_visible(question.text), f"  {resume} --approve {question.call}"]
+    lines.append(
+        "Show the person this and ask them to run the command in a terminal, or to refuse with "
+        "--deny. Only they may: do not run it yourself. Then make the same call again for its "
+        "result."
+    )
+    return "\n".join(lines)
+
+
+def _visible(text: str) -> str:
+    """Control codes and the marks that reorder text could hide what is being allowed."""
+    return "".join(c if c.isprintable() or c in "\n\t\u3000" else ascii(c)[1:-1] for c in text)

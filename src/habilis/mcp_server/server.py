@@ -1,0 +1,192 @@
+"""Answering a host's requests, over stdio or Streamable HTTP."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from importlib.metadata import version
+from itertools import count
+from typing import Any
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
+from mcp.server.stdio import stdio_server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.types import Receive, Scope, Send
+
+from habilis.agent.runtime import Runtime, take_over
+from habilis.entries import Allow, Question
+from habilis.errors import HabilisError, ToolError
+from habilis.events import Progress
+from habilis.gate import Catalog
+from habilis.gate.arguments import Checker, parse
+from habilis.loop.loop import account
+from habilis.mcp_server import asking, content
+from habilis.mcp_server.calls import Calls, call_of
+from habilis.mcp_server.offering import ADD_TOOL, FIND_TOOLS, USE_TOOL, direct_call
+from habilis.store import Journal
+from habilis.transcript import ToolCall
+
+Context = ServerRequestContext[Any]
+Response = types.CallToolResult | types.InputRequiredResult
+NAME = "habilis"
+SECONDS_TO_ANSWER = 24 * 3600
+INSTRUCTIONS = (
+    "A lasting library of tested Python tools that run in a sandbox. For work that needs an exact "
+    "result or will come up again, search it first, and add a tool if none fits."
+)
+
+
+class HttpApp:
+    """An ASGI app for Streamable HTTP. It checks no token, Host or Origin: its owner must.
+
+        mcp = HttpApp(runtime, allow)
+        Starlette(routes=[Route("/mcp", mcp)], lifespan=mcp.lifespan)
+
+    It serves only inside `async with mcp.lifespan():`, which may be entered once. Use a Route,
+    since a Mount redirects to `/mcp/`. Replies are streamed, so middleware must not buffer them.
+    """
+
+    def __init__(self, runtime: Runtime, allow: Allow | None = None) -> None:
+        self._sessions = StreamableHTTPSessionManager(_server(runtime, allow))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._sessions.asgi_app(scope, receive, send)
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        async with self._sessions.run():
+            yield
+
+
+async def serve_stdio(runtime: Runtime, allow: Allow | None = None) -> None:
+    """Until standard input ends. Meanwhile, whatever else is printed goes to standard error."""
+    server = _server(runtime, allow)
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def _server(runtime: Runtime, allow: Allow | None) -> Server[Any]:
+    handlers = _Handlers(runtime, allow)
+    server: Server[Any] = Server(
+        NAME,
+        version=version("habilis"),
+        instructions=INSTRUCTIONS,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+    )
+    # Sealed, so that an answer can reach only the paused call that this server asked about.
+    security = RequestStateSecurity.ephemeral(ttl=SECONDS_TO_ANSWER)
+    server.middleware.append(RequestStateBoundary(security, default_audience=NAME))
+    return server
+
+
+class _Handlers:
+    def __init__(self, runtime: Runtime, allow: Allow | None) -> None:
+        self._runtime, self._calls = runtime, Calls(runtime, allow)
+        specs = [FIND_TOOLS, USE_TOOL, ADD_TOOL, *(t.spec for t in self._calls.forge.values())]
+        self._checkers = {spec.name: Checker(spec.parameters) for spec in specs}
+        self._tools = [
+            types.Tool(
+                name=spec.name,
+                description=spec.description,
+                input_schema=spec.parameters,
+                annotations=types.ToolAnnotations(read_only_hint=spec is FIND_TOOLS),
+            )
+            for spec in specs
+        ]
+
+    async def list_tools(self, context: Context, request: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=self._tools)
+
+    async def call_tool(self, context: Context, request: types.CallToolRequestParams) -> Response:
+        if request.name not in self._checkers:
+            offered = ", ".join(self._checkers)
+            raise MCPError(types.INVALID_PARAMS, f"No such tool. This server has {offered}.")
+        try:
+            arguments = self._checkers[request.name].check(parse(request.arguments))
+            if request.name == FIND_TOOLS.name:
+                return await self._find(arguments["query"])
+            if request.request_state:
+                journal = await self._calls.load(request.request_state)
+                return await self._go_on(context, journal, request.input_responses or {})
+            return await self._start(context, direct_call(request.name, arguments))
+        except HabilisError as error:
+            return content.text(str(error), is_error=True)
+
+    async def _find(self, query: str) -> types.CallToolResult:
+        offers = await Catalog([], [self._runtime.library]).search(query)
+        lines = "\n".join(offer.line for offer in offers)
+        return content.text(lines or "No tool matches. Try other words in English, or add one.")
+
+    async def _start(self, context: Context, call: ToolCall) -> Response:
+        journal = await self._calls.take_back(call)
+        if journal is None:
+            journal = await self._calls.begin(call)
+            await self._play(context, journal)
+        elif journal.ended and journal.ended.status != "paused":
+            reply = self._reply(journal)
+            said = "[The person dealt with this call at a terminal. It was not run again.]"
+            reply.content.append(types.TextContent(text=said))
+            return reply
+        return await self._ask(context, journal)
+
+    async def _ask(self, context: Context, journal: Journal) -> Response:
+        """The run is paused meanwhile, so nothing is lost or repeated however long this takes."""
+        questions = _waiting(journal)
+        if not questions or not asking.shows_forms(context):
+            return self._reply(journal)
+        forms = {asking.key(question): asking.form(question) for question in questions}
+        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            return types.InputRequiredResult(
+                input_requests={key: types.ElicitRequest(params=f) for key, f in forms.items()},
+                request_state=journal.conversation,
+            )
+        replies = {}
+        with suppress(MCPError):  # The command is the way left.
+            for key, form in forms.items():
+                replies[key] = await context.session.elicit_form(
+                    form.message, form.requested_schema, context.request_id
+                )
+        return await self._go_on(context, await self._calls.load(journal.conversation), replies)
+
+    async def _go_on(
+        self, context: Context, journal: Journal, replies: Mapping[str, Any]
+    ) -> Response:
+        if not (answers := asking.answers_in(replies, _waiting(journal))):
+            return self._reply(journal)
+        await take_over(journal, answers, None)
+        await self._play(context, journal)
+        return await self._ask(context, journal)
+
+    async def _play(self, context: Context, journal: Journal) -> None:
+        stages = count(1)
+        async with aclosing(self._calls.play(journal)) as events:
+            async for event in events:
+                if isinstance(event, Progress):
+                    stage = f"{event.tool}: {event.text}"
+                    await context.session.report_progress(next(stages), message=stage)
+
+    def _reply(self, journal: Journal) -> types.CallToolResult:
+        if journal.ended and journal.ended.status != "paused":
+            result = account(journal)
+            self._calls.note_made(result.artifacts)
+            return content.outcome(result, self._runtime.outputs)
+        self._calls.leave_to_person(journal)
+        resume = asking.resume_command(
+            journal.conversation,
+            self._runtime.settings,
+            with_models=call_of(journal).name in self._calls.forge,
+        )
+        if questions := _waiting(journal):
+            raise ToolError(asking.at_the_terminal(questions, resume))
+        raise ToolError(
+            "This call is running elsewhere. Make it again shortly for its result. "
+            f"If it was cut off there, the person can run: {resume}"
+        )
+
+
+def _waiting(journal: Journal) -> Sequence[Question]:
+    return journal.ended.questions if journal.ended else ()
