@@ -180,7 +180,7 @@ async def compete():
                 break
             except NotAdmitted:
                 pass
-        await library.search("tool", 5)
+        await library.search("wanted", 5)
 
 async def crash():
     # By then the version, the log and the standing are all written, and none is committed.
@@ -217,7 +217,8 @@ async def test_eight_processes_write_to_one_new_library(home):
     library = runtime().library
     assert sorted(won) == [(str(n), (await library.find(f"wanted_{n}")).source) for n in range(10)]
     assert sorted((await library.find("tally")).source) == sorted("01234567" * 10)
-    assert len(await library.all()) == len(await library.search("tool", 200)) == 91
+    assert len(await library.all()) == 91
+    assert len(await library.search("wanted", 20)) == 10
     assert_sound(home)
 
 

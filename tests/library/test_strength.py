@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 from samples import RIGHT, TESTS, add, leap_tests, runtime
 
@@ -40,6 +41,18 @@ async def test_a_mutant_that_never_ends_is_caught():
     held, tests = runtime(), "from f import f\ndef test_f():\n    assert f(True) == 1"
     measured = await strength.measure(held.library.sandbox, Program("f", source), tests)
     assert (measured.tried, measured.share) == (1, 1)
+
+
+def test_scoring_ends_with_the_event_loop(monkeypatch):
+    async def leave_just_as_it_is_due():
+        await add("is_leap", RIGHT, TESTS)
+        time.sleep(0.02)
+
+    monkeypatch.setattr(strength, "IDLE_SECONDS", 0.01)
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        runner.run(leave_just_as_it_is_due())
+    assert asyncio.all_tasks(loop) == set()
 
 
 async def test_scoring_waits_for_an_idle_library_and_resumes_where_it_stopped(monkeypatch):

@@ -8,7 +8,10 @@ from typer import Argument, Option
 from habilis.cli.options import Home, Json, Limits, Permissions, command
 from habilis.cli.terminal import note, out, print_json
 
-Number = Annotated[int | None, Option("--version", metavar="N", help="That version.")]
+MAX_VERSION = 2**31 - 1
+Number = Annotated[
+    int | None, Option("--version", metavar="N", min=1, max=MAX_VERSION, help="That version.")
+]
 
 
 @command

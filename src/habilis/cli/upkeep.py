@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 from habilis.cli import fields, versions
 from habilis.cli.options import Home, Json, Limits, command
 from habilis.cli.terminal import note, out
-from habilis.cli.tools import print_data
+from habilis.cli.tools import MAX_VERSION, print_data
 
 if TYPE_CHECKING:
     from habilis.upkeep.stats import Stats
@@ -57,7 +57,9 @@ async def pin(
 async def rollback(
     name: str,
     limits: Limits,
-    version: Annotated[int | None, Argument(help="By default, the one before.")] = None,
+    version: Annotated[
+        int | None, Argument(min=1, max=MAX_VERSION, help="By default, the one before.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make another stored version the current one."""

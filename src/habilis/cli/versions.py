@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from habilis.cli.options import Home, Json, Limits, Permissions, command
 from habilis.cli.terminal import note, out
-from habilis.cli.tools import Number, call_directly, print_data, when
+from habilis.cli.tools import MAX_VERSION, Number, call_directly, print_data, when
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
@@ -41,8 +41,12 @@ async def history(name: str, home: Home, as_json: Json = False) -> None:
 async def diff(
     name: str,
     home: Home,
-    old: Annotated[int | None, Argument(help="By default, the one before NEW.")] = None,
-    new: Annotated[int | None, Argument(help="By default, the current version.")] = None,
+    old: Annotated[
+        int | None, Argument(min=1, max=MAX_VERSION, help="By default, the one before NEW.")
+    ] = None,
+    new: Annotated[
+        int | None, Argument(min=1, max=MAX_VERSION, help="By default, the current version.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show how two versions' code and tests differ."""

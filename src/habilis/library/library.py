@@ -108,6 +108,15 @@ class Library:
         )
         return [decode_version(body) for (body,) in rows]
 
+    async def latest(self, limit: int) -> list[Version]:
+        """The active or archived tools that changed most lately."""
+        rows = await self.database.read(
+            f"SELECT body {_CURRENT} AND state IN ('active', 'archived') "
+            "ORDER BY revision DESC LIMIT ?",
+            (self.toolset, limit),
+        )
+        return [decode_version(body) for (body,) in rows]
+
     async def change(self, work: Callable[[Edit], T]) -> T:
         """All of `work` or none of it, as one step that `undo` can take back."""
         batch = current_batch()
@@ -130,7 +139,7 @@ class Library:
             return stored
 
         stored = await self.change(insert)
-        self.scorer.when_idle()
+        await self.scorer.when_idle()
         return stored
 
     async def record_use(
@@ -144,7 +153,7 @@ class Library:
         if succeeded:
             await self._finder.note_served(version.name, journal)
         await archiving.after_use(self, version.name, succeeded)
-        self.scorer.when_idle()
+        await self.scorer.when_idle()
 
     async def is_provisional(self, version: Version) -> bool:
         """A networked tool is tested against a sample, so only a live call proves it."""
@@ -160,7 +169,7 @@ class Library:
         return StoredTool(self, version, await self.grants.get(version.name))
 
     async def get(self, name: str) -> Tool | None:
-        self.scorer.when_idle()
+        await self.scorer.when_idle()
         entry = await self.holder(name)
         if entry is None:
             return None
@@ -169,7 +178,7 @@ class Library:
         return await self.as_tool(entry.version)
 
     async def search(self, query: str, limit: int, journal: Journal | None = None) -> list[Offer]:
-        self.scorer.when_idle()
+        await self.scorer.when_idle()
         return await self._finder.search(query, limit, journal)
 
 

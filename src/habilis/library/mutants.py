@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from habilis.library.source import parse
@@ -28,6 +29,7 @@ _OPERATORS: dict[type[ast.AST], type[ast.AST]] = {
     ast.Pow: ast.Mult,
 }
 _OPPOSITES = {"min": "max", "max": "min", "any": "all", "all": "any"}
+_CONTEXT = 40
 _TYPE_FIELDS = ("annotation", "returns")
 
 
@@ -56,9 +58,9 @@ def mutants(source: str, limit: int | None = None) -> list[Mutant]:
 
 def _mutant(tree: ast.Module, site: _Site) -> Mutant:
     node, field, value = site
-    before, original = _brief(node), getattr(node, field)
+    before, original = ast.unparse(node), getattr(node, field)
     setattr(node, field, value)
-    mutant = Mutant(node.lineno, f"{before} → {_brief(node)}", ast.unparse(tree))
+    mutant = Mutant(node.lineno, _change(before, ast.unparse(node)), ast.unparse(tree))
     setattr(node, field, original)
     return mutant
 
@@ -97,6 +99,10 @@ def _sites(node: ast.AST) -> Iterator[_Site]:
             yield _Site(function, "id", _OPPOSITES[name])
 
 
-def _brief(node: ast.AST) -> str:
-    text = ast.unparse(node)
-    return text if len(text) <= 120 else f"{text[:119]}…"
+def _change(before: str, after: str) -> str:
+    """Of a long expression, only the part around the difference."""
+    at = sum(1 for _ in takewhile(bool, map(str.__eq__, before, after)))
+    start, end = max(at - _CONTEXT, 0), at + _CONTEXT
+    return " → ".join(
+        "…" * (start > 0) + text[start:end] + "…" * (end < len(text)) for text in (before, after)
+    )

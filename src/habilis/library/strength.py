@@ -18,6 +18,10 @@ from habilis.store import Database
 MAX_MUTANTS = 60
 IDLE_SECONDS = 1.0
 _VERSION = "WHERE toolset = ? AND name = ? AND number = ?"
+_UNSCORED = """SELECT name, number FROM strengths WHERE toolset = ? AND pending = 1 AND number = (
+    SELECT version FROM tools
+    WHERE tools.toolset = strengths.toolset AND tools.name = strengths.name AND state = 'active'
+)"""
 
 
 class Survivor(Record, frozen=True):
@@ -51,7 +55,6 @@ class Scorer:
         self._database, self._toolset = database, toolset
         self._sandbox, self._limits = sandbox, limits
         self._busy_until = 0.0
-        self._scheduled_in: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[None] | None = None
         self._attempted: set[tuple[str, int]] = set()
 
@@ -70,18 +73,14 @@ class Scorer:
         async with aclosing(steps):
             async for strength in steps:
                 await self._save(key, strength, pending=True)
-                while yielding and (wait := self._busy_until - time.monotonic()) > 0:
-                    await asyncio.sleep(wait)
+                if yielding:
+                    await self._idle()
         await self._save(key, strength, pending=False)
         return strength
 
     async def catch_up(self, *, yielding: bool = False) -> None:
         """Score the active tools that lack a score. One that cannot run is left for later."""
-        for name, number in await self._database.read(
-            "SELECT name, number FROM strengths JOIN tools USING (toolset, name) "
-            "WHERE toolset = ? AND pending = 1 AND number = version AND state = 'active'",
-            (self._toolset,),
-        ):
+        for name, number in await self._database.read(_UNSCORED, (self._toolset,)):
             key = self._toolset, name, number
             [(body,)] = await self._database.read(f"SELECT body FROM versions {_VERSION}", key)
             if (name, number) not in self._attempted:
@@ -90,29 +89,29 @@ class Scorer:
                 except HabilisError:
                     self._attempted.add((name, number))
 
-    def when_idle(self) -> None:
-        """Catch up once the library has been left alone for a moment, as while a model writes.
+    async def when_idle(self) -> None:
+        """Catch up whenever the library is left alone for a moment, as while a model writes.
 
-        Until then there is only a timer, which keeps no event loop from ending.
+        The task starts now and sleeps, so that the end of its event loop cancels it. One that a
+        timer started could begin after that.
         """
         self._busy_until = time.monotonic() + IDLE_SECONDS
-        if self._scheduled_in is None or self._scheduled_in.is_closed():
-            self._scheduled_in = asyncio.get_running_loop()
-            self._scheduled_in.call_later(IDLE_SECONDS, self._start)
+        if not self._is_watching() and await self._database.read(
+            f"{_UNSCORED} LIMIT 1", (self._toolset,)
+        ):
+            self._task = self._task if self._is_watching() else asyncio.create_task(self._watch())
 
-    def _start(self) -> None:
-        loop = asyncio.get_running_loop()
-        if (wait := self._busy_until - time.monotonic()) > 0:
-            loop.call_later(wait, self._start)
-        else:
-            self._task = loop.create_task(self._in_background())
+    def _is_watching(self) -> bool:
+        return not (self._task is None or self._task.done() or self._task.get_loop().is_closed())
 
-    async def _in_background(self) -> None:
-        try:
-            with suppress(HabilisError):  # The next thing that the person does will report it.
-                await self.catch_up(yielding=True)
-        finally:
-            self._scheduled_in = self._task = None
+    async def _watch(self) -> None:
+        await self._idle()
+        with suppress(HabilisError):  # The next thing that the person does will report it.
+            await self.catch_up(yielding=True)
+
+    async def _idle(self) -> None:
+        while (wait := self._busy_until - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
 
     async def _save(self, key: tuple[str, str, int], strength: Strength, *, pending: bool) -> None:
         await self._database.write(

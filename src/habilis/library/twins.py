@@ -16,7 +16,8 @@ from habilis.library.version import Contract, Version
 from habilis.sandbox import Report
 from habilis.tools.words import terms
 
-MAX_TRIED = 3
+# A twin may share no word with the new tool, so recent tools are looked at besides those found.
+MAX_OFFERED, MAX_RECENT, MAX_TRIED = 10, 500, 3
 
 
 class Comparison(NamedTuple):
@@ -68,8 +69,10 @@ async def find_twin(library: Library, new: Version) -> Version | None:
     if not is_comparable(new):
         return None
     form, wording = shape(new), words(new)
-    stored = [*await library.all(), *await library.all("archived")]
-    alike = [each for each in stored if is_comparable(each) and shape(each) == form]
+    offers = await library.search(f"{new.name} {new.spec.description}", MAX_OFFERED)
+    offered = [await library.find(offer.name) for offer in offers]
+    stored = {each.name: each for each in [*offered, *await library.latest(MAX_RECENT)] if each}
+    alike = [each for each in stored.values() if is_comparable(each) and shape(each) == form]
     alike.sort(key=lambda each: -likeness(wording, words(each)))
     for each in alike[:MAX_TRIED]:
         if (await compare(library, new, each)).passed and (
