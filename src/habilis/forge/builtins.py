@@ -8,7 +8,6 @@ from habilis.models import Model
 from habilis.tools.finding import OBJECT, STRING, parameters
 from habilis.transcript import ToolSpec
 
-_STRINGS = {"type": "array", "items": STRING}
 _EXAMPLES = {"type": "array", "items": OBJECT}
 
 
@@ -27,14 +26,14 @@ class _ForgeTool(Tool):
 class MakeTool(_ForgeTool):
     spec = ToolSpec(
         "make_tool",
-        "Have a general tool written, tested and kept. signature: `(year: int) -> bool`; files are "
-        "Path. requirement: every rule and the result's exact shape; with hosts, also a `fetch` "
-        "function's signature and sample reply. examples: only the person's, as "
-        "{arguments,result}. first_call: arguments to run it with.",
+        "Have a general tool written and kept. signature: (year: int) -> bool; files are Path. "
+        "requirement: the rules and exact result shape; bad input raises, never skipped; omit "
+        "encodings; with hosts, add fetch()'s signature and sample reply. needs: {packages,hosts,"
+        "secrets} lists. examples: only the person's {arguments,result}. first_call: arguments to "
+        "run now.",
         parameters(
             {"name": STRING, "signature": STRING, "requirement": STRING},
-            needs=OBJECT
-            | {"properties": dict.fromkeys(("packages", "hosts", "secrets"), _STRINGS)},
+            needs=OBJECT,
             examples=_EXAMPLES,
             first_call=OBJECT,
         ),

@@ -86,7 +86,13 @@ class SearchIndex:
 
     def search(self, query: str, limit: int) -> list[Offer]:
         """Scores are in units of one rare word, so those of different indexes compare."""
-        query = query[:MAX_QUERY_CHARACTERS]
+        self._sql("SAVEPOINT search")  # One snapshot, though another process may be writing.
+        try:
+            return self._search(query[:MAX_QUERY_CHARACTERS], limit)
+        finally:
+            self._sql("RELEASE search")
+
+    def _search(self, query: str, limit: int) -> list[Offer]:
         [(count,)] = self._sql("SELECT coalesce(max(id), 0) FROM lines")
         wanted = set(with_likenesses(terms(query)))
         scores = [0.0] * (count + 1)
