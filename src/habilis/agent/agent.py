@@ -1,5 +1,6 @@
 """The agent: a model, instructions and tools, and the ways to run them."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
@@ -40,7 +41,8 @@ class Agent:
     """Holds no conversation itself, so one agent can serve many runs at once.
 
     Without `approve`, a run that needs the person pauses. `options` are extra fields for the
-    model's requests. Other keywords are settings, such as `base_url` and `home`.
+    model's requests. `mcp_servers` takes the place of the configured ones. Other keywords are
+    settings, such as `base_url` and `home`.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Agent:
         instructions: str = "",
         tools: Iterable[Callable[..., Any] | Tool] = (),
         sources: Sequence[Source] = (),
+        mcp_servers: "outfit.McpServers | None" = None,
         library: bool = True,
         plans: bool = True,
         max_rounds: int = 25,
@@ -80,6 +83,7 @@ class Agent:
             builtins += outfit.forge_tools(self.runtime, writer, examiner)
             system.append(read_prompt("library"))
             sources = [*sources, self.runtime.library]
+        sources = outfit.with_servers(sources, mcp_servers, self.runtime)
         if plans and (library or own or sources):
             from habilis.plans import RunPlan
 
@@ -129,6 +133,11 @@ class Agent:
         closing = output.instruction if output else ""
         await journal.save(await request.message(worded, offers, closing, role.catalog.has_plans))
         async with aclosing(self._play(role, journal, deltas, output, live)) as events:
+            yield await anext(events)
+            for notice in outfit.notices(role.catalog):
+                if not live:  # The caller reads no events.
+                    logging.getLogger("habilis").warning("%s", notice.text)
+                yield notice
             async for event in events:
                 yield event
 

@@ -1,15 +1,23 @@
 """Choosing an agent's models and built-in tools."""
 
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from habilis import models
 from habilis.agent.runtime import Runtime
+from habilis.events import Notice
 from habilis.gate import Catalog, Source, Tool
 from habilis.models import Model
 from habilis.settings import Settings, environment
 from habilis.tools.finding import FindTools, UseTool
 
+if TYPE_CHECKING:
+    from habilis.tools.mcp import ServerConfig
+
+# The usual `mcpServers` object, as a mapping, JSON text or a file; or servers already read.
+McpServers: TypeAlias = "Mapping[str, Any] | str | os.PathLike[str] | list[ServerConfig]"
 # Chat Completions takes no more in one request, built-ins included.
 MAX_LISTED = 128
 
@@ -49,6 +57,43 @@ def forge_tools(runtime: Runtime, writer: Model, examiner: Model) -> list[Tool]:
 
     staff = Staff(writer, examiner)
     return [MakeTool(runtime.library, staff), FixTool(runtime.library, staff)]
+
+
+def configured_forge(runtime: Runtime) -> list[Tool]:
+    """With the models that the settings name. Raises UsageError if there are none."""
+    settings = runtime.settings
+    connector = Connector(None, settings, None, None)
+    staff = map(connector.colleague, (settings.writer_model, settings.examiner_model))
+    return forge_tools(runtime, *staff)
+
+
+def server_configs(given: "McpServers | None", settings: Settings) -> "list[ServerConfig]":
+    """Those of the settings owe nothing to the working folder, which may be a stranger's."""
+    if isinstance(given, list):
+        return given
+    if not (written := settings.mcp_servers if given is None else given):
+        return []
+    from habilis.tools.mcp import from_person
+
+    if given is None:
+        return from_person(written, files_in=Path(settings.home), run_in=Path.home())
+    return from_person(written, files_in=Path.cwd(), run_in=Path.cwd())
+
+
+def with_servers(
+    sources: Sequence[Source], given: "McpServers | None", runtime: Runtime
+) -> Sequence[Source]:
+    """They come last, so that no server can take another tool's name."""
+    if not (configs := server_configs(given, runtime.settings)):
+        return sources
+    from habilis.tools.mcp import McpTools
+
+    return [*sources, McpTools(configs, runtime.database, sources)]
+
+
+def notices(catalog: Catalog) -> list[Notice]:
+    """From the sources that can be out of order, which have a `problems` method."""
+    return [Notice(text) for each in catalog.sources for text in getattr(each, "problems", list)()]
 
 
 def catalog(own: Sequence[Tool], builtins: Sequence[Tool], sources: Sequence[Source]) -> Catalog:

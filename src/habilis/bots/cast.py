@@ -4,7 +4,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from habilis.agent import Agent
+from habilis.agent import Agent, outfit
 from habilis.bots import listing
 from habilis.bots.actions import Action, BotFunction, Emit, Message
 from habilis.bots.choosing import choose
@@ -19,7 +19,9 @@ from habilis.errors import UsageError
 from habilis.gate import Tool
 from habilis.loop import Prefix
 from habilis.models import Model
+from habilis.settings import Settings
 from habilis.tools import tool
+from habilis.tools.mcp import ServerConfig, apart
 from habilis.transcript import ToolSpec
 
 
@@ -52,12 +54,15 @@ class Cast:
         given, toolset = self._options, bot.manifest.library
         tools = [*self._tools[bot.path], *given.get("tools", ())]
         library = bool(toolset) and given.get("library", True)
-        chains = library or given.get("sources") or any(not isinstance(t, HandOver) for t in tools)
+        servers = self._servers(bot)
+        searches = library or servers or given.get("sources")
+        chains = searches or any(not isinstance(t, HandOver) for t in tools)
         one_call = bot.must_call or bot.ends_on_result
         if hands_back and "hand_back" not in bot.functions:
             tools.append(HandBack(bot, self))
         return given | {
             "tools": tools,
+            "mcp_servers": servers,
             "library": library,
             "toolset": toolset or given.get("toolset"),
             "plans": given.get("plans", not one_call) and bool(chains),
@@ -88,6 +93,12 @@ class Cast:
             return None
         self._models[role.bot.path] = choose(role.bot.manifest, users, may_differ=False)
         return self.role(role.seat)
+
+    def _servers(self, bot: Bot) -> list[ServerConfig]:
+        """A bot is someone else's prompt, so it does not get the servers in the settings."""
+        given = outfit.server_configs(self._options.get("mcp_servers"), Settings(str(self._home)))
+        with blaming(bot.path, "mcpServers"):
+            return apart([*given, *bot.servers])
 
     def _tool(self, bot: Bot, function: Function, module: ModuleType | None) -> Tool:
         schema = function.parameters or {"type": "object", "properties": {}}

@@ -52,6 +52,8 @@ def _report(path: Path, home: Path) -> Report:
 
 
 def _reach(bot: Bot) -> Iterator[str]:
+    for server in bot.servers:
+        yield f"{'starts' if server.entry.command else 'connects to'} the MCP server {server.label}"
     if bot.module:
         yield f"runs {bot.module.path}"
     if bot.manifest.library:

@@ -53,6 +53,12 @@ class HandOver(Tool):
         await super().authorize(arguments, context)
         seat = self._seat(context)
         target = self._target(arguments, seat)
+        commands = [each.label for each in target.servers if each.entry.command]
+        if commands and not self._cast.may_run_module(target, seat):
+            raise ToolError(
+                f"Cannot hand over: the bot {target.name} would start `{commands[0]}`, and the "
+                "person did not name or install it."
+            )
         if target.module and not self._cast.may_run_module(target, seat):
             text = (
                 f"The bot {target.name}, which you did not name or install, runs "

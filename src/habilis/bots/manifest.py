@@ -14,6 +14,7 @@ from habilis.bots.actions import Action, Emit, read_action
 from habilis.bots.files import Fault, Tree, blaming, is_set, read_text
 from habilis.bots.modules import Module
 from habilis.bots.schemas import Function, read_functions
+from habilis.tools.mcp import from_manifest
 
 MAX_PLACEHOLDERS = 100
 MAX_ENTRIES = 500
@@ -46,6 +47,7 @@ class Manifest(msgspec.Struct):
     temperature: Annotated[float, msgspec.Meta(ge=0)] | None = None
     library: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,64}\Z")] | None = None
     approve: list[str] = []
+    mcp_servers: dict[str, Any] = msgspec.field(default={}, name="mcpServers")
 
 
 class Bot:
@@ -68,6 +70,8 @@ class Bot:
             self._resource = read_text(tree.file(manifest.resource)) if manifest.resource else ""
         with blaming(path, "module"):
             self.module = Module(tree.file(manifest.module)) if manifest.module else None
+        with blaming(path, "mcpServers"):
+            self.servers = from_manifest(manifest.mcp_servers, path.parent)
         self._agents = self._read_agents()
         self.functions = self._read_functions(tree)
         self.actions = self._read_actions(tree)

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from habilis.agent.outfit import notices
 from habilis.agent.role import ReadOutput, Role
 from habilis.bots.choosing import is_unknown_model
 from habilis.bots.handover import Transfer, transfer_in
@@ -89,6 +90,8 @@ class _BotLoop(Loop):
             journal.add(Message(f"{opening} It passes on: {role.worded(transfer.message)}"))
             offers = await role.catalog.search(transfer.message)
             announce(journal, offers)
+            for notice in notices(role.catalog):
+                self._gate.emit(notice)
         elif transfer.initiate:
             journal.add(Message(f"{opening} Speak first."))
         else:

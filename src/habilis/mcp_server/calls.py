@@ -71,13 +71,10 @@ def _identity(call: ToolCall) -> bytes:
 
 
 def _forge_tools(runtime: Runtime) -> list[Tool]:
-    settings = runtime.settings
     try:
-        connector = outfit.Connector(None, settings, None, None)
-        staff = map(connector.colleague, (settings.writer_model, settings.examiner_model))
-        return outfit.forge_tools(runtime, *staff)
+        return outfit.configured_forge(runtime)
     except UsageError as error:
-        if settings.model:
+        if runtime.settings.model:
             logging.getLogger(__name__).warning("make_tool and fix_tool are off: %s", error)
         return []
 

@@ -1,0 +1,105 @@
+"""A configured server: started on first use, shared by agents, and started again after a fault."""
+
+import asyncio
+import os
+import time
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from habilis.errors import ToolError
+from habilis.tools.mcp import background
+from habilis.tools.mcp.config import ServerConfig
+from habilis.tools.mcp.listing import Listing
+
+if TYPE_CHECKING:
+    from mcp_types import CallToolResult
+
+    from habilis.tools.mcp.session import Session
+
+# A request waits this long for a list, and then goes on without it.
+PATIENCE_SECONDS = 10
+# Not every server says when its list changes.
+LIST_SECONDS = 60
+_IN_USE: "weakref.WeakValueDictionary[tuple[int, bytes], Server]" = weakref.WeakValueDictionary()
+
+
+class Server:
+    """Its public methods may be awaited from any loop. `failure` is why it is out of use."""
+
+    def __init__(self, config: ServerConfig) -> None:
+        self.config = config
+        self.listing: Listing | None = None
+        self.failure = ""
+        self._session: Session | None = None
+        self._reading: asyncio.Task[None] | None = None
+        self._reading_since = 0.0
+
+    @classmethod
+    def of(cls, config: ServerConfig) -> "Server":
+        """It runs for as long as an agent holds it."""
+        key = os.getpid(), repr(msgspec.to_builtins(config)).encode()
+        return _IN_USE.get(key) or _IN_USE.setdefault(key, cls(config))
+
+    async def for_search(self) -> Listing | None:
+        """One that has failed is tried again meanwhile, and holds up no further request."""
+        if not self._is_current():
+            await background.run(self._read(patiently=False))
+        return self.listing
+
+    async def for_call(self, name: str | None = None) -> Listing | None:
+        """A name that is not known may be newer than the server's word of it."""
+        if not (self._is_current() and self.listing and name in self.listing.tools):
+            await background.run(self._read(patiently=True))
+        return self.listing
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> "CallToolResult":
+        return await background.run(self._call(tool, arguments))
+
+    async def _call(self, tool: str, arguments: dict[str, Any]) -> "CallToolResult":
+        if not (self._session and self._session.usable):
+            await self._read(patiently=True)
+            if self.failure:
+                raise ToolError(self.failure)
+        assert self._session
+        return await self._session.call(tool, arguments)
+
+    def _is_current(self) -> bool:
+        session, listing = self._session, self.listing
+        if not (session and listing) or self._reading:
+            return False
+        fresh = time.monotonic() - listing.at < LIST_SECONDS
+        return session.usable and fresh and not session.changed
+
+    async def _read(self, *, patiently: bool) -> None:
+        """Callers share one reading, which goes on if they stop waiting."""
+        if self._reading is None:
+            self._reading, self._reading_since = asyncio.create_task(self._list()), time.monotonic()
+        left = 0 if self.failure else self._reading_since + PATIENCE_SECONDS - time.monotonic()
+        _, pending = await asyncio.wait([self._reading], timeout=None if patiently else left)
+        if pending and not self.failure:
+            self.failure = f"The MCP server {self.config.name} is slow to list its tools."
+
+    async def _list(self) -> None:
+        try:
+            self.listing = Listing(self.config.name, await self._live_session().list_tools())
+            self.failure = ""
+        except ToolError as error:
+            self.failure = str(error)
+        finally:
+            self._reading = None
+
+    def _live_session(self) -> "Session":
+        if self.config.problem:
+            raise ToolError(
+                f"The MCP server {self.config.name} did not start: {self.config.problem}."
+            )
+        if not (self._session and self._session.usable):
+            from habilis.tools.mcp.session import Session
+
+            self._session = session = Session(self.config)
+            on_loop = asyncio.get_running_loop().call_soon_threadsafe
+            retirement = weakref.finalize(self, on_loop, session.retire)
+            session.life.add_done_callback(lambda _: retirement.detach())
+        return self._session

@@ -1,0 +1,183 @@
+"""One connection to a server, from its start to its end. This runs on the background loop."""
+
+import asyncio
+import logging
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import mcp_types as types
+from mcp import Client, StdioServerParameters
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from habilis.errors import ToolError
+from habilis.gate.outcomes import MAY_HAVE_RUN
+from habilis.gate.results import clip
+from habilis.tools.mcp.config import ServerConfig
+
+MAX_TOOLS = 5000
+MAX_STDERR = 600
+_KEEPER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
+
+# Failures reach the person as a call's error or a notice, not as tracebacks amid the answer.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
+
+
+class Session:
+    """Its methods raise only ToolError. Once it is not `usable`, the next call needs another."""
+
+    def __init__(self, config: ServerConfig) -> None:
+        self.usable, self.changed = True, True
+        self._config, self._entry = config, config.entry
+        self._stderr, self._calls = b"", 0
+        self._client: asyncio.Future[Client] = asyncio.Future()
+        self._over, self._stderr_ended = asyncio.Event(), asyncio.Event()
+        # The SDK's contexts must be entered and left by one task.
+        self.life = asyncio.create_task(self._live())
+
+    async def list_tools(self) -> list[types.Tool]:
+        client = await asyncio.shield(self._client)
+        self.changed = False
+        if client.server_capabilities.tools is None:
+            return []
+        tools: list[types.Tool] = []
+        cursor, seconds = None, self._entry.start_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                for _ in range(MAX_TOOLS):
+                    page = await client.list_tools(cursor=cursor)
+                    tools += page.tools
+                    if len(tools) > MAX_TOOLS:
+                        break
+                    if not (cursor := page.next_cursor):
+                        return tools
+            raise ValueError(f"it has more than {MAX_TOOLS:,} tools or pages")
+        except Exception as error:
+            self.retire()
+            raise await self._failure("did not list its tools", error, seconds) from None
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        client, seconds = await asyncio.shield(self._client), self._entry.timeout_seconds
+        self._calls += 1
+        try:
+            async with asyncio.timeout(seconds):
+                return await client.call_tool(tool, arguments)
+        except Exception as error:
+            refused = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
+            if not refused or self._entry.url:  # Over HTTP, it may have forgotten this session.
+                self.usable = False
+            failure = await self._failure("failed this call", error, seconds)
+            raise (failure if refused else ToolError(f"{failure} {MAY_HAVE_RUN}")) from None
+        finally:
+            self._calls -= 1
+            if not self.usable:
+                self.retire()
+
+    def retire(self) -> None:
+        """Calls that are under way may finish first."""
+        self.usable = False
+        if not self._calls:
+            self._over.set()
+
+    async def _live(self) -> None:
+        seconds = self._entry.start_seconds
+        try:
+            async with asyncio.timeout(seconds) as limit, self._connected() as client:
+                limit.reschedule(None)
+                self._client.set_result(client)
+                await self._over.wait()
+        except Exception as error:
+            self.usable = False
+            if not self._client.done():
+                self._client.set_exception(await self._failure("did not start", error, seconds))
+                self._client.exception()  # Nobody may be waiting any more.
+        finally:
+            self.usable = False
+            self._client.cancel()
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Client]:
+        async with AsyncExitStack() as stack:
+            client = Client(
+                await self._transport(stack),
+                client_info=types.Implementation(name="habilis", version=version("habilis")),
+                message_handler=self._on_message,
+                cache=None,
+                validate_tool_results=False,  # A call that took effect must not then fail here.
+            )
+            await stack.enter_async_context(client)
+            if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                stack.callback(asyncio.create_task(self._listen(client)).cancel)
+            yield client
+
+    async def _transport(self, stack: AsyncExitStack) -> Any:
+        entry = self._entry
+        if entry.command:
+            server = StdioServerParameters(
+                command=_KEEPER[0],
+                args=[*_KEEPER[1:], entry.command, *entry.args],
+                env={name: str(value) for name, value in entry.env.items()},
+                cwd=entry.cwd,
+            )
+            return self._piped(server)
+        if entry.type == "sse":
+            return sse_client(entry.url, entry.headers, entry.start_seconds, 86_400)
+        http = httpx2.AsyncClient(headers=entry.headers, timeout=None)
+        await stack.enter_async_context(http)
+        return streamable_http_client(entry.url, http_client=http)
+
+    @asynccontextmanager
+    async def _piped(self, server: StdioServerParameters) -> AsyncIterator[Any]:
+        """Standard error explains a failure, and its end tells of a death between calls."""
+        ours, theirs = os.pipe()
+        loop = asyncio.get_running_loop()
+        loop.add_reader(ours, self._read_stderr, ours)
+        with open(theirs, "w") as errors:
+            async with stdio_client(server, errors) as streams:
+                errors.close()
+                yield streams
+
+    def _read_stderr(self, pipe: int) -> None:
+        if chunk := os.read(pipe, 2**16):
+            self._stderr = (self._stderr + chunk)[-(2**13) :]
+            return
+        asyncio.get_running_loop().remove_reader(pipe)
+        os.close(pipe)
+        self._stderr_ended.set()
+        self.retire()
+
+    async def _on_message(self, message: object) -> None:
+        self.changed |= isinstance(message, types.ToolListChangedNotification)
+
+    async def _listen(self, client: Client) -> None:
+        """A server need not offer this. Its list is then read again when it is old."""
+        with suppress(Exception):
+            async with client.listen(tools_list_changed=True) as changes:
+                async for _ in changes:
+                    self.changed = True
+
+    async def _failure(self, what: str, error: BaseException, seconds: float) -> ToolError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = str(error) or type(error).__name__
+        if isinstance(error, TimeoutError):
+            cause = f"there was no reply in {seconds:g} seconds"
+        elif isinstance(error, ConnectionClosedError) and self._entry.command:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stderr_ended.wait(), 0.5)
+            cause = "it ended"
+        redact = self._config.redact
+        text = (
+            f"The MCP server {self._config.name} {what}: {clip(redact(cause), 2000).rstrip('.')}."
+        )
+        said = " ".join(redact(self._stderr.decode(errors="replace")).split())[-MAX_STDERR:]
+        return ToolError(f"{text} It printed: {said}" if said and not self.usable else text)

@@ -1,0 +1,48 @@
+"""The tools of MCP servers to which the person has said "always"."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from habilis.store import Database
+from habilis.tools.mcp.config import ServerConfig
+
+# These are rows of `grants`, with the server's identity in place of a toolset.
+OWNER = "mcp:"
+
+
+class Trusted(NamedTuple):
+    """`name` is what the model calls it; `server` and `at` are the server's name and label."""
+
+    name: str
+    server: str
+    at: str
+
+
+class Trust:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def covers(self, server: ServerConfig, tool: str) -> bool:
+        sql = "SELECT 1 FROM grants WHERE owner = ? AND toolset = ? AND tool = ?"
+        return bool(await self._database.read(sql, (OWNER, server.identity, tool)))
+
+    async def give(self, server: ServerConfig, tool: str, name: str) -> None:
+        body = _encoded(Trusted(name, server.name, server.label))
+        await self._database.write(
+            "INSERT INTO grants VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (OWNER, server.identity, tool, body),
+            durable=True,
+        )
+
+    async def all(self) -> list[Trusted]:
+        rows = await self._database.read("SELECT body FROM grants WHERE owner = ?", (OWNER,))
+        return sorted(msgspec.json.decode(body, type=Trusted) for (body,) in rows)
+
+    async def revoke(self, trusted: Trusted) -> None:
+        sql = "DELETE FROM grants WHERE owner = ? AND body = ?"
+        await self._database.write(sql, (OWNER, _encoded(trusted)), durable=True)
+
+
+def _encoded(trusted: Trusted) -> str:
+    return msgspec.json.encode(trusted).decode()
