@@ -1,5 +1,45 @@
-import typer
+"""`habilis serve`."""
+
+from typing import Annotated
+
+from typer import Option, Typer
+
+from habilis.cli.options import Bounds, Models, Names, Permissions, command
+from habilis.cli.terminal import note, out
 
 
-def register(app: typer.Typer, tools: typer.Typer) -> None:
-    pass
+def register(app: Typer, tools: Typer) -> None:
+    app.command()(serve)
+
+
+@command
+async def serve(
+    models: Models,
+    permissions: Permissions,
+    bounds: Bounds,
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8642,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Listen there.")] = "127.0.0.1",
+    name: Annotated[Names, Option(metavar="HOST", help="Answer to that host name too.")] = None,
+    queue: Annotated[bool, Option("--queue", help="Hand runs to `habilis worker`.")] = False,
+) -> None:
+    """Serve the web page, its API, an OpenAI-compatible endpoint and MCP."""
+    import dataclasses
+    import secrets
+
+    from habilis.gate import Budget
+    from habilis.web.serving import Server
+    from habilis.web.site import Site
+
+    runtime = models.runtime()
+    options = dataclasses.asdict(models) | {
+        "max_rounds": bounds.max_rounds,
+        "budget": Budget(bounds.budget_tokens, bounds.budget_dollars, bounds.budget_seconds),
+        "allow": permissions.allow(),
+    }
+    token = runtime.settings.token or secrets.token_urlsafe(24)
+    server = Server(Site(runtime, options, queue), token, host, port, name or ())
+    out(f"Open {server.link}")
+    note(f"Clients use {server.url}/v1 or {server.url}/mcp, with that token as the key.")
+    if host not in ("127.0.0.1", "::1", "localhost"):
+        note("This is plain HTTP: beyond this machine, put it behind a proxy that adds TLS.")
+    await server.run_site()

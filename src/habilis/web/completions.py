@@ -1,0 +1,183 @@
+"""`/v1/models` and `/v1/chat/completions`. A bot is a model, and nothing here can approve."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from habilis.bots import list_bots
+from habilis.errors import UsageError
+from habilis.events import ModelReplied, Result, Retrying, TextDelta
+from habilis.web.agents import PLAIN
+from habilis.web.runs import Run
+from habilis.web.site import site_of
+from habilis.web.threads import Said, Threads, retold, uploaded
+from habilis.web.wire import KEEP_ALIVE, body_of, error_body, event_stream, frame, reply
+
+
+class _StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class _Format(Struct):
+    type: str
+
+
+class _Order(Struct):
+    """Other fields, such as `temperature` and `tools`, are the agent's to choose."""
+
+    model: str
+    messages: Annotated[list[Said], Meta(min_length=1)]
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    user: str | None = None
+    n: Literal[1] | None = None
+    tool_choice: Any = None
+    response_format: _Format | None = None
+
+    def check(self) -> None:
+        if self.messages[-1].role != "user":
+            raise UsageError("The last message must be the user's.")
+        if self.tool_choice not in (None, "auto", "none"):
+            raise UsageError("tool_choice cannot force a call: Habilis calls only its own tools.")
+        if self.response_format and self.response_format.type != "text":
+            raise UsageError("response_format can only be text.")
+
+
+async def models(request: Request) -> Response:
+    return reply({"object": "list", "data": _models(request)})
+
+
+async def model(request: Request) -> Response:
+    for each in _models(request):
+        if each["id"] == request.path_params["name"]:
+            return reply(each)
+    raise HTTPException(404, "There is no such model. See /v1/models.")
+
+
+async def complete(request: Request) -> Response:
+    order, site = await body_of(request, _Order), site_of(request)
+    order.check()
+    threads: Threads = request.app.state.threads
+    messages, owner = order.messages, repr((order.model, order.user))
+    conversation, requests = await threads.take(owner, messages[:-1])
+    news = messages[-1:] if conversation else messages
+    files = await uploaded(news, site.uploads)
+    run = await site.ask(retold(news), order.model, conversation, files)
+
+    def remember(text: str) -> None:
+        threads.keep(owner, [*messages, Said("assistant", text)], run.conversation, requests + 1)
+
+    answer = _Answer(order, run, f"{request.base_url}#/chat/{run.conversation}", remember)
+    headers = {"x-habilis-conversation": run.conversation}
+    if order.stream:
+        return event_stream(answer.chunks(), headers)
+    return reply(await answer.whole(), headers=headers)
+
+
+class _Answer:
+    """`page` is where the person can answer questions and download files."""
+
+    def __init__(self, order: _Order, run: Run, page: str, remember: Callable[[str], None]) -> None:
+        self._order, self._run, self._page, self._remember = order, run, page, remember
+        self._head = {
+            "id": f"chatcmpl-{os.urandom(12).hex()}",
+            "created": int(time.time()),
+            "model": order.model,
+        }
+
+    async def whole(self) -> dict[str, Any]:
+        result = await self._run.finished()
+        if result.status == "failed":
+            raise HTTPException(502, self._failure(result))
+        text = "\n\n".join(filter(None, [result.answer, *self._postscript(result)]))
+        self._remember(text)
+        message = {"role": "assistant", "content": text, "refusal": None}
+        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(result)}
+        body = {"object": "chat.completion", "choices": [choice], "usage": _usage(result)}
+        return self._head | body
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        yield self._chunk({"role": "assistant", "content": ""})
+        sent: list[str] = []
+        async for text in self._texts():
+            sent += [text] if text else []
+            yield self._chunk({"content": text}) if text else KEEP_ALIVE
+        result = await self._run.finished()
+        if result.status == "failed":
+            yield frame(error_body(self._failure(result), 502))
+            return
+        missed = [] if result.answer.strip() in "".join(sent) else [result.answer]
+        for paragraph in [*missed, *self._postscript(result)]:
+            sent.append(f"\n\n{paragraph}" if sent else paragraph)
+            yield self._chunk({"content": sent[-1]})
+        self._remember("".join(sent))
+        yield self._chunk({}, _finish_reason(result))
+        if self._order.stream_options and self._order.stream_options.include_usage:
+            yield self._frame(choices=[], usage=_usage(result))
+        yield b"data: [DONE]\n\n"
+
+    async def _texts(self) -> AsyncIterator[str]:
+        """What was sent cannot be taken back, so each reply or retry begins a paragraph."""
+        gap, spoken = "", False
+        async for batch in self._run.follow(1):
+            text = ""
+            for event in batch:
+                if isinstance(event, TextDelta):
+                    text, gap, spoken = text + gap + event.text, "", True
+                elif spoken and isinstance(event, ModelReplied | Retrying):
+                    gap = "\n\n"
+            yield text
+
+    def _postscript(self, result: Result) -> list[str]:
+        paragraphs = []
+        if names := [Path(path).name for path in result.artifacts]:
+            paragraphs.append(f"Files made: {', '.join(names)}. Get them at {self._page}")
+        if result.questions:
+            paragraphs += [
+                "This run is paused, and waits for your approval:",
+                *(question.text for question in result.questions),
+                f"A reply here cannot approve it. Answer at {self._page} "
+                f"or with `habilis resume {result.conversation}`.",
+            ]
+        return paragraphs
+
+    def _failure(self, result: Result) -> str:
+        return f"{result.error} To carry on: {self._page}"
+
+    def _chunk(self, delta: dict[str, str], finish_reason: str | None = None) -> bytes:
+        return self._frame(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
+
+    def _frame(self, **fields: Any) -> bytes:
+        return frame(self._head | {"object": "chat.completion.chunk"} | fields)
+
+
+def _models(request: Request) -> list[dict[str, Any]]:
+    bots = [bot.name for bot in list_bots(site_of(request).runtime.home) if not bot.error]
+    return [
+        {"id": name, "object": "model", "created": 0, "owned_by": "habilis"}
+        for name in dict.fromkeys([PLAIN, *bots])
+    ]
+
+
+def _finish_reason(result: Result) -> str:
+    return "length" if result.cut_short else "stop"
+
+
+def _usage(result: Result) -> dict[str, int]:
+    read, written = result.usage.input_tokens, result.usage.output_tokens
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+ROUTES = [
+    Route("/v1/chat/completions", complete, methods=["POST"]),
+    Route("/v1/models", models),
+    Route("/v1/models/{name}", model),
+]

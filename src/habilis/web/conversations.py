@@ -1,0 +1,188 @@
+"""The JSON API for runs: start, follow, answer, cancel, and their files."""
+
+import os
+import re
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Route
+
+from habilis.agent import Agent
+from habilis.agent.belongings import forget
+from habilis.agent.ledger import read_ledger
+from habilis.agent.reports import as_json
+from habilis.bots import list_bots
+from habilis.errors import UsageError
+from habilis.events import Event, RunFinished
+from habilis.loop import account
+from habilis.store import Journal, history
+from habilis.web.agents import PLAIN
+from habilis.web.runs import Run
+from habilis.web.site import Decision, Site, site_of
+from habilis.web.wire import KEEP_ALIVE, body_of, event_stream, frame, query_of, reply
+
+SUBJECT = 120
+
+
+class _Asking(Struct, forbid_unknown_fields=True):
+    prompt: str = ""
+    bot: str | None = None
+    conversation: str | None = None
+    files: list[str] = []
+    wait: bool = False
+
+
+class _Resuming(Struct, forbid_unknown_fields=True):
+    answers: list[Decision] = []
+    wait: bool = False
+
+
+class _Query(Struct):
+    name: str = ""
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 50
+    after: Annotated[int, Meta(ge=0)] = 0
+
+
+async def status(request: Request) -> Response:
+    site, model, problem = site_of(request), None, None
+    try:
+        agent = site.agents.named(PLAIN)
+        model = agent.model.name if isinstance(agent, Agent) else "the workers' model"
+    except UsageError as error:
+        problem = str(error)
+    return reply({"model": model, "problem": problem, "bots": list_bots(site.runtime.home)})
+
+
+async def upload(request: Request) -> Response:
+    name = query_of(request, _Query).name
+    return reply({"id": await site_of(request).uploads.save(name, request.stream())}, 201)
+
+
+async def ask(request: Request) -> Response:
+    given = await body_of(request, _Asking)
+    run = await site_of(request).ask(given.prompt, given.bot, given.conversation, given.files)
+    return await begun(run, given.wait)
+
+
+async def resume(request: Request) -> Response:
+    given = await body_of(request, _Resuming)
+    run = await site_of(request).resume(request.path_params["id"], given.answers)
+    return await begun(run, given.wait)
+
+
+async def begun(run: Run, wait: bool) -> Response:
+    if wait:
+        return reply(as_json(await run.finished()))
+    return reply({"status": "running", "conversation": run.conversation}, 202)
+
+
+async def recent(request: Request) -> Response:
+    site = site_of(request)
+    return reply(
+        [
+            each._asdict()
+            | {"request": each.request[:SUBJECT]}
+            | ({"status": "running"} if site.runs.is_running(each.conversation) else {})
+            for each in await history.recent(site.runtime.database, query_of(request, _Query).limit)
+        ]
+    )
+
+
+async def show(request: Request) -> Response:
+    site, conversation = site_of(request), request.path_params["id"]
+    running = site.runs.is_running(conversation)
+    journal = await site.journal(conversation)
+    whole = as_json(account(journal)) | {"files": files_of(site, journal)}
+    if running or journal.ended is None:
+        whole |= {"status": "running" if running else "unfinished", "error": None}
+    return reply(whole)
+
+
+async def cancel(request: Request) -> Response:
+    await site_of(request).runs.cancel(request.path_params["id"])
+    return await show(request)
+
+
+async def delete(request: Request) -> Response:
+    site, conversation = site_of(request), request.path_params["id"]
+    with site.runs.holding(conversation):
+        await site.journal(conversation)
+        await forget(site.runtime, conversation)
+        site.runs.drop(conversation)
+    return reply({"deleted": conversation})
+
+
+async def log(request: Request) -> Response:
+    journal = await site_of(request).journal(request.path_params["id"])
+    return reply(await read_ledger(journal.database, journal.conversation))
+
+
+async def events(request: Request) -> Response:
+    """A run that is no longer in memory has one event left: its result."""
+    site, conversation = site_of(request), request.path_params["id"]
+    if run := site.runs.latest(conversation):
+        return event_stream(_frames(run, query_of(request, _Query).after))
+    last = frame(_as_json(RunFinished(account(await site.journal(conversation)))))
+    return Response(last, media_type="text/event-stream")
+
+
+async def download(request: Request) -> Response:
+    """By number, never by path, and never as a type that a browser would show."""
+    site = site_of(request)
+    files = files_of(site, await site.journal(request.path_params["id"]))
+    for file in files:
+        if file["url"].endswith(f"/files/{request.path_params['number']}"):
+            kind = "application/octet-stream"
+            return FileResponse(file["path"], media_type=kind, filename=file["name"])
+    raise HTTPException(404, "The conversation has no such file.")
+
+
+def files_of(site: Site, journal: Journal) -> list[dict[str, Any]]:
+    """Those that may be downloaded: a file outside the home's outputs is the person's own."""
+    return [
+        {
+            "name": Path(path).name,
+            "path": path,
+            "bytes": os.path.getsize(path),
+            "url": f"/api/conversations/{journal.conversation}/files/{number}",
+        }
+        for number, path in enumerate(dict.fromkeys(journal.files))
+        if Path(os.path.realpath(path)).is_relative_to(site.runtime.outputs)
+        and os.path.isfile(path)
+    ]
+
+
+async def _frames(run: Run, seen: int) -> AsyncIterator[bytes]:
+    async for batch in run.follow(seen):
+        numbered = enumerate(batch, seen + 1)
+        yield b"".join(b"id: %d\n%b" % (n, frame(_as_json(e))) for n, e in numbered) or KEEP_ALIVE
+        seen += len(batch)
+
+
+def _as_json(event: Event) -> dict[str, Any]:
+    kind = {"type": re.sub(r"\B(?=[A-Z])", "_", type(event).__name__).lower()}
+    if isinstance(event, RunFinished):
+        return kind | {"result": as_json(event.result)}
+    return kind | msgspec.structs.asdict(event)
+
+
+_ONE = "/api/conversations/{id}"
+ROUTES = [
+    Route("/api/runs", ask, methods=["POST"]),
+    Route("/api/status", status),
+    Route("/api/uploads", upload, methods=["POST"]),
+    Route("/api/conversations", recent),
+    Route(_ONE, show),
+    Route(_ONE, delete, methods=["DELETE"]),
+    Route(f"{_ONE}/events", events),
+    Route(f"{_ONE}/resume", resume, methods=["POST"]),
+    Route(f"{_ONE}/cancel", cancel, methods=["POST"]),
+    Route(f"{_ONE}/log", log),
+    Route(f"{_ONE}/files/{{number}}", download),
+]

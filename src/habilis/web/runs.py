@@ -1,0 +1,157 @@
+"""Runs that belong to the server: any number of connections may follow one, or none."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+
+import msgspec
+from msgspec.structs import replace
+from starlette.exceptions import HTTPException
+
+from habilis.agent.runtime import Events
+from habilis.errors import HabilisError
+from habilis.events import Event, Result, RunFinished, RunStarted
+from habilis.loop import account
+from habilis.store import Database, Journal
+from habilis.transcript import Usage
+
+KEPT_RUNS = 200
+KEPT_BYTES = 16 * 2**20
+# Proxies and clients give up on a stream that stays silent while a tool is built.
+QUIET_SECONDS = 15
+
+
+class Run:
+    """The events from one start or resume until the run is done, pauses or fails.
+
+    A queued run is in no journal until a worker takes it: `request` stands in for it, as turn
+    number `turn`, and `stop` ends it there.
+    """
+
+    def __init__(self, conversation: str) -> None:
+        self.conversation = conversation
+        self.events: list[Event] = [RunStarted(conversation)]
+        self.result: Result | None = None
+        self.request, self.turn = "", 0
+        self.stop: Callable[[str], Awaitable[None]] | None = None
+        self._grew = asyncio.Event()
+
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        if isinstance(event, RunFinished):
+            self.result = event.result
+        self._grew.set()
+        self._grew.clear()
+
+    async def follow(self, seen: int = 0) -> AsyncIterator[list[Event]]:
+        """The events after the first `seen`, in batches. An empty one marks a long silence."""
+        while seen < len(self.events) or self.result is None:
+            if seen >= len(self.events):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(QUIET_SECONDS):
+                        await self._grew.wait()
+            batch = self.events[seen:]
+            seen += len(batch)
+            yield batch
+
+    async def finished(self) -> Result:
+        while self.result is None:
+            await self._grew.wait()
+        return self.result
+
+
+class Runs:
+    """Finished runs are kept for late followers, up to a limit. The journal has the rest."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._latest: dict[str, Run] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._held: set[str] = set()
+        self._sizes: dict[str, int] = {}
+
+    def latest(self, conversation: str) -> Run | None:
+        return self._latest.get(conversation)
+
+    def is_running(self, conversation: str) -> bool:
+        run = self.latest(conversation)
+        return run is not None and run.result is None
+
+    @contextmanager
+    def holding(self, conversation: str | None) -> Iterator[None]:
+        """Keeps others from starting or deleting the conversation while the caller reads it."""
+        if conversation is None:
+            yield
+            return
+        if conversation in self._held or self.is_running(conversation):
+            raise HTTPException(409, f"Conversation {conversation} is running. Wait, or cancel it.")
+        self._held.add(conversation)
+        try:
+            yield
+        finally:
+            self._held.remove(conversation)
+
+    async def start(self, events: Events) -> Run:
+        """A request that cannot begin raises here. Later failures end in RunFinished."""
+        begun: asyncio.Future[Run] = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(self._play(events, begun))
+        run = await begun
+        self.drop(run.conversation)
+        self._latest[run.conversation], self._tasks[run.conversation] = run, task
+        task.add_done_callback(lambda _: self._retire(run))
+        return run
+
+    async def cancel(self, conversation: str) -> None:
+        if (run := self.latest(conversation)) and run.stop and run.result is None:
+            await run.stop(conversation)
+        await self._interrupt(conversation)
+
+    async def close(self) -> None:
+        """Runs on workers go on."""
+        await asyncio.gather(*map(self._interrupt, self._tasks))
+
+    def drop(self, conversation: str) -> None:
+        for kept in (self._latest, self._tasks, self._sizes):
+            kept.pop(conversation, None)
+
+    async def _interrupt(self, conversation: str) -> None:
+        if (task := self._tasks.get(conversation)) and not task.done():
+            if not task.cancelling():
+                task.cancel()
+            await asyncio.wait([task])
+
+    async def _play(self, events: Events, begun: asyncio.Future[Run]) -> None:
+        run = None
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    if run:
+                        run.add(event)
+                    elif isinstance(event, RunStarted):
+                        begun.set_result(run := Run(event.conversation))
+        except (Exception, asyncio.CancelledError) as error:
+            if run is None:
+                begun.set_exception(error)
+            elif run.result is None:
+                run.add(RunFinished(await self._broken_off(run.conversation, error)))
+
+    async def _broken_off(self, conversation: str, error: BaseException) -> Result:
+        if isinstance(error, asyncio.CancelledError):
+            reason = "Interrupted."
+        elif isinstance(error, HabilisError):
+            reason = str(error)
+        else:
+            reason = f"{type(error).__name__}: {error}"
+            logging.getLogger(__name__).error("Run %s broke off", conversation, exc_info=error)
+        try:
+            result = account(await Journal.load(self._database, conversation))
+        except HabilisError:
+            return Result("failed", "", conversation, reason, [], Usage())
+        return replace(result, error=reason) if result.status == "failed" else result
+
+    def _retire(self, run: Run) -> None:
+        if self.latest(run.conversation) is run:
+            self._sizes[run.conversation] = len(msgspec.json.encode(run.events, enc_hook=repr))
+        while len(self._sizes) > KEPT_RUNS or sum(self._sizes.values()) > KEPT_BYTES:
+            self.drop(next(iter(self._sizes)))

@@ -1,0 +1,125 @@
+"""What every endpoint shares, and the three ways in which a run begins."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from habilis.agent import Runtime
+from habilis.agent.belongings import UPLOADS, keep_with
+from habilis.agent.request import resolved
+from habilis.agent.runtime import Events
+from habilis.bots.seats import first_bot
+from habilis.entries import Allow, Answer, Asked
+from habilis.errors import UsageError
+from habilis.library.reach import map_paths
+from habilis.store import Journal
+from habilis.transcript import ToolSpec
+from habilis.web.agents import PLAIN, Agents, Runner
+from habilis.web.runs import Run, Runs
+from habilis.web.uploads import Uploads
+from habilis.worker import QueuedAgent
+
+
+class Decision(msgspec.Struct, forbid_unknown_fields=True):
+    """`topic` is the question's own, so that a stale page cannot answer one it never showed."""
+
+    call: str
+    topic: str
+    answer: Answer
+
+
+class Site:
+    """`options` are those of `Agent`. With `queue`, workers play the runs that need a model."""
+
+    def __init__(self, runtime: Runtime, options: Mapping[str, Any], queue: bool = False) -> None:
+        self.runtime = runtime
+        self.allow: Allow = resolved(options.get("allow"))
+        self.agents = Agents(runtime.home, options, queue)
+        self.runs = Runs(runtime.database)
+        self.uploads = Uploads(runtime.outputs / UPLOADS)
+        if queue:
+            self.agents.named(PLAIN)  # Refuses settings that no queue can use.
+
+    async def journal(self, conversation: str) -> Journal:
+        """An empty one for a new conversation that waits for a worker."""
+        try:
+            return await Journal.load(self.runtime.database, conversation)
+        except UsageError as error:
+            if self.runs.latest(conversation):
+                return Journal(self.runtime.database, conversation)
+            raise HTTPException(404, str(error)) from None
+
+    async def ask(
+        self, prompt: str, bot: str | None, conversation: str | None, uploads: Sequence[str]
+    ) -> Run:
+        """Without a `bot`, a conversation stays with the one that it has."""
+        files = [*map(self.uploads.require, uploads)]
+        with self.runs.holding(conversation):
+            journal = await self.journal(conversation) if conversation else None
+            manifest = first_bot(journal) if journal and bot is None else None
+            agent = self.agents.at(manifest) if manifest else self.agents.named(bot or PLAIN)
+            events = agent.stream(prompt, files=files, conversation=conversation)
+            run = await self._start(events, files, agent)
+        run.request, run.turn = prompt, turns_in(journal) + 1 if journal else 1
+        return run
+
+    async def resume(self, conversation: str, decisions: Sequence[Decision]) -> Run:
+        with self.runs.holding(conversation):
+            journal = await self.journal(conversation)
+            answers, toolset = _answers(journal, decisions), journal.asked.toolset
+            if journal.asked.direct:
+                runtime = Runtime.of(replace(self.runtime.settings, toolset=toolset))
+                return await self._start(runtime.resume_call(journal, answers, self.allow))
+            agent = self.agents.at(first_bot(journal), toolset)
+            return await self._start(agent.resuming(conversation, answers), (), agent)
+
+    async def call(self, tool: ToolSpec, arguments: dict[str, Any], by_person: bool) -> Run:
+        """A path argument is an upload's id, a new file's name, or inside a granted folder."""
+        files: list[Path] = []
+
+        def uploaded(named: str) -> str:
+            if path := self.uploads.find(named):
+                files.append(path)
+            return str(path or named)
+
+        arguments = map_paths(arguments, tool.parameters, uploaded)
+        # With no folder to read, what the person types may be any path. This one opens nothing.
+        allow = replace(self.allow, read=self.allow.read or (str(self.runtime.outputs),))
+        events = self.runtime.call(
+            tool.name, arguments, by_person=by_person, allow=allow, files=files
+        )
+        return await self._start(events, files)
+
+    async def _start(
+        self, events: Events, files: Sequence[Path] = (), agent: Runner | None = None
+    ) -> Run:
+        run = await self.runs.start(events)
+        if isinstance(agent, QueuedAgent):
+            run.stop = agent.stop
+        for file in files:
+            keep_with(file, run.conversation)
+        return run
+
+
+def turns_in(journal: Journal) -> int:
+    return sum(isinstance(each, Asked) for each in journal.entries)
+
+
+def site_of(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+def _answers(journal: Journal, decisions: Sequence[Decision]) -> dict[str, Answer]:
+    waiting = {(q.call, q.topic) for q in (journal.ended.questions if journal.ended else ())}
+    if stale := [each.call for each in decisions if (each.call, each.topic) not in waiting]:
+        raise HTTPException(409, f"That question for {stale[0]} is not waiting. Look again.")
+    answers = {each.call: each.answer for each in decisions}
+    if len(answers) < len(decisions):
+        raise UsageError("A question is answered twice.")
+    return answers

@@ -1,0 +1,139 @@
+"""The JSON API for the library: search, a tool's page, its changes, and calling it."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from habilis.library import Library, Version
+from habilis.upkeep import moves, records
+from habilis.web.conversations import begun
+from habilis.web.markup import highlighted
+from habilis.web.site import site_of
+from habilis.web.usage import daily_use
+from habilis.web.wire import body_of, query_of, reply
+
+PAGE = 50
+RUNS_SHOWN = 20
+Number = Annotated[int, Meta(ge=1, le=10**9)]
+
+
+class _Query(Struct):
+    q: Annotated[str, Meta(max_length=1000)] = ""
+    page: Number = 1
+    version: Number | None = None
+    against: Number | None = None
+    tool: str | None = None
+    utc_offset: Annotated[int, Meta(ge=-86_400, le=86_400)] = 0
+
+
+class _Calling(Struct, forbid_unknown_fields=True):
+    """`by_person` says that the person typed the arguments, which is their approval of them."""
+
+    arguments: dict[str, Any] = {}
+    by_person: bool = False
+    wait: bool = False
+
+
+class _Rollback(Struct, forbid_unknown_fields=True):
+    version: Number | None = None
+
+
+async def listing(request: Request) -> Response:
+    """Only one page of tools is decoded, however many there are."""
+    library, query = site_of(request).runtime.library, query_of(request, _Query)
+    names = await _matching(library, query.q.strip())
+    page = [await _row(library, name) for name in names[(query.page - 1) * PAGE :][:PAGE]]
+    return reply({"total": len(names), "pages": -(-len(names) // PAGE), "tools": page})
+
+
+async def show(request: Request) -> Response:
+    library, current = await _named(request)
+    name = current.name
+    version = await records.chosen(library, name, query_of(request, _Query).version)
+    return reply(
+        {
+            "current": current.number,
+            "version": version.number,
+            "spec": version.spec,
+            "requirement": version.contract and version.contract.requirement,
+            "origin": version.origin,
+            "needs": version.needs,
+            "grant": await library.grants.get(name),
+            "source_html": highlighted(version.source, "python"),
+            "tests_html": version.tests and highlighted(version.tests, "python"),
+            "cases": records.own_cases(version),
+            "versions": await records.versions_of(library, name),
+            "runs": (await records.runs_of(library, name))[:RUNS_SHOWN],
+        }
+    )
+
+
+async def diff(request: Request) -> Response:
+    (library, current), query = await _named(request), query_of(request, _Query)
+    new = await records.chosen(library, current.name, query.version)
+    old = await library.version(new.name, query.against or new.number - 1)
+    text = records.difference(old, new)
+    return reply({"diff": text, "html": text and highlighted(text, "diff")})
+
+
+async def usage(request: Request) -> Response:
+    query = query_of(request, _Query)
+    return reply(await daily_use(site_of(request).runtime.library, query.tool, query.utc_offset))
+
+
+async def run(request: Request) -> Response:
+    given, (_, version) = await body_of(request, _Calling), await _named(request)
+    started = await site_of(request).call(version.spec, given.arguments, given.by_person)
+    return await begun(started, given.wait)
+
+
+async def rollback(request: Request) -> Response:
+    given, (library, version) = await body_of(request, _Rollback), await _named(request)
+    return reply({"changes": await moves.rollback(library, version.name, given.version)})
+
+
+async def revoke(request: Request) -> Response:
+    library, version = await _named(request)
+    await library.grants.revoke(version.name)
+    return reply({"revoked": version.name})
+
+
+async def _named(request: Request) -> tuple[Library, Version]:
+    library, name = site_of(request).runtime.library, request.path_params["name"]
+    if held := await library.holder(name):
+        return library, held.version
+    raise HTTPException(404, f"There is no tool named {name!r}.")
+
+
+async def _matching(library: Library, query: str) -> list[str]:
+    """What a request in those words would be offered, then each name that contains them."""
+    sql = "SELECT name FROM tools WHERE toolset = ? AND state != 'removed' ORDER BY name"
+    names = [name for (name,) in await library.database.read(sql, (library.toolset,))]
+    if not query:
+        return names
+    offered = [offer.name for offer in await library.search(query, PAGE)]
+    part = query.casefold().replace(" ", "_")
+    return [*dict.fromkeys([*offered, *(name for name in names if part in name.casefold())])]
+
+
+async def _row(library: Library, name: str) -> dict[str, Any]:
+    current = await records.chosen(library, name)
+    versions = await records.versions_of(library, name)
+    summary = next(each for each in versions if each.version == current.number)
+    return {"summary": summary, "description": current.spec.description.partition("\n")[0]}
+
+
+_ONE = "/api/tools/{name}"
+ROUTES = [
+    Route("/api/tools", listing),
+    Route("/api/usage", usage),
+    Route(_ONE, show),
+    Route(f"{_ONE}/diff", diff),
+    Route(f"{_ONE}/run", run, methods=["POST"]),
+    Route(f"{_ONE}/rollback", rollback, methods=["POST"]),
+    Route(f"{_ONE}/grants", revoke, methods=["DELETE"]),
+]
