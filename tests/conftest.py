@@ -16,7 +16,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, tmp_path_factory, monkeypatch):
+def home(request, tmp_path, tmp_path_factory, monkeypatch):
     """Each test has its own home and working folder, and none of the developer's settings."""
     for name in list(os.environ):
         if name in KEY_VARIABLES or (name.startswith("HABILIS_") and "_TEST_" not in name):
@@ -24,7 +24,22 @@ def home(tmp_path, tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HABILIS_HOME", str(folder))
     monkeypatch.chdir(tmp_path)
+    if os.environ.get("HABILIS_TEST_ON_POSTGRES"):
+        request.getfixturevalue("postgres")
     return folder
+
+
+@pytest.fixture
+def postgres(monkeypatch):
+    """An empty database in the server that `.ci/postgres` starts, set as the one to use."""
+    from clusters import scratch_database
+
+    if not (server := os.environ.get("HABILIS_TEST_DATABASE_URL")):
+        assert os.environ.get("CI") != "true", "CI must run the tests through .ci/postgres"
+        pytest.skip("no PostgreSQL: run the tests through .ci/postgres")
+    with scratch_database(server) as url:
+        monkeypatch.setenv("HABILIS_DATABASE_URL", url)
+        yield url
 
 
 @pytest.fixture

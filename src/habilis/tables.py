@@ -1,4 +1,4 @@
-"""A first look at an attached file: its text, and its rows if it is a table."""
+"""Reading a person's file: its text, and its rows if it is a table."""
 
 import codecs
 import csv
@@ -14,7 +14,8 @@ from habilis.errors import UsageError
 MAX_BYTES = 16 * 2**20
 MAX_SHEET_ROWS = 50_000
 _ENCODINGS = ["utf_8", "utf_16", "cp932", "euc_jp", "cp1252"]
-_SEPARATORS = ",\t;|"
+WORKBOOKS = (".xlsx", ".xlsm")
+SEPARATORS = ",\t;|"
 _PROSE = {".md", ".json", ".jsonl", ".yaml", ".yml", ".html", ".xml", ".py", ".log", ".rst"}
 
 
@@ -31,17 +32,17 @@ class Sheet(NamedTuple):
         return line.getvalue()[:500]
 
 
-class _Text(NamedTuple):
+class Text(NamedTuple):
     text: str
     form: str
 
 
 def read_sheets(path: Path, max_bytes: int = MAX_BYTES) -> list[Sheet]:
     """The rows in about the first `max_bytes`, or nothing if the file is not a table."""
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _read_workbook(path, min(MAX_SHEET_ROWS, max_bytes // 100))
-    read = _read_text(path, max_bytes) if path.suffix.lower() not in _PROSE else None
-    separator = read and _separator(read.text, path.suffix.lower() in (".csv", ".tsv"))
+    if path.suffix.lower() in WORKBOOKS:
+        return read_workbook(path, min(MAX_SHEET_ROWS, max_bytes // 100))
+    read = read_text(path, max_bytes) if path.suffix.lower() not in _PROSE else None
+    separator = read and separator_of(read.text, path.suffix.lower() in (".csv", ".tsv"))
     if not read or not separator:
         return []
     try:
@@ -56,7 +57,7 @@ def preview(path: Path, characters: int) -> str:
     if path.is_dir():
         names = sorted(name for name in os.listdir(path) if not name.startswith("."))
         return f"{path.name}: a folder of {len(names):,}: {', '.join(names)[:characters]}"
-    read = _read_text(path, MAX_BYTES if characters > 4000 else 2**16)
+    read = read_text(path, MAX_BYTES if characters > 4000 else 2**16)
     if read is None:
         return f"{path.name}: {'binary' if path.is_file() else 'no longer there'}"
     text = read.text
@@ -65,7 +66,7 @@ def preview(path: Path, characters: int) -> str:
     return f"{path.name}: {read.form}\n{text}"
 
 
-def _read_text(path: Path, max_bytes: int) -> _Text | None:
+def read_text(path: Path, max_bytes: int) -> Text | None:
     from charset_normalizer import from_bytes
 
     if not path.is_file():
@@ -82,14 +83,14 @@ def _read_text(path: Path, max_bytes: int) -> _Text | None:
     best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
     if best is None or "\0" in (text := str(best)):
         return None
-    return _Text(text, f"{best.encoding}{' with BOM' * best.bom}, {size:,} bytes{part}")
+    return Text(text, f"{best.encoding}{' with BOM' * best.bom}, {size:,} bytes{part}")
 
 
-def _separator(text: str, named_as_table: bool) -> str | None:
+def separator_of(text: str, named_as_table: bool) -> str | None:
     """The one that gives most lines the same number of cells. `csv.Sniffer` trips on a title."""
     lines = [line for line in text[:20_000].splitlines()[:60] if line.strip()]
     agreeing = {}
-    for separator in _SEPARATORS:
+    for separator in SEPARATORS:
         widths = Counter(len(next(csv.reader([line], delimiter=separator))) for line in lines)
         agreeing[separator] = max(
             ((n, width) for width, n in widths.items() if width > 1), default=(0, 0)
@@ -98,7 +99,7 @@ def _separator(text: str, named_as_table: bool) -> str | None:
     return best if named_as_table or agreeing[best][0] > max(len(lines) * 0.7, 2) else None
 
 
-def _read_workbook(path: Path, max_rows: int) -> list[Sheet]:
+def read_workbook(path: Path, max_rows: int) -> list[Sheet]:
     import openpyxl
 
     try:

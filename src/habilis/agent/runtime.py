@@ -1,23 +1,23 @@
 """What all runs in one home share, and the runs that need no model."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakValueDictionary
 
 import msgspec
 
-from habilis.agent.request import resolved
+from habilis.agent.request import File, checked, resolved
 from habilis.entries import Allow, Answer, Asked, Decided, Resumed
 from habilis.errors import UsageError
 from habilis.events import Event, Result, RunFinished
 from habilis.gate import Approver, Budget, Catalog, Gate, Tool
 from habilis.gate.retry import can_retry, notes_for_retry
-from habilis.loop import Loop
+from habilis.loop import Loop, close_unanswered
 from habilis.settings import Settings
-from habilis.store import Database, Journal, SqliteDatabase
+from habilis.store import Journal, open_database
 from habilis.transcript import Reply, ToolCall, Usage
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Runtime:
         self.settings = settings
         self.home = Path(settings.home)
         self.outputs = self.home / "outputs"
-        self.database: Database = SqliteDatabase(self.home / "habilis.db")
+        self.database = open_database(self.home, settings.database_url)
 
     @classmethod
     def of(cls, settings: Settings) -> "Runtime":
@@ -53,19 +53,36 @@ class Runtime:
         by_person: bool,
         allow: Allow | None = None,
         approve: Approver | None = None,
+        files: Sequence[File] = (),
+        conversation: str | None = None,
     ) -> Events:
         """One journaled call of a library tool, or of `add_tool`, with no model.
 
         `by_person` says that the person typed the arguments, which is their approval of them.
         """
-        journal = Journal(self.database)
+        if conversation:
+            close_unanswered(journal := await Journal.load(self.database, conversation))
+        else:
+            journal = Journal(self.database)
+        attached = checked(name, files, None, self.settings).files if files else ()
+        direct: Literal["person", "program"] = "person" if by_person else "program"
         text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
         await journal.save(
-            Asked(
-                "", (), resolved(allow), "person" if by_person else "program", self.settings.toolset
-            ),
+            Asked("", attached, resolved(allow), direct, self.settings.toolset),
             Reply(calls=(ToolCall("call", name, text),), usage=Usage()),
         )
+        async with aclosing(self.play_direct(journal, approve)) as events:
+            async for event in events:
+                yield event
+
+    async def resume_call(
+        self,
+        journal: Journal,
+        answers: Mapping[str, Answer],
+        allow: Allow | None,
+        approve: Approver | None = None,
+    ) -> Events:
+        await take_over(journal, answers, allow)
         async with aclosing(self.play_direct(journal, approve)) as events:
             async for event in events:
                 yield event

@@ -1,5 +1,147 @@
-import typer
+"""`habilis batch` and `habilis worker`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from habilis.cli.options import (
+    BotName,
+    Bounds,
+    Models,
+    Names,
+    Permissions,
+    Queue,
+    agent_from,
+    command,
+    queued_from,
+)
+from habilis.cli.terminal import safe
+from habilis.errors import UsageError
+
+if TYPE_CHECKING:
+    from habilis.batch import Task
+    from habilis.gate import Approver
+
+AT_ONCE = 8
 
 
-def register(app: typer.Typer, tools: typer.Typer) -> None:
-    pass
+def register(app: Typer, tools: Typer) -> None:
+    app.command()(batch)
+    app.command()(worker)
+
+
+@command
+async def batch(
+    models: Models,
+    permissions: Permissions,
+    bounds: Bounds,
+    file: Annotated[Path | None, Argument(help="CSV, .xlsx or JSON Lines.")] = None,
+    glob: Annotated[str | None, Option(metavar="PATTERN", help="Files, in place of rows.")] = None,
+    prompt: Annotated[str | None, Option(help="Ask this. {column} is the row's cell.")] = None,
+    tool: Annotated[str | None, Option(metavar="NAME", help="Call it, with no model.")] = None,
+    args: Annotated[str, Option(metavar="JSON", help="The tool's other arguments.")] = "{}",
+    attach: Annotated[Names, Option(metavar="COLUMN", help="Its cells name files.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="A .csv or .jsonl file.")] = None,
+    concurrency: Annotated[int | None, Option(min=1, help=f"Rows at once: {AT_ONCE}.")] = None,
+    restart: Annotated[bool, Option("--restart", help="Do finished rows again.")] = False,
+    bot: BotName = None,
+    queue: Queue = False,
+) -> int:
+    """Run a prompt or a tool over many rows or files. Run it again to carry on."""
+    from habilis.batch import Batch, PromptTask, ToolTask, files_matching, read_table
+    from habilis.batch.rows import FILE
+    from habilis.batch.writing import check_output
+    from habilis.cli.tally import Tally
+    from habilis.gate import Budget
+
+    if (file is None) == (glob is None):
+        raise UsageError("Give either a FILE of rows or a --glob, in quotes.")
+    if (prompt is None) == (tool is None) or (tool and bot) or (prompt and args != "{}"):
+        raise UsageError(
+            "Give either --prompt, with a --bot or not, or --tool, with --args or not."
+        )
+    if output:
+        check_output(output, file)
+    tally, columns = Tally(output), [FILE] if glob else attach or []
+    task: Task
+    if tool is None:
+        agent = (queued_from if queue else agent_from)(models, permissions, bounds, bot)
+        agent.approve = tally.approver
+        task = PromptTask(agent, prompt or "", columns)
+    else:
+        task = await _tool_task(tool, args, columns, models, permissions, tally.approver, queue)
+    if glob and isinstance(task, ToolTask):
+        task.take_files()
+    table = read_table(file, task.wanted) if file else files_matching(glob or "")
+    budget = bounds.budget()
+    # Workers bound themselves, and rows that they hold go on if this machine sleeps.
+    at_once = concurrency or (len(table.rows) if queue and budget == Budget() else AT_ONCE)
+    return await tally.follow(
+        Batch(task, table, concurrency=at_once, budget=budget), table, restart
+    )
+
+
+async def _tool_task(
+    name: str,
+    args: str,
+    attach: list[str],
+    models: Models,
+    permissions: Permissions,
+    approve: "Approver | None",
+    queue: bool,
+) -> "Task":
+    from habilis.batch import ToolTask
+    from habilis.errors import ToolError
+    from habilis.gate.arguments import parse
+    from habilis.library.standing import no_such_tool
+
+    runtime = models.runtime()
+    if (tool := await runtime.library.get(name)) is None:
+        raise no_such_tool(name)
+    try:
+        fixed = parse(args)
+    except ToolError as error:
+        raise UsageError(f"--args: {error}") from None
+    if queued := queued_from(models, permissions, Bounds()) if queue else None:
+        queued.approve = approve
+    return ToolTask(
+        runtime, tool.spec, fixed, attach, allow=permissions.allow(), approve=approve, queue=queued
+    )
+
+
+@command
+async def worker(
+    models: Models,
+    permissions: Permissions,
+    bounds: Bounds,
+    bot: BotName = None,
+    concurrency: Annotated[int, Option(min=1, help="Runs at once.")] = AT_ONCE,
+    stall_seconds: Annotated[
+        float, Option(min=1, help="Take over from a worker that is silent this long.")
+    ] = 30,
+) -> None:
+    """Take runs from the team's queue. The --allow flags say what they may use here."""
+    import asyncio
+    import logging
+    import signal
+    from contextlib import suppress
+
+    from habilis.worker import Worker
+    from habilis.worker.orders import shared_database
+
+    class Safe(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return safe(super().format(record))
+
+    shared_database(models.runtime())
+    (handler := logging.StreamHandler()).setFormatter(Safe("%(asctime)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("habilis.worker").setLevel(logging.INFO)
+    agent = agent_from(models, permissions, bounds, bot)
+    hand = Worker(agent, concurrency=concurrency, stall_seconds=stall_seconds)
+    working = asyncio.create_task(hand.run())
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(stop, working.cancel)
+    with suppress(asyncio.CancelledError):
+        await working

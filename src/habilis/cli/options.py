@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from habilis.cli.terminal import fail, print_json
-from habilis.errors import HabilisError
+from habilis.errors import HabilisError, UsageError
 
 if TYPE_CHECKING:
     from habilis.agent import Agent, Runtime
     from habilis.entries import Allow
+    from habilis.gate import Budget
+    from habilis.worker import QueuedAgent
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Queue = Annotated[bool, Option("--queue", help="Hand the work to `habilis worker`.")]
 Names = list[str] | None
 BotName = Annotated[
     str | None, Option(metavar="PATH|NAME", help="A manifest, or an installed or shipped bot.")
@@ -64,6 +67,7 @@ class Home:
 
     home: Annotated[str | None, Option(metavar="PATH", help="Folder for all state.")] = None
     toolset: Annotated[str | None, Option(metavar="NAME", help="Use that set of tools.")] = None
+    database_url: Annotated[str | None, Option(metavar="URL", help="A team's PostgreSQL.")] = None
 
     def runtime(self) -> "Runtime":
         from habilis.agent import Runtime
@@ -112,20 +116,42 @@ class Bounds:
     budget_dollars: Annotated[float | None, Option(min=0, help="Stop at this cost.")] = None
     budget_seconds: Annotated[float | None, Option(min=0, help="Stop after this long.")] = None
 
+    def budget(self) -> "Budget":
+        from habilis.gate import Budget
+
+        return Budget(self.budget_tokens, self.budget_dollars, self.budget_seconds)
+
 
 def agent_from(
     models: Models, permissions: Permissions, bounds: Bounds, bot: str | None = None
 ) -> "Agent":
     from habilis.agent import Agent
     from habilis.cli.asking import approver
-    from habilis.gate import Budget
 
     assemble: Callable[..., Agent] = (
         Agent if bot is None else functools.partial(Agent.from_bot, bot)
     )
     return assemble(
         max_rounds=bounds.max_rounds,
-        budget=Budget(bounds.budget_tokens, bounds.budget_dollars, bounds.budget_seconds),
+        budget=bounds.budget(),
+        allow=permissions.allow(),
+        approve=approver(),
+        **dataclasses.asdict(models),
+    )
+
+
+def queued_from(
+    models: Models, permissions: Permissions, bounds: Bounds, bot: str | None = None
+) -> "QueuedAgent":
+    from habilis.cli.asking import approver
+    from habilis.worker import QueuedAgent
+
+    if models.model or models.base_url or models.writer_model or models.examiner_model:
+        raise UsageError("A queued run uses the worker's models. Give those flags to the worker.")
+    return QueuedAgent(
+        bot=bot,
+        max_rounds=bounds.max_rounds,
+        budget=bounds.budget(),
         allow=permissions.allow(),
         approve=approver(),
         **dataclasses.asdict(models),
@@ -135,4 +161,6 @@ def agent_from(
 def as_flags(models: Home) -> list[str]:
     """The settings that were given as flags, for a command that the person is told to run."""
     given = {name: value for name, value in dataclasses.asdict(models).items() if value is not None}
+    if models.database_url:  # Without its password.
+        given["database_url"] = models.runtime().database.location
     return [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]

@@ -11,8 +11,10 @@ from habilis.cli.options import (
     Models,
     Names,
     Permissions,
+    Queue,
     agent_from,
     command,
+    queued_from,
 )
 from habilis.cli.terminal import note
 from habilis.errors import UsageError
@@ -35,6 +37,7 @@ async def run(
     conversation: Annotated[
         str | None, Option("--continue", metavar="ID", help="Add to that conversation.")
     ] = None,
+    queue: Queue = False,
     no_stream: NoStream = False,
     as_json: Json = False,
 ) -> int:
@@ -42,9 +45,9 @@ async def run(
     from habilis.bots.seats import first_bot
     from habilis.store import Journal
 
-    if conversation and bot is None:
+    if conversation and bot is None and not queue:
         bot = first_bot(await Journal.load(models.runtime().database, conversation))
-    agent = agent_from(models, permissions, bounds, bot)
+    agent = (queued_from if queue else agent_from)(models, permissions, bounds, bot)
     events = agent.stream(prompt, files=file or (), conversation=conversation, deltas=not no_stream)
     return await _report(events, as_json, models)
 
@@ -59,27 +62,35 @@ async def resume(
     approve: Annotated[Names, Option(metavar="CALL", help="Say yes to that call.")] = None,
     deny: Annotated[Names, Option(metavar="CALL", help="Say no.")] = None,
     always: Annotated[Names, Option(metavar="CALL", help="Say yes to that tool for good.")] = None,
+    queue: Queue = False,
     no_stream: NoStream = False,
     as_json: Json = False,
 ) -> int:
-    """Carry on a run that paused, failed or was killed."""
-    from habilis.agent.runtime import take_over
+    """Carry on a run that paused, failed or was killed. A queued one stays with the workers."""
     from habilis.bots.seats import first_bot
     from habilis.cli.asking import approver
     from habilis.cli.reporting import report_call
     from habilis.store import Journal
+    from habilis.worker.orders import was_queued
 
     if both := {*(deny or ())} & {*(approve or ()), *(always or ())}:
         raise UsageError(f"{', '.join(sorted(both))} cannot be both approved and denied.")
     given: dict[Answer, Names] = {"yes": approve, "always": always, "no": deny}
     answers = {call: answer for answer, calls in given.items() for call in calls or ()}
     runtime = models.runtime()
+    if queue or await was_queued(runtime, conversation):
+        queued = queued_from(models, permissions, bounds, bot)
+        events = queued.resuming(conversation, answers, deltas=not no_stream)
+        found = await Journal.find(runtime.database, conversation)
+        return await (report_call if found and found.asked.direct else _report)(
+            events, as_json, models
+        )
     journal = await Journal.load(runtime.database, conversation)
     if journal.asked.toolset != runtime.settings.toolset:
         models.toolset = journal.asked.toolset
     if journal.asked.direct:
-        await take_over(journal, answers, permissions.allow())
-        return await report_call(models.runtime().play_direct(journal, approver()), as_json, models)
+        events = models.runtime().resume_call(journal, answers, permissions.allow(), approver())
+        return await report_call(events, as_json, models)
     agent = agent_from(models, permissions, bounds, bot or first_bot(journal))
     events = agent.resuming(conversation, answers, deltas=not no_stream)
     return await _report(events, as_json, models)

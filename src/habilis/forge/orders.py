@@ -1,6 +1,8 @@
 """From the model's request for a tool to a build, unless something makes one needless."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from habilis.library.dependents import recheck_routines
 from habilis.library.source import check_name, checked_needs
 from habilis.library.standing import together
 from habilis.library.stored_tool import OUTAGE
+from habilis.store.claims import Claim
 from habilis.tools.finding import announce
 
 MAX_BUILDS = 3
@@ -41,17 +44,10 @@ async def make(
         checked_needs(_converted(arguments.get("needs", {}), Needs, "needs")),
         _converted(arguments.get("examples", []), tuple[Example, ...], "examples"),
     )
-    holder = await library.holder(name)
-    if holder:
-        await wake(library, name, "it was asked for")
-    if holder and _same_order(holder.version.contract, contract):
-        version = holder.version
-    else:
-        # A build that paused goes on, whatever has come to resemble it since.
-        if holder or (context.id, FIRST_DRAFT) not in context.journal.consulted:
-            await refuse_if_covered(name, contract, context, library)
-        version = await _build(await _brief(name, contract, context), context, library, staff)
+    version = await _found_or_built(name, contract, context, library, staff)
     outcome = _announced(version, context)
+    if (stored := version.contract) and not _same_order(stored, contract):
+        outcome["note"] = f"Another run has just built it. Check that it fits: {stored.requirement}"
     if "first_call" in arguments:
         call = await context.call(name, arguments["first_call"])
         outcome |= {"result": call.result} if call.error is None else {"error": call.error}
@@ -67,14 +63,55 @@ async def fix(
     with together():
         # They differ when a run that was killed just after storing the repair is resumed.
         if current == faulty or current.origin.conversation != context.journal.conversation:
-            brief = await _repair_brief(faulty, arguments, context, library)
-            current = await _build(brief, context, library, staff)
+            async with _turn(name, faulty, context, library):
+                if await library.find(name) != current:
+                    raise ToolError(f"Another run has just changed {name}. Call it again first.")
+                brief = await _repair_brief(faulty, arguments, context, library)
+                current = await _build(brief, context, library, staff)
         routines = await recheck_routines(library, name)
     for routine, problems in routines.items():
         stays = f"stays on the old {name}: {'; '.join(problems)}"
         context.report(routine, stays if problems else f"still works with the new {name}")
     broken = {routine: problems for routine, problems in routines.items() if problems}
     return _announced(current, context) | ({"routines_left_behind": broken} if broken else {})
+
+
+async def _found_or_built(
+    name: str, contract: Contract, context: CallContext, library: Library, staff: Staff
+) -> Version:
+    if holder := await library.holder(name):
+        await wake(library, name, "it was asked for")
+        if _same_order(holder.version.contract, contract):
+            return holder.version
+        await refuse_if_covered(name, contract, context, library)
+    async with _turn(name, None, context, library):
+        holder = await library.holder(name)
+        # Runs that wanted it at the same moment seldom use the same words.
+        if holder and _same_but_for_wording(holder.version.contract, contract):
+            return holder.version
+        # A build that paused goes on, whatever has come to resemble it since.
+        if holder or (context.id, FIRST_DRAFT) not in context.journal.consulted:
+            await refuse_if_covered(name, contract, context, library)
+        return await _build(await _brief(name, contract, context), context, library, staff)
+
+
+@asynccontextmanager
+async def _turn(
+    name: str, before: Version | None, context: CallContext, library: Library
+) -> AsyncIterator[None]:
+    """Wait until no other run, in any process, is at work on that name."""
+
+    async def changed() -> bool:
+        return await library.find(name) != before
+
+    claim = Claim(library.database, f"{library.toolset}/{name}")
+    if not await claim.take(changed):
+        context.report(name, "another run is building it; waiting")
+        while not await claim.take(changed):
+            pass
+    # Others do not wait on a person who has yet to answer this run's question.
+    async with claim.held(at_work=lambda: not context.gate._one_question.locked()):
+        yield
 
 
 async def _repair_brief(
@@ -118,6 +155,12 @@ async def _brief(name: str, contract: Contract, context: CallContext) -> Brief:
 def _same_order(stored: Contract | None, asked: Contract) -> bool:
     """True when a resumed call, or another process, has already built this."""
     return stored is not None and replace(stored, examples=()) == replace(asked, examples=())
+
+
+def _same_but_for_wording(stored: Contract | None, asked: Contract) -> bool:
+    return stored is not None and _same_order(
+        stored, replace(asked, requirement=stored.requirement)
+    )
 
 
 def _announced(version: Version, context: CallContext) -> dict[str, Any]:

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, astuple, replace
 
 from habilis.entries import Allow, Record
-from habilis.errors import NotAdmitted, UsageError
+from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.gate import CallContext
 from habilis.library.hosts import covers
 from habilis.library.version import Needs, Version
 from habilis.store import Database
+from habilis.store.lease import current_lease
 
 
 class Grant(Record, frozen=True):
@@ -32,29 +33,40 @@ class Grant(Record, frozen=True):
     source: str = ""
 
 
+class _Stored(Grant, frozen=True):
+    """In a shared database, `signature` shows which home the grant was given in."""
+
+    signature: str = ""
+
+
 class Grants:
+    """With no `owner`, they are the database role's, or on a worker the run's submitter's."""
+
     def __init__(self, database: Database, owner: str, toolset: str) -> None:
-        self._database, self._scope = database, (owner, toolset)
+        self._database, self._owner, self._toolset = database, owner, toolset
 
     async def get(self, tool: str) -> Grant:
         rows = await self._database.read(
             "SELECT body FROM grants WHERE owner = ? AND toolset = ? AND tool = ?",
-            (*self._scope, tool),
+            (*await self._scope(), tool),
         )
-        return msgspec.json.decode(rows[0][0], type=Grant) if rows else Grant()
+        return self._decoded(tool, rows[0][0]) if rows else Grant()
 
     async def all(self) -> dict[str, Grant]:
         rows = await self._database.read(
             "SELECT tool, body FROM grants WHERE owner = ? AND toolset = ? ORDER BY tool",
-            self._scope,
+            await self._scope(),
         )
-        return {tool: msgspec.json.decode(body, type=Grant) for tool, body in rows}
+        return {tool: self._decoded(tool, body) for tool, body in rows}
 
     async def put(self, tool: str, grant: Grant) -> None:
+        seal, fields = self._database.seal, astuple(grant)
+        if seal and not current_lease.get():
+            grant = _Stored(**asdict(grant), signature=seal.sign(self._toolset, tool, fields))
         await self._database.write(
             "INSERT INTO grants VALUES (?, ?, ?, ?) "
             "ON CONFLICT (owner, toolset, tool) DO UPDATE SET body = excluded.body",
-            (*self._scope, tool, msgspec.json.encode(grant).decode()),
+            (*await self._scope(), tool, msgspec.json.encode(grant).decode()),
             durable=True,
         )
 
@@ -73,7 +85,24 @@ class Grants:
 
     async def revoke(self, tool: str) -> None:
         sql = "DELETE FROM grants WHERE owner = ? AND toolset = ? AND tool = ?"
-        await self._database.write(sql, (*self._scope, tool), durable=True)
+        await self._database.write(sql, (*await self._scope(), tool), durable=True)
+
+    async def _scope(self) -> tuple[str, str]:
+        lease = current_lease.get() if self._database.seal else None
+        return self._owner or (lease.owner if lease else await self._database.role()), self._toolset
+
+    def _decoded(self, tool: str, body: str) -> Grant:
+        """A machine's secrets, folders and private hosts are granted on that machine alone."""
+        grant, seal = msgspec.json.decode(body, type=Grant), self._database.seal
+        if seal is None:
+            return grant
+        if lease := current_lease.get():
+            lent = tuple(host for host in grant.internal_hosts if host in lease.lent.internal_hosts)
+            return replace(grant, internal_hosts=lent, write=())
+        signature = msgspec.json.decode(body, type=_Stored).signature
+        if seal.signed(signature, self._toolset, tool, astuple(grant)):
+            return grant
+        return replace(grant, internal_hosts=(), secrets=(), write=(), always=False)
 
 
 async def obtain(
@@ -90,6 +119,7 @@ async def obtain(
     Tests get no secret and no folder, so while `testing` a change of code is not asked about:
     the grant stays with the code that was shown, and the first call asks.
     """
+    _require_lent(name, needs)
     allow = context.journal.allow
     changed = held.source != source and not testing
     wants = _missing(held, needs, allow, changed)
@@ -122,6 +152,15 @@ def package_name(requirement: str) -> str:
     if not match:
         raise NotAdmitted(f"{requirement!r} is not a plain package name with an optional version.")
     return re.sub(r"[-_.]+", "-", match[1]).lower() + (match[2] or "")
+
+
+def _require_lent(name: str, needs: Needs) -> None:
+    """No grant opens a worker's environment, which holds its model's key too."""
+    if (lease := current_lease.get()) and (kept := set(needs.secrets) - set(lease.lent.secrets)):
+        raise ToolError(
+            f"{name} needs {', '.join(sorted(kept))}, which this worker does not lend. Whoever "
+            "runs it can start it with --allow-secret. The tool is not at fault."
+        )
 
 
 def _missing(held: Grant, needs: Needs, allow: Allow, changed: bool) -> list[str]:

@@ -1,7 +1,11 @@
 """What the rest of Habilis asks of a database. Queries are portable SQL with `?` parameters."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from habilis.store.seal import Seal
+    from habilis.store.shared import SharedSteps
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -18,6 +22,16 @@ class Database(Protocol):
     def location(self) -> str:
         """Where it is, fit to print."""
 
+    @property
+    def seal(self) -> "Seal | None":
+        """None if only this home writes to it."""
+
+    async def role(self) -> str:
+        """Who this process is to it. Empty if it has only one user."""
+
+    def shared_steps(self, conversation: str) -> "SharedSteps | None":
+        """None if only this home writes to it, and a write never yields to the event loop."""
+
     async def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 
     async def write(self, sql: str, parameters: Sequence[Any], *, durable: bool = False) -> int:
@@ -27,7 +41,10 @@ class Database(Protocol):
         """
 
     async def transact(self, work: Callable[[Transaction], T]) -> T:
-        """Run `work` as one durable transaction, with no other such transaction beside it."""
+        """Run `work` as one durable transaction, with no other such transaction beside it.
+
+        It may run on another thread, and again if the connection was lost before its commit.
+        """
 
     async def scrub(self) -> None:
         """Drop what copies of deleted rows the database can."""

@@ -88,7 +88,11 @@ async def require(database: Database, conversation: str) -> None:
 async def delete(database: Database, conversation: str) -> None:
     def erase(transaction: Transaction) -> None:
         key = (conversation,)
-        transaction.execute("DELETE FROM steps WHERE conversation = ?", key)
+        transaction.execute(
+            "DELETE FROM events WHERE run IN (SELECT id FROM runs WHERE conversation = ?)", key
+        )
+        for table in ("runs", "steps", "files"):  # Without its run, a worker can add no more.
+            transaction.execute(f"DELETE FROM {table} WHERE conversation = ?", key)
         served = transaction.execute(
             "DELETE FROM served WHERE conversation = ? RETURNING toolset, name", key
         )
@@ -98,8 +102,6 @@ async def delete(database: Database, conversation: str) -> None:
 
     await require(database, conversation)
     await database.transact(erase)
-    # Wiping the rows is not enough: moving them between pages has left copies in unused space.
-    await database.read("VACUUM")
     await database.scrub()
 
 

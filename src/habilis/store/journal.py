@@ -1,6 +1,5 @@
 """One conversation's append-only record, and the state that follows from it."""
 
-import os
 import time
 from collections import deque
 
@@ -23,10 +22,15 @@ from habilis.entries import (
 )
 from habilis.errors import StoreError, UsageError
 from habilis.store.database import Database
+from habilis.store.lease import new_id
 from habilis.transcript import Reply, ToolCall, ToolResult, Usage
 
 decode_entries = msgspec.json.Decoder(list[Entry]).decode
 _encode = msgspec.json.Encoder().encode
+
+
+def taken_over(conversation: str) -> StoreError:
+    return StoreError(f"Another run has taken over conversation {conversation}.")
 
 
 class Journal:
@@ -34,7 +38,8 @@ class Journal:
 
     def __init__(self, database: Database, conversation: str | None = None) -> None:
         self.database = database
-        self.conversation = conversation or f"{int(time.time()):x}{os.urandom(4).hex()}"
+        self.conversation = conversation or new_id()
+        self._shared = database.shared_steps(self.conversation)
         self.entries: list[Entry] = []
         self.files: list[str] = []
         self.announced: dict[str, str] = {}
@@ -52,16 +57,23 @@ class Journal:
 
     @classmethod
     async def load(cls, database: Database, conversation: str) -> "Journal":
-        rows = await database.read(
-            "SELECT entries FROM steps WHERE conversation = ? ORDER BY number", (conversation,)
-        )
-        if not rows:
-            raise UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
+        if journal := await cls.find(database, conversation):
+            return journal
+        raise UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
+
+    @classmethod
+    async def find(cls, database: Database, conversation: str) -> "Journal | None":
         journal = cls(database, conversation)
-        for (step,) in rows:
-            journal.add(*decode_entries(step))
-        journal._steps, journal._saved = len(rows), len(journal.entries)
-        return journal
+        if journal._shared:
+            journal.add(*await journal._shared.load())
+        else:
+            rows = await database.read(
+                "SELECT entries FROM steps WHERE conversation = ? ORDER BY number", (conversation,)
+            )
+            for (step,) in rows:
+                journal.add(*decode_entries(step))
+            journal._steps, journal._saved = len(rows), len(journal.entries)
+        return journal if journal.entries else None
 
     def add(self, *entries: Entry) -> None:
         for entry in entries:
@@ -70,16 +82,20 @@ class Journal:
 
     async def save(self, *entries: Entry, durable: bool = False) -> None:
         self.add(*entries)
+        if self._shared:
+            await self._shared.save(self.entries)
+            return
         step = _encode(self.entries[self._saved :]).decode()
         number, saved = self._steps, self._saved
         self._steps, self._saved = number + 1, len(self.entries)
         try:
             if not await self.database.write(
-                "INSERT INTO steps VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                "INSERT INTO steps (conversation, number, at, entries) VALUES (?, ?, ?, ?) "
+                "ON CONFLICT DO NOTHING",
                 (self.conversation, number, time.time(), step),
                 durable=durable,
             ):
-                raise StoreError(f"Another run has taken over conversation {self.conversation}.")
+                raise taken_over(self.conversation)
         except StoreError:
             # Staying on the same number keeps a writer that lost its place from ever regaining it.
             self._steps, self._saved = number, saved
@@ -133,4 +149,6 @@ class Journal:
         self.rounds += bool(reply.calls)
         for call in reply.calls:
             self._call_count += 1
+            if self._shared:  # The model names files as it was told of them, on any machine.
+                call = ToolCall(call.id, call.name, self._shared.moves.in_json(call.arguments))
             self.unanswered.append((f"c{self._call_count}", call))

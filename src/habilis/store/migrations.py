@@ -90,6 +90,50 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (toolset, name, request)
         )""",
     ),
+    (
+        "ALTER TABLE steps ADD COLUMN origin TEXT NOT NULL DEFAULT ''",
+        "CREATE TABLE batches (job TEXT PRIMARY KEY, start TEXT NOT NULL)",
+        """CREATE TABLE claims (
+            subject TEXT PRIMARY KEY,
+            holder TEXT NOT NULL,
+            beat BIGINT NOT NULL
+        )""",
+        # The rest stay empty unless the database is shared.
+        """CREATE TABLE receipts (
+            session TEXT PRIMARY KEY,
+            serial BIGINT NOT NULL,
+            changed BIGINT NOT NULL,
+            at DOUBLE PRECISION NOT NULL
+        )""",
+        """CREATE TABLE runs (
+            id TEXT PRIMARY KEY,
+            conversation TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            queue TEXT NOT NULL,
+            body TEXT NOT NULL,
+            first_step INTEGER NOT NULL,
+            epoch INTEGER NOT NULL,
+            job BIGINT NOT NULL,
+            status TEXT NOT NULL,
+            failure TEXT NOT NULL,
+            at DOUBLE PRECISION NOT NULL
+        )""",
+        "CREATE UNIQUE INDEX one_open_run ON runs (conversation) WHERE status = 'open'",
+        "CREATE INDEX runs_by_conversation ON runs (conversation, job)",
+        """CREATE TABLE events (
+            run TEXT NOT NULL,
+            number BIGINT NOT NULL,
+            body TEXT NOT NULL,
+            PRIMARY KEY (run, number)
+        )""",
+        """CREATE TABLE files (
+            conversation TEXT NOT NULL,
+            name TEXT NOT NULL,
+            part INTEGER NOT NULL,
+            data BYTEA NOT NULL,
+            PRIMARY KEY (conversation, name, part)
+        )""",
+    ),
 )
 
 

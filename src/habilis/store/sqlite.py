@@ -41,6 +41,8 @@ def enter_wal(connection: sqlite3.Connection) -> None:
 
 
 class SqliteDatabase:
+    seal = None
+
     def __init__(self, path: Path) -> None:
         self.location = str(path)
         self._connection: sqlite3.Connection | None = None
@@ -56,7 +58,15 @@ class SqliteDatabase:
         return self._use(lambda connection: _atomically(connection, work), durable=True)
 
     async def scrub(self) -> None:
+        # Wiping rows is not enough: moving them between pages has left copies in unused space.
+        await self.read("VACUUM")
         await self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def role(self) -> str:
+        return ""
+
+    def shared_steps(self, conversation: str) -> None:
+        return None
 
     def _use(self, work: Callable[[sqlite3.Connection], T], durable: bool = False) -> T:
         try:

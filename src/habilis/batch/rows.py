@@ -1,0 +1,207 @@
+"""A batch's input: the rows of a table or of JSON Lines, or the files that match a pattern."""
+
+import csv
+import glob
+import io
+import itertools
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from habilis import tables
+from habilis.errors import ToolError, UsageError
+from habilis.gate.arguments import parse
+
+MAX_MB = 64
+MAX_ROWS = 200_000
+HEADER_WITHIN = 30
+FILE = "file"
+
+
+class Row(NamedTuple):
+    """`line` is where it starts in the file. One with a `problem` is reported, and not run."""
+
+    line: int
+    values: dict[str, Any]
+    problem: str = ""
+
+
+class Table(NamedTuple):
+    """`source` tells one batch's input from another's. Values are all text unless `typed`."""
+
+    source: str
+    columns: list[str]
+    rows: list[Row]
+    typed: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def normal(column: str) -> str:
+    """`Unit price`, `unit_price` and `ＵＮＩＴ-ＰＲＩＣＥ` are one column."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", column).strip().casefold())
+
+
+def files_matching(pattern: str) -> Table:
+    pattern = os.path.expanduser(pattern)
+    found = (path for path in glob.iglob(pattern, recursive=True) if os.path.isfile(path))
+    rows = [
+        Row(number, {FILE: path}) if _is_text(path) else _misnamed(number, path)
+        for number, path in enumerate(sorted(itertools.islice(found, MAX_ROWS + 1)), 1)
+    ]
+    return _checked(Table(os.path.abspath(pattern), [FILE], rows), f"No file matches {pattern}.")
+
+
+def read_table(path: Path, wanted: Collection[str]) -> Table:
+    """The header is the first row that has the `wanted` columns, so a title may stand above it."""
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}.")
+    if path.stat().st_size > MAX_MB * 2**20:
+        raise UsageError(f"{path} is over {MAX_MB} MB. Split it.")
+    if path.suffix.lower() in tables.WORKBOOKS:
+        table = _with_header(path, _sheet(path), wanted)
+    elif (read := tables.read_text(path, MAX_MB * 2**20)) is None:
+        raise UsageError(f"{path} is not text. Save it as CSV, .xlsx or JSON Lines.")
+    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json") or read.text.startswith("{"):
+        table = _json_lines(path, read.text)
+    else:
+        table = _with_header(path, list(_records(read.text, _separator(read.text, wanted))), wanted)
+    return _checked(table, f"{path} has no rows.")
+
+
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+    problem: str = ""
+
+
+def _checked(table: Table, if_empty: str) -> Table:
+    if not table.rows:
+        raise UsageError(if_empty)
+    if len(table.rows) > MAX_ROWS:
+        raise UsageError(f"A batch has {MAX_ROWS:,} rows at most. Split it.")
+    return table
+
+
+def _is_text(path: str) -> bool:
+    return path.encode(errors="replace").decode() == path
+
+
+def _misnamed(number: int, path: str) -> Row:
+    return Row(number, {FILE: path.encode(errors="replace").decode()}, "Its name is not UTF-8.")
+
+
+def _json_lines(path: Path, text: str) -> Table:
+    if text.lstrip().startswith("[") or text.lstrip().partition("\n")[0].strip() == "{":
+        raise UsageError(f"{path} is not JSON Lines, which has one whole object on each line.")
+    lines = enumerate(io.StringIO(text, newline=None), 1)
+    rows = [_json_row(number, line) for number, line in lines if line.strip()]
+    columns = dict.fromkeys(key for row in rows for key in row.values)
+    return Table(str(path.resolve()), list(columns), rows, typed=True)
+
+
+def _json_row(number: int, line: str) -> Row:
+    try:
+        return Row(number, parse(msgspec.json.decode(line, type=dict[str, Any])))
+    except (msgspec.DecodeError, RecursionError, ToolError) as error:
+        return Row(number, {}, f"Not a usable JSON object ({error}): {line.strip()[:200]}")
+
+
+def _sheet(path: Path) -> list[_Record]:
+    sheets = tables.read_workbook(path, MAX_ROWS + HEADER_WITHIN + 1)
+    filled = [sheet for sheet in sheets if any(map(any, sheet.rows))]
+    if len(filled) > 1:
+        raise UsageError(f"{path} has several sheets. Save the one that you mean as CSV.")
+    rows = filled[0].rows if filled else []
+    return [_Record(line, cells) for line, cells in enumerate(rows, 1) if "".join(cells).strip()]
+
+
+def _separator(text: str, wanted: Collection[str]) -> str:
+    if declared := re.match(r'"?sep=(.)"?\s*[\r\n]', text):
+        return declared[1]
+    widths = {
+        separator: len(header.cells)
+        for separator in tables.SEPARATORS
+        for header in itertools.islice(_records(text[: 2**18], separator), HEADER_WITHIN)
+        if wanted and _has(header, wanted)
+    }
+    if widths:
+        return max(widths, key=lambda separator: widths[separator])
+    likeliest = tables.separator_of(text, named_as_table=True) or ","
+    in_first_line = likeliest in text.lstrip().partition("\n")[0]
+    return likeliest if in_first_line else tables.separator_of(text, named_as_table=False) or ","
+
+
+def _records(text: str, separator: str) -> Iterator[_Record]:
+    """Those that are not blank."""
+    csv.field_size_limit(MAX_MB * 2**20)
+    source = io.StringIO(text, newline="")
+    reader = csv.reader(source, delimiter=separator, strict=True, skipinitialspace=True)
+    while True:
+        line = reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            yield _Record(
+                line, [], f"Quotes do not pair in lines {line}-{reader.line_num}: {error}."
+            )
+        else:
+            if "".join(cells).strip(" \t\x1a") and not (line == 1 and cells[0].startswith("sep=")):
+                yield _Record(line, cells)
+
+
+def _has(record: _Record, wanted: Collection[str]) -> bool:
+    return {*map(normal, wanted)} <= {*map(normal, record.cells)}
+
+
+def _with_header(path: Path, records: list[_Record], wanted: Collection[str]) -> Table:
+    if not records:
+        return Table("", [], [])
+    top = records[:HEADER_WITHIN]
+    widths = [sum(map(bool, record.cells)) for record in top]
+    likeliest = next((at for at, width in enumerate(widths) if width > 1), 0)
+    if sum(width > 1 for width in widths) < 2 and len(top[0].cells) == 1:
+        likeliest = 0  # One column, and a row with a stray separator.
+    at = (
+        next((at for at, each in enumerate(top) if _has(each, wanted)), None)
+        if wanted
+        else likeliest
+    )
+    if at is None:
+        missing = [name for name in wanted if not _has(top[likeliest], [name])]
+        found = ", ".join(top[likeliest].cells)[:300]
+        raise UsageError(f"{path} has no column {', '.join(missing)}. Its header reads: {found}")
+    columns = _columns(path, records[at], records[at + 1 :], wanted)
+    rows = [_row(record, columns) for record in records[at + 1 :]]
+    note = f"Line {records[at].line} is taken as the header, and what is above it as a title."
+    return Table(str(path.resolve()), list(columns.values()), rows, notes=(note,) * bool(at))
+
+
+def _columns(
+    path: Path, header: _Record, body: list[_Record], wanted: Collection[str]
+) -> dict[int, str]:
+    """By position. A column with no name is kept if it holds anything."""
+    columns, seen = {}, Counter[str]()
+    for at, cell in enumerate(header.cells):
+        if cell.strip() or any(record.cells[at : at + 1] not in ([], [""]) for record in body):
+            name = cell.strip() or f"column {at + 1}"
+            seen[key := normal(name)] += 1
+            if seen[key] > 1 and key in map(normal, wanted):
+                raise UsageError(f"{path} has two columns named {name}. Rename one.")
+            columns[at] = name if seen[key] == 1 else f"{name} ({seen[key]})"
+    return columns
+
+
+def _row(record: _Record, columns: dict[int, str]) -> Row:
+    cells = dict(enumerate(record.cells))
+    values = {name: cells.pop(at, "") for at, name in columns.items()}
+    if extra := [cell for cell in cells.values() if cell.strip()]:
+        return Row(record.line, values, f"It has more cells than the header: {', '.join(extra)}")
+    return Row(record.line, values, record.problem)

@@ -1,0 +1,102 @@
+"""A batch at the terminal: its progress, its questions, and how it came out."""
+
+import asyncio
+from collections import Counter
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from habilis.batch import Batch, Outcome, Table
+from habilis.batch.writing import as_record, write_results
+from habilis.cli import asking
+from habilis.cli.display import count, one_line
+from habilis.cli.terminal import EXIT_CODES, note, print_json
+from habilis.entries import Answer, Question
+
+MAX_LISTED = 10
+
+
+class Tally:
+    """With no `output`, each row is printed as JSON as soon as all before it have been."""
+
+    def __init__(self, output: Path | None) -> None:
+        self._output, self._printed = output, 0
+        console = Console(stderr=True)
+        self._bar = Progress(
+            *Progress.get_default_columns(),
+            MofNCompleteColumn(),
+            console=console,
+            transient=True,
+            redirect_stdout=Console().is_terminal,
+            disable=not console.is_terminal,
+        )
+        self._one_question = asyncio.Lock()
+        self._granted: dict[str, Answer] = {}
+        self.approver = self._ask if asking.attended() else None
+
+    async def follow(self, batch: Batch, table: Table, restart: bool) -> int:
+        for line in table.notes:
+            note(line)
+        rows = self._bar.add_task("", total=len(table.rows))
+
+        def advance(_: Outcome) -> None:
+            self._bar.advance(rows)
+            self._print(batch.outcomes, ready_only=True)
+
+        try:
+            with self._bar:
+                await batch.run(advance, restart=restart)
+        finally:
+            self._print(batch.outcomes, ready_only=False)
+            if self._output and any(each.status != "waiting" for each in batch.outcomes):
+                write_results(self._output, table.columns, batch.outcomes)
+            note("\n".join(_summary(batch)))
+        statuses = {each.status for each in batch.outcomes}
+        if statuses & {"failed", "waiting"}:
+            return EXIT_CODES["failed"]
+        return EXIT_CODES["paused" if "paused" in statuses else "done"]
+
+    def _print(self, outcomes: list[Outcome], *, ready_only: bool) -> None:
+        while not self._output and self._printed < len(outcomes):
+            if ready_only and outcomes[self._printed].status == "waiting":
+                return
+            print_json(as_record(outcomes[self._printed]))
+            self._printed += 1
+
+    async def _ask(self, question: Question) -> Answer:
+        """Rows that wait together on the same code's needs share one answer."""
+        async with self._one_question:
+            if question.topic in self._granted:
+                return self._granted[question.topic]
+            self._bar.stop()
+            answer = await asking.ask(question)
+            self._bar.start()
+            if question.detail:
+                self._granted[question.topic] = answer
+            return answer
+
+
+def _summary(batch: Batch) -> list[str]:
+    statuses = Counter(each.status for each in batch.outcomes)
+    troubled = [each for each in batch.outcomes if each.status in ("failed", "paused")]
+    lines = [
+        f"Line {each.row.line} {each.status}: {one_line(each.error or '', 200)}"
+        + f" (habilis resume {each.conversation})" * (each.status == "paused")
+        for each in troubled[:MAX_LISTED]
+    ]
+    if len(troubled) > MAX_LISTED:
+        lines.append(f"The results have {len(troubled) - MAX_LISTED:,} more like these.")
+    if batch.stopped:
+        lines.append(f"habilis: {batch.stopped}")
+    if earlier := sum(each.earlier for each in batch.outcomes):
+        lines.append(f"Done before, and kept: {count(earlier, 'row')}. --restart does all again.")
+    if statuses["done"] < len(batch.outcomes):
+        lines.append("To carry on, run the same command again.")
+    usage = batch.usage
+    parts = [
+        ", ".join(f"{number:,} {status}" for status, number in sorted(statuses.items())),
+        count(usage.model_calls, "model call"),
+        f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
+    ]
+    return [*lines, f"— {' · '.join(parts)}"]

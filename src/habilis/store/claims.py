@@ -1,0 +1,68 @@
+"""Doing a thing once when many processes want it done: one holds a claim, and the rest wait."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+from habilis.errors import StoreError
+from habilis.store.database import Database
+
+BEAT_SECONDS = 1.0
+# Timed by each waiter, from the last beat that it saw, so that machines' clocks need not agree.
+SILENT_SECONDS = 10.0
+POLL_SECONDS = 0.1
+MAX_WAIT_SECONDS = 600
+
+
+class Claim:
+    """It only saves work. A holder may be overtaken, so what it writes must be safe by itself."""
+
+    def __init__(self, database: Database, subject: str) -> None:
+        self._database, self._subject, self._holder = database, subject, os.urandom(8).hex()
+        self._seen: tuple[str, int] | None = None
+        self._seen_at = self._began = time.monotonic()
+
+    async def take(self, done: Callable[[], Awaitable[bool]]) -> bool:
+        """One try, after a pause if it is not the first. True once there is no more to wait for.
+
+        The claim is left for others if it is free and the thing is `done`.
+        """
+        if self._seen:
+            await asyncio.sleep(POLL_SECONDS)
+        database, mine, now = self._database, (self._holder, self._subject), time.monotonic()
+        rows = await database.read("SELECT holder, beat FROM claims WHERE subject = ?", mine[1:])
+        if not rows and self._seen and await done():
+            return True
+        if not rows:
+            sql = (
+                "INSERT INTO claims (holder, subject, beat) VALUES (?, ?, 0) ON CONFLICT DO NOTHING"
+            )
+            return bool(await database.write(sql, mine))
+        if rows[0] != self._seen:
+            self._seen, self._seen_at = rows[0], now
+        elif now - self._seen_at > SILENT_SECONDS:
+            sql = "UPDATE claims SET holder = ? WHERE subject = ? AND holder = ? AND beat = ?"
+            return bool(await database.write(sql, (*mine, *rows[0])))
+        return now - self._began > MAX_WAIT_SECONDS
+
+    @asynccontextmanager
+    async def held(self, at_work: Callable[[], bool]) -> AsyncIterator[None]:
+        """Keep a claim that was taken for as long as the holder is `at_work`, then give it up."""
+        own, mine = "WHERE holder = ? AND subject = ?", (self._holder, self._subject)
+
+        async def beat() -> None:
+            while True:
+                await asyncio.sleep(BEAT_SECONDS)
+                with suppress(StoreError):
+                    if at_work():
+                        await self._database.write(f"UPDATE claims SET beat = beat + 1 {own}", mine)
+
+        beating = asyncio.create_task(beat())
+        try:
+            yield
+        finally:
+            beating.cancel()
+            with suppress(StoreError):
+                await self._database.write(f"DELETE FROM claims {own}", mine)

@@ -1,0 +1,262 @@
+"""An agent whose runs happen on workers."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, Any, Unpack
+
+import msgspec
+from msgspec.structs import replace
+
+from habilis.agent import Runtime, request
+from habilis.agent.agent import RunOptions
+from habilis.agent.blocking import block_on
+from habilis.agent.output import Output
+from habilis.agent.runtime import Events, result_of
+from habilis.entries import Allow, Answer, CallFinished, Ended
+from habilis.errors import OutputMismatch, UsageError
+from habilis.events import Event, Notice, Result, RunFinished, RunStarted
+from habilis.gate import Approver, Budget, approval
+from habilis.loop import account
+from habilis.settings import load_settings
+from habilis.store import Journal
+from habilis.store.files import Folders, download, stored
+from habilis.store.lease import new_id
+from habilis.worker.news import News
+from habilis.worker.orders import Failure, Order, decode_events, queue_name, shared_database
+from habilis.worker.packing import pack
+
+if TYPE_CHECKING:
+    from habilis.worker.runs import Run
+
+PATIENCE_SECONDS = 5
+
+
+class QueuedAgent:
+    """`Agent`'s ways to run. The model, instructions and functions are those of the worker.
+
+    A run goes on when its submitter leaves, and `resume` follows it again. `bot` is the name of
+    the bot that the worker must play. Other keywords are settings, such as `database_url`.
+    """
+
+    def __init__(
+        self,
+        *,
+        bot: str | None = None,
+        max_rounds: int = 25,
+        budget: Budget | None = None,
+        allow: Allow | None = None,
+        approve: Approver | None = None,
+        **settings: str | float | os.PathLike[str] | None,
+    ) -> None:
+        self.runtime = Runtime.of(load_settings(**settings))
+        self._database = shared_database(self.runtime)
+        if allow and (allow.read or allow.write):
+            raise UsageError("A worker cannot reach your folders. Attach files instead.")
+        self.approve, self._queue = approve, queue_name(self.runtime.settings.toolset, bot)
+        self._order = Order(
+            allow=allow or Allow(), budget=budget or Budget(), max_rounds=max_rounds
+        )
+        from habilis.worker.runs import Runs
+
+        self._runs = Runs(self._database)
+        self._news = News(self._runs)
+
+    async def run(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
+        """The result is done or paused. A failure raises a HabilisError."""
+        return await result_of(self._begin(prompt, options, self._order))
+
+    def run_sync(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
+        return block_on(self.run(prompt, **options))
+
+    def stream(self, prompt: str, *, deltas: bool = True, **options: Unpack[RunOptions]) -> Events:
+        return self._begin(prompt, options, replace(self._order, watched=True, deltas=deltas))
+
+    async def resume(
+        self, conversation: str, answers: Mapping[str, Answer] | None = None, *, output: Any = None
+    ) -> Result:
+        order = replace(self._order, answers=dict(answers or {}))
+        return await result_of(self._resume(conversation, order, output and Output(output)))
+
+    def resuming(
+        self,
+        conversation: str,
+        answers: Mapping[str, Answer] | None = None,
+        *,
+        output: Any = None,
+        deltas: bool = True,
+    ) -> Events:
+        order = replace(self._order, answers=dict(answers or {}), watched=True, deltas=deltas)
+        return self._resume(conversation, order, output and Output(output))
+
+    def call(
+        self,
+        name: str,
+        arguments: Any,
+        *,
+        by_person: bool,
+        files: Sequence[str] = (),
+        conversation: str | None = None,
+    ) -> Events:
+        """`Runtime.call`, on a worker. `files` are the arguments that name files to send."""
+        order = replace(self._order, tool=name, arguments=arguments, by_person=by_person)
+        return self._start(order, files, conversation, None)
+
+    async def is_open(self, conversation: str) -> bool:
+        """Whether a run of it waits for a worker, or is on one."""
+        run = await self._runs.latest(conversation)
+        return run is not None and run.status == "open"
+
+    async def fetch(self, conversation: str, artifacts: Sequence[str]) -> None:
+        """Bring those files here. Following a run does so by itself."""
+        await download(self._database, conversation, self._folders(conversation), artifacts)
+
+    async def stop(self, conversation: str) -> None:
+        """End its open run. The worker finishes the step that it is in, and takes no other."""
+        run, stopped = await self._own_latest(conversation), Failure("HabilisError", "Stopped.")
+        if run and await self._runs.finish(run.id, None, "failed", stopped):
+            journal = await Journal.find(self._database, conversation)
+            if journal and journal.ended is None:
+                await journal.save(Ended("failed", error=stopped.message))
+
+    def _begin(self, prompt: str, options: RunOptions, order: Order) -> Events:
+        output = Output(options["output"]) if options.get("output") else None
+        order = replace(order, prompt=f"{prompt}\n\n{output.instruction}" if output else prompt)
+        return self._start(order, options.get("files", ()), options.get("conversation"), output)
+
+    async def _start(
+        self,
+        order: Order,
+        files: Sequence[request.File],
+        conversation: str | None,
+        output: Output | None,
+    ) -> Events:
+        settings = self.runtime.settings
+        request.checked(order.tool or order.prompt or "", files, None, settings)
+        attached = {os.path.realpath(os.path.expanduser(file)): os.fspath(file) for file in files}
+        if conversation:
+            run = await self._add_to(conversation, order, attached)
+        else:
+            run = await self._submit(conversation := new_id(), self._queue, order, attached)
+        async with aclosing(self._follow(run, conversation, order, output)) as events:
+            async for event in events:
+                yield event
+
+    async def _resume(self, conversation: str, order: Order, output: Output | None) -> Events:
+        last = await self._own_latest(conversation)
+        if last and last.status == "open" and not order.answers:
+            run = last.id
+        else:
+            run = await self._add_to(conversation, order, {})
+        async with aclosing(self._follow(run, conversation, order, output)) as events:
+            async for event in events:
+                yield event
+
+    async def _own_latest(self, conversation: str) -> "Run | None":
+        run = await self._runs.latest(conversation)
+        if run and run.owner != await self._database.role():
+            raise UsageError(f"Conversation {conversation} belongs to {run.owner}.")
+        return run
+
+    async def _add_to(self, conversation: str, order: Order, attached: Mapping[str, str]) -> str:
+        """It stays in its queue, and files that it made here go along."""
+        last = await self._own_latest(conversation)
+        made: list[str] = []
+        if not (last and last.status == "open"):
+            made = (await Journal.load(self._database, conversation)).files
+        queue = last.queue if last else self._queue
+        return await self._submit(conversation, queue, order, attached, made)
+
+    async def _submit(
+        self,
+        conversation: str,
+        queue: str,
+        order: Order,
+        attached: Mapping[str, str],
+        made: Sequence[str] = (),
+    ) -> str:
+        run = os.urandom(12).hex()
+        spelled, contents = pack(run, attached, self.runtime.settings)
+        if here := self._folders(conversation).named(made):
+            sent = await stored(self._database, conversation)
+            contents |= {name: path for name, path in here.items() if name not in sent}
+        await self._runs.submit(run, conversation, queue, replace(order, files=spelled), contents)
+        return run
+
+    async def _follow(
+        self, run: str, conversation: str, order: Order, output: Output | None
+    ) -> Events:
+        """A worker never waits for a person: it pauses the run, and answers make another."""
+        yield RunStarted(conversation)
+        while True:
+            async with aclosing(self._events(run, conversation, order.watched)) as events:
+                async for event in events:
+                    yield event
+            result, failure = await self._outcome(run, conversation)
+            if result is None or not (result.questions and self.approve):
+                break
+            answers = {
+                each.call: await approval.ask(self.approve, each) for each in result.questions
+            }
+            resume = replace(order, prompt=None, tool=None, arguments=None, answers=answers)
+            run = await self._add_to(conversation, resume, {})
+        if result and output and result.status == "done":
+            try:
+                result = replace(result, output=output.read(result.answer))
+            except ValueError as error:
+                failure = Failure.of(OutputMismatch(f"The answer does not fit the type: {error}"))
+                result = replace(result, status="failed", error=failure.message)
+        if result:
+            yield RunFinished(result)
+        if failure:
+            raised = failure.as_error()
+            raised.conversation = conversation
+            raise raised
+
+    async def _events(self, run: str, conversation: str, watched: bool) -> Events:
+        if not watched:
+            await self._news.of(run, 2**62)
+            return
+        try:
+            await asyncio.wait_for(self._news.of(run, 0), PATIENCE_SECONDS)
+        except TimeoutError:
+            yield Notice("Waiting for a worker. `habilis worker` starts one.")
+        seen = 0
+        while True:
+            state = await self._runs.get(run)  # First, since a run's events precede its end.
+            for seen, body in await self._runs.events(run, seen):  # noqa: B007, B020
+                for event in decode_events(body):
+                    if not isinstance(event, RunStarted | RunFinished):
+                        yield await self._brought_here(event, conversation)
+            if state is None or state.status != "open":
+                return
+            await self._news.of(run, seen)
+
+    async def _brought_here(self, event: Event, conversation: str) -> Event:
+        """A worker sends artifacts by their names."""
+        if not isinstance(event, CallFinished) or not event.artifacts:
+            return event
+        folders = self._folders(conversation)
+        paths = tuple(str(folders.path(name)) for name in event.artifacts)
+        await self.fetch(conversation, paths)
+        with suppress(UsageError):
+            journal = await Journal.load(self._database, conversation)
+            event = journal.finished.get(event.id, event)
+        return replace(event, artifacts=paths)
+
+    async def _outcome(self, id: str, conversation: str) -> tuple[Result | None, Failure | None]:
+        """There is no result if the run was refused before its first step."""
+        if (run := await self._runs.get(id)) is None:
+            raise UsageError(f"Conversation {conversation} has been deleted.")
+        failure = msgspec.json.decode(run.failure, type=Failure) if run.failure else None
+        if failure and not await self._runs.has_begun(run):
+            return None, failure
+        result = account(await Journal.load(self._database, conversation))
+        await self.fetch(conversation, result.artifacts)
+        if failure:
+            result = replace(result, status="failed", error=str(failure.as_error()), questions=())
+        return result, failure
+
+    def _folders(self, conversation: str) -> Folders:
+        return Folders.of(conversation, self.runtime.home)
