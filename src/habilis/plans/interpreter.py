@@ -13,6 +13,7 @@ import pydantic_monty as monty
 
 from habilis.plans.moment import Moment
 from habilis.plans.values import as_json
+from habilis.sandbox.lifeline import tied_to_host
 
 T = TypeVar("T")
 MAX_SECONDS = 30  # Of computing: time spent in tools does not count.
@@ -99,6 +100,7 @@ class Interpreter:
             raise
 
     def _open(self, inputs: dict[str, Any]) -> Any:
+        tie = self._stack.enter_context(ExitStack())  # Undone last, since that kills the worker.
         pool = self._stack.enter_context(monty.Monty(min_processes=0, max_processes=1))
         checkout = pool.checkout(
             limits={
@@ -114,6 +116,8 @@ class Interpreter:
         )
         session = self._stack.enter_context(checkout)
         self._worker = session.worker_pid
+        if self._worker:
+            tie.enter_context(tied_to_host(self._worker))
         code = "" if self._abandoned else self._code  # Cancelled before there was one to kill.
         return session.feed_start(code, inputs=inputs, print_callback=self._collect)
 

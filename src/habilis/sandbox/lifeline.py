@@ -1,33 +1,45 @@
-"""Tie a group of processes to the host's life."""
+"""Tie processes to the host's life."""
 
 import contextlib
 import os
 import signal
 import sys
+from collections.abc import Iterator
 
 
-class Lifeline:
-    """On Linux the kernel kills the group when the host ends, however it ends.
+@contextlib.contextmanager
+def tied_to_host(target: int) -> Iterator[None]:
+    """On Linux the kernel kills a process, or the group -target, when this or the host ends.
 
     The host holds both ends of a pipe, each set to send SIGKILL when the other closes. Unlike
     PR_SET_PDEATHSIG, this follows no thread and covers forks that do not cooperate.
     """
-
-    def __init__(self, group: int) -> None:
-        import fcntl
-
-        self._group = group
-        self._ends = os.pipe()
+    ends = os.pipe()
+    try:
         if sys.platform == "linux":
-            for end in self._ends:
-                fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            import fcntl
+
+            for end in ends:
+                fcntl.fcntl(end, fcntl.F_SETOWN, target)
                 fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
                 fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+        yield
+    finally:
+        for end in ends:
+            os.close(end)
+
+
+class Lifeline:
+    """A group of processes that ends when it is cut, or when the host does, however it ends."""
+
+    def __init__(self, group: int) -> None:
+        self._group = group
+        self._tie = contextlib.ExitStack()
+        self._tie.enter_context(tied_to_host(-group))
 
     def cut(self, *, reaped: bool) -> None:
         """Once its leader is `reaped`, the group's number may belong to someone else."""
         if not reaped:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._group, signal.SIGKILL)
-        for end in self._ends:
-            os.close(end)
+        self._tie.close()
