@@ -16,7 +16,7 @@ def eventually(holds):
 @contextmanager
 def listening(app, port=0):
     """The URL of /mcp on an ASGI app, which has a thread and a loopback port of its own."""
-    config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0.1)
+    config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", port)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -2,15 +2,19 @@
 
 import gc
 import json
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from mcp.server.mcpserver import MCPServer
 from mcp_protocol.shop_server import PNG, shop
 from mcp_protocol.support import eventually, listening
 from samples import add, use
+from starlette.applications import Starlette
 
 from habilis import Agent
 from habilis.errors import UsageError
@@ -93,6 +97,40 @@ def test_http_with_headers_and_a_server_that_goes_away(log, monkeypatch):
     with listening(shop(log).streamable_http_app(), urlsplit(url).port):
         assert only_call(agent).error is None
     assert log.read_text().split() == ["whoami"] * 2
+
+
+def test_an_http_refusal_gives_its_status():
+    with listening(Starlette()) as url:
+        assert "HTTP 404" in only_call(agent_with({"s": {"url": url}}, use("s__x"), "ok")).error
+
+
+def test_the_older_sse_transport():
+    server = MCPServer("adder")
+    server.add_tool(lambda a: a * 2, name="double")
+    with listening(server.sse_app(sse_path="/mcp")) as url:
+        entry = {"type": "sse", "url": url, "trust": True}
+        agent = agent_with({"s": entry}, use("s__double", a="ha"), "ok")
+        assert only_call(agent).result == "haha"
+        del agent  # The SDK's server leaks a stream if it is stopped with a client connected.
+        gc.collect()
+
+
+def test_a_server_that_died_between_calls_costs_no_call(plain):
+    agent = agent_with({"s": plain(trust=True)}, *each_alone(*[use("s__whoami")] * 2))
+    pid = only_call(agent).result["pid"]
+    keeper = os.getpgid(pid)
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: is_gone(keeper))
+    assert only_call(agent).result["pid"] != pid
+
+
+def test_the_command_pauses_and_remembers_always(plain, served, habilis, monkeypatch):
+    served(*[call("run_plan", code="answer(s__echo('hi'))")] * 2)
+    monkeypatch.setenv("HABILIS_MCP_SERVERS", json.dumps({"s": plain()}))
+    paused = habilis("run", "echo hi", "--json").json
+    [question] = paused["questions"]
+    assert habilis("resume", paused["conversation"], "--always", question["call"]).code == 0
+    assert habilis("run", "echo hi", "--json").json["answer"] == "hi"
 
 
 async def test_servers_stay_apart_and_take_no_other_tools_name(plain):

@@ -22,8 +22,12 @@ def register(app: typer.Typer, tools: typer.Typer) -> None:
 @command
 async def mcp(models: Models, permissions: Permissions) -> None:
     """Serve the library to an MCP host, on standard input and output."""
+    import signal
+
     from habilis.mcp_server import serve_stdio
 
+    # Cancelling would wait for the SDK's thread, which reads standard input. All is journaled.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     await serve_stdio(models.runtime(), permissions.allow())
 
 

@@ -19,6 +19,7 @@ MAX_FILE_BYTES = 16 * 2**20
 Given = Mapping[str, Any] | str | os.PathLike[str]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", re.ASCII)
+_CREDENTIALS = re.compile(r"(?<=//)[^/]*@|[?#].*")  # Where a URL may hold them.
 
 
 class Entry(msgspec.Struct, frozen=True, rename="camel"):
@@ -145,7 +146,8 @@ def _expanded(name: str, written: Entry, folder: Path) -> ServerConfig:
         env={key: fill(text) for key, text in written.env.items()},
         headers={key: fill(text) for key, text in written.headers.items()},
     )
-    secrets = {each for each in (*values, *entry.headers.values()) if len(each) >= 8}
+    values += [*entry.headers.values(), *_CREDENTIALS.findall(entry.url)]
+    secrets = {each for each in values if len(each) >= 8}
     return replace(
         _settled(name, written, entry, folder),
         secrets=tuple(sorted(secrets, key=lambda each: (-len(each), each))),
@@ -156,7 +158,7 @@ def _expanded(name: str, written: Entry, folder: Path) -> ServerConfig:
 def _settled(name: str, written: Entry, entry: Entry, folder: Path) -> ServerConfig:
     """A command's folder and environment decide what it runs. A renewed key changes nothing."""
     if written.url:
-        label, bound_to = re.sub(r"(?<=//)[^/]*@|[?#].*", "", written.url), repr(entry.url)
+        label, bound_to = _CREDENTIALS.sub("", written.url), repr(entry.url)
     else:
         command, cwd = map(os.path.expanduser, (entry.command, entry.cwd))
         entry = replace(entry, command=command, cwd=str(folder / cwd))

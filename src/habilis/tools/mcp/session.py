@@ -38,7 +38,7 @@ class Session:
     def __init__(self, config: ServerConfig) -> None:
         self.usable, self.changed = True, True
         self._config, self._entry = config, config.entry
-        self._stderr, self._calls = b"", 0
+        self._stderr, self._status, self._calls = b"", "", 0
         self._client: asyncio.Future[Client] = asyncio.Future()
         self._over, self._stderr_ended = asyncio.Event(), asyncio.Event()
         # The SDK's contexts must be entered and left by one task.
@@ -131,7 +131,8 @@ class Session:
             return self._piped(server)
         if entry.type == "sse":
             return sse_client(entry.url, entry.headers, entry.start_seconds, 86_400)
-        http = httpx2.AsyncClient(headers=entry.headers, timeout=None)
+        hooks = {"response": [self._note_status]}
+        http = httpx2.AsyncClient(headers=entry.headers, timeout=None, event_hooks=hooks)
         await stack.enter_async_context(http)
         return streamable_http_client(entry.url, http_client=http)
 
@@ -155,6 +156,11 @@ class Session:
         self._stderr_ended.set()
         self.retire()
 
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK's error leaves it out, and a 401 is the usual reason for one."""
+        if response.request.method == "POST":
+            self._status = f" (HTTP {response.status_code})" * response.is_error
+
     async def _on_message(self, message: object) -> None:
         self.changed |= isinstance(message, types.ToolListChangedNotification)
 
@@ -168,7 +174,7 @@ class Session:
     async def _failure(self, what: str, error: BaseException, seconds: float) -> ToolError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        cause = str(error) or type(error).__name__
+        cause = (str(error).rstrip(".") or type(error).__name__) + self._status
         if isinstance(error, TimeoutError):
             cause = f"there was no reply in {seconds:g} seconds"
         elif isinstance(error, ConnectionClosedError) and self._entry.command:
@@ -176,8 +182,6 @@ class Session:
                 await asyncio.wait_for(self._stderr_ended.wait(), 0.5)
             cause = "it ended"
         redact = self._config.redact
-        text = (
-            f"The MCP server {self._config.name} {what}: {clip(redact(cause), 2000).rstrip('.')}."
-        )
+        text = f"The MCP server {self._config.name} {what}: {clip(redact(cause), 2000)}."
         said = " ".join(redact(self._stderr.decode(errors="replace")).split())[-MAX_STDERR:]
         return ToolError(f"{text} It printed: {said}" if said and not self.usable else text)
