@@ -5,10 +5,11 @@ from typing import NamedTuple
 import msgspec
 
 from habilis.store import Database
+from habilis.store.lease import current_lease
 from habilis.tools.mcp.config import ServerConfig
 
 # These are rows of `grants`, with the server's identity in place of a toolset.
-OWNER = "mcp:"
+OWNER_PREFIX = "mcp:"
 
 
 class Trusted(NamedTuple):
@@ -25,23 +26,30 @@ class Trust:
 
     async def covers(self, server: ServerConfig, tool: str) -> bool:
         sql = "SELECT 1 FROM grants WHERE owner = ? AND toolset = ? AND tool = ?"
-        return bool(await self._database.read(sql, (OWNER, server.identity, tool)))
+        return bool(await self._database.read(sql, (await self._owner(), server.identity, tool)))
 
     async def give(self, server: ServerConfig, tool: str, name: str) -> None:
         body = _encoded(Trusted(name, server.name, server.label))
         await self._database.write(
             "INSERT INTO grants VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            (OWNER, server.identity, tool, body),
+            (await self._owner(), server.identity, tool, body),
             durable=True,
         )
 
     async def all(self) -> list[Trusted]:
-        rows = await self._database.read("SELECT body FROM grants WHERE owner = ?", (OWNER,))
+        rows = await self._database.read(
+            "SELECT body FROM grants WHERE owner = ?", (await self._owner(),)
+        )
         return sorted(msgspec.json.decode(body, type=Trusted) for (body,) in rows)
 
     async def revoke(self, trusted: Trusted) -> None:
         sql = "DELETE FROM grants WHERE owner = ? AND body = ?"
-        await self._database.write(sql, (OWNER, _encoded(trusted)), durable=True)
+        await self._database.write(sql, (await self._owner(), _encoded(trusted)), durable=True)
+
+    async def _owner(self) -> str:
+        """In a shared database, one person's trust is not another's."""
+        lease = current_lease.get() if self._database.seal else None
+        return OWNER_PREFIX + (lease.owner if lease else await self._database.role())
 
 
 def _encoded(trusted: Trusted) -> str:
