@@ -210,6 +210,15 @@ async def test_always_is_for_one_tool_of_one_command_until_revoked(plain, log, h
     assert asks(plain())
 
 
+def test_in_a_shared_database_trust_stays_with_its_home(postgres, plain, tmp_path):
+    def status(**options):
+        agent = agent_with({"s": plain()}, use("s__echo", text="hi"), "ok", **options)
+        return agent.run_sync("go").status
+
+    assert status(approve=lambda _: "always") == status() == "done"
+    assert status(home=tmp_path / "another") == "paused"
+
+
 def test_settings_name_a_file_in_the_home_never_in_the_working_folder(plain, home, habilis):
     (home / "config.toml").write_text('mcp_servers = "mcp.json"')
     servers = {"mine": plain(trust=True), "off": {"disabled": True}}

@@ -26,13 +26,13 @@ class Trust:
 
     async def covers(self, server: ServerConfig, tool: str) -> bool:
         sql = "SELECT 1 FROM grants WHERE owner = ? AND toolset = ? AND tool = ?"
-        return bool(await self._database.read(sql, (await self._owner(), server.identity, tool)))
+        return bool(await self._database.read(sql, await self._key(server, tool)))
 
     async def give(self, server: ServerConfig, tool: str, name: str) -> None:
         body = _encoded(Trusted(name, server.name, server.label))
         await self._database.write(
             "INSERT INTO grants VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            (await self._owner(), server.identity, tool, body),
+            (*await self._key(server, tool), body),
             durable=True,
         )
 
@@ -45,6 +45,11 @@ class Trust:
     async def revoke(self, trusted: Trusted) -> None:
         sql = "DELETE FROM grants WHERE owner = ? AND body = ?"
         await self._database.write(sql, (await self._owner(), _encoded(trusted)), durable=True)
+
+    async def _key(self, server: ServerConfig, tool: str) -> tuple[str, str, str]:
+        """Others can write to a shared database, so only this home's own rows count there."""
+        owner, seal = await self._owner(), self._database.seal
+        return owner, seal.sign(owner, server.identity, tool) if seal else server.identity, tool
 
     async def _owner(self) -> str:
         """In a shared database, one person's trust is not another's."""
