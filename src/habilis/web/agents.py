@@ -33,12 +33,14 @@ class Agents:
             return self.at(str(listing.real(path)))
         raise HTTPException(404, f"No bot is named {name!r}. Use: {', '.join([PLAIN, *known])}.")
 
-    def at(self, manifest: str | None, toolset: str | None = None) -> Runner:
+    def at(self, manifest: str | None, toolset: str | None = None, queue: bool = False) -> Runner:
         edited = os.path.getmtime(manifest) if manifest and os.path.isfile(manifest) else 0
-        return self._assembled(manifest, toolset, edited)
+        return self._assembled(manifest, toolset, queue or self._queue, edited)
 
-    def _assemble(self, manifest: str | None, toolset: str | None, edited: float) -> Runner:
+    def _assemble(
+        self, manifest: str | None, toolset: str | None, queue: bool, edited: float
+    ) -> Runner:
         options = {**self._options, "toolset": toolset} if toolset else self._options
-        if self._queue:
+        if queue:
             return QueuedAgent(bot=manifest, **options)
         return Agent.from_bot(manifest, **options) if manifest else Agent(**options)

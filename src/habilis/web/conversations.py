@@ -23,7 +23,7 @@ from habilis.events import Event, RunFinished
 from habilis.loop import account
 from habilis.store import Journal, history
 from habilis.web.agents import PLAIN
-from habilis.web.runs import Run
+from habilis.web.runs import Run, turns_in
 from habilis.web.site import Decision, Site, site_of
 from habilis.web.wire import KEEP_ALIVE, body_of, event_stream, frame, query_of, reply
 
@@ -96,10 +96,11 @@ async def recent(request: Request) -> Response:
 
 async def show(request: Request) -> Response:
     site, conversation = site_of(request), request.path_params["id"]
-    running = site.runs.is_running(conversation)
+    running, run = site.runs.is_running(conversation), site.runs.latest(conversation)
     journal = await site.journal(conversation)
-    whole = as_json(account(journal)) | {"files": files_of(site, journal)}
-    if running or journal.ended is None:
+    never_taken = run.result if run and turns_in(journal) < run.turn else None
+    whole = as_json(never_taken or account(journal)) | {"files": files_of(site, journal)}
+    if running or not (journal.ended or never_taken):
         whole |= {"status": "running" if running else "unfinished", "error": None}
     return reply(whole)
 

@@ -10,7 +10,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 # Longer text is shown plain: parsing it would hold up every other conversation.
-MAX_MARKDOWN = 100_000
+MAX_MARKDOWN = 50_000
 MAX_HIGHLIGHTED = 30_000
 # A model's text does not get to pick among Pygments' hundreds of lexers, some of them slow.
 _LANGUAGES = re.compile(r"python|py|json|diff|sql|bash|sh|yaml|toml|js|javascript|html|xml|css")

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
 from habilis.agent.runtime import Events
+from habilis.entries import Asked
 from habilis.errors import HabilisError
-from habilis.events import Event, Result, RunFinished, RunStarted
+from habilis.events import Event, Result, RunFinished, RunStarted, TextDelta
 from habilis.loop import account
 from habilis.store import Database, Journal
 from habilis.transcript import Usage
@@ -20,6 +21,9 @@ KEPT_RUNS = 200
 KEPT_BYTES = 16 * 2**20
 # Proxies and clients give up on a stream that stays silent while a tool is built.
 QUIET_SECONDS = 15
+# A write costs more than a token. So the more runs stream, the longer each follower waits for
+# more text after it has had some, and the sooner a new run's first token gets its turn.
+GATHER_SECONDS_PER_RUN, MAX_GATHER_SECONDS = 0.001, 0.15
 
 
 class Run:
@@ -29,8 +33,8 @@ class Run:
     number `turn`, and `stop` ends it there.
     """
 
-    def __init__(self, conversation: str) -> None:
-        self.conversation = conversation
+    def __init__(self, conversation: str, gathering: Callable[[], float]) -> None:
+        self.conversation, self._gathering = conversation, gathering
         self.events: list[Event] = [RunStarted(conversation)]
         self.result: Result | None = None
         self.request, self.turn = "", 0
@@ -54,6 +58,8 @@ class Run:
             batch = self.events[seen:]
             seen += len(batch)
             yield batch
+            if batch and isinstance(batch[-1], TextDelta):
+                await asyncio.sleep(self._gathering())
 
     async def finished(self) -> Result:
         while self.result is None:
@@ -129,29 +135,38 @@ class Runs:
                     if run:
                         run.add(event)
                     elif isinstance(event, RunStarted):
-                        begun.set_result(run := Run(event.conversation))
+                        begun.set_result(run := Run(event.conversation, self._gathering))
         except (Exception, asyncio.CancelledError) as error:
             if run is None:
                 begun.set_exception(error)
             elif run.result is None:
-                run.add(RunFinished(await self._broken_off(run.conversation, error)))
+                run.add(RunFinished(await self._broken_off(run, error)))
 
-    async def _broken_off(self, conversation: str, error: BaseException) -> Result:
+    async def _broken_off(self, run: Run, error: BaseException) -> Result:
         if isinstance(error, asyncio.CancelledError):
             reason = "Interrupted."
         elif isinstance(error, HabilisError):
             reason = str(error)
         else:
             reason = f"{type(error).__name__}: {error}"
-            logging.getLogger(__name__).error("Run %s broke off", conversation, exc_info=error)
-        try:
-            result = account(await Journal.load(self._database, conversation))
-        except HabilisError:
-            return Result("failed", "", conversation, reason, [], Usage())
-        return replace(result, error=reason) if result.status == "failed" else result
+            logging.getLogger(__name__).error("Run %s broke off", run.conversation, exc_info=error)
+        with suppress(HabilisError):
+            journal = await Journal.load(self._database, run.conversation)
+            if turns_in(journal) >= run.turn:
+                result = account(journal)
+                return replace(result, error=reason) if result.status == "failed" else result
+        return Result("failed", "", run.conversation, reason, [], Usage())
+
+    def _gathering(self) -> float:
+        running = len(self._latest) - len(self._sizes)
+        return min(running * GATHER_SECONDS_PER_RUN, MAX_GATHER_SECONDS)
 
     def _retire(self, run: Run) -> None:
         if self.latest(run.conversation) is run:
             self._sizes[run.conversation] = len(msgspec.json.encode(run.events, enc_hook=repr))
         while len(self._sizes) > KEPT_RUNS or sum(self._sizes.values()) > KEPT_BYTES:
             self.drop(next(iter(self._sizes)))
+
+
+def turns_in(journal: Journal) -> int:
+    return sum(isinstance(each, Asked) for each in journal.entries)

@@ -15,6 +15,8 @@ from habilis.web.site import Site
 
 BACKLOG = 2048
 STOP_SECONDS = 3
+# Longer than clients keep a connection, or it could close just as they send a request on it.
+IDLE_SECONDS = 120
 
 
 class Server(uvicorn.Server):
@@ -39,6 +41,7 @@ class Server(uvicorn.Server):
             access_log=False,
             server_header=False,
             backlog=BACKLOG,
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=STOP_SECONDS,
         )
         super().__init__(config)

@@ -14,15 +14,16 @@ from habilis.agent.belongings import UPLOADS, keep_with
 from habilis.agent.request import resolved
 from habilis.agent.runtime import Events
 from habilis.bots.seats import first_bot
-from habilis.entries import Allow, Answer, Asked
+from habilis.entries import Allow, Answer
 from habilis.errors import UsageError
 from habilis.library.reach import map_paths
 from habilis.store import Journal
 from habilis.transcript import ToolSpec
 from habilis.web.agents import PLAIN, Agents, Runner
-from habilis.web.runs import Run, Runs
+from habilis.web.runs import Run, Runs, turns_in
 from habilis.web.uploads import Uploads
 from habilis.worker import QueuedAgent
+from habilis.worker.orders import was_queued
 
 
 class Decision(msgspec.Struct, forbid_unknown_fields=True):
@@ -72,10 +73,11 @@ class Site:
         with self.runs.holding(conversation):
             journal = await self.journal(conversation)
             answers, toolset = _answers(journal, decisions), journal.asked.toolset
-            if journal.asked.direct:
+            queued = await was_queued(self.runtime, conversation)  # Then it stays with the workers.
+            if journal.asked.direct and not queued:
                 runtime = Runtime.of(replace(self.runtime.settings, toolset=toolset))
                 return await self._start(runtime.resume_call(journal, answers, self.allow))
-            agent = self.agents.at(first_bot(journal), toolset)
+            agent = self.agents.at(first_bot(journal), toolset, queued)
             return await self._start(agent.resuming(conversation, answers), (), agent)
 
     async def call(self, tool: ToolSpec, arguments: dict[str, Any], by_person: bool) -> Run:
@@ -104,10 +106,6 @@ class Site:
         for file in files:
             keep_with(file, run.conversation)
         return run
-
-
-def turns_in(journal: Journal) -> int:
-    return sum(isinstance(each, Asked) for each in journal.entries)
 
 
 def site_of(request: Request) -> Site:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from habilis.errors import UsageError
 from habilis.prompts import prompt
 from habilis.store import Database, Journal
-from habilis.web.site import turns_in
+from habilis.web.runs import turns_in
 from habilis.web.uploads import Uploads
 
 KEPT_THREADS = 10_000

@@ -17,8 +17,8 @@ from habilis.events import Event, TextDelta
 from habilis.store import Journal
 from habilis.web.conversations import files_of
 from habilis.web.markup import rendered
-from habilis.web.runs import Run
-from habilis.web.site import Site, site_of, turns_in
+from habilis.web.runs import Run, turns_in
+from habilis.web.site import Site, site_of
 from habilis.web.turns import Reader, draft_in
 from habilis.web.wire import KEEP_ALIVE, event_stream, frame
 
@@ -47,7 +47,7 @@ async def _frames(site: Site, conversation: str) -> AsyncIterator[bytes]:
         if not batch:
             drawn = KEEP_ALIVE
         elif all(isinstance(event, TextDelta) for event in batch):
-            drawn = frame({"draft": rendered(draft_in(run.events))})
+            drawn = frame({"draft": await asyncio.to_thread(rendered, draft_in(run.events))})
         else:
             drawn = frame(await _state(site, conversation, run, last))
         pause = max(FRAME_SECONDS, RESTRAINT * (time.perf_counter() - began))
@@ -61,7 +61,8 @@ async def _state(site: Site, conversation: str, run: Run | None, first: int) -> 
     journal = await site.journal(conversation)
     if run and turns_in(journal) < run.turn:
         journal.add(Asked(run.request))
-    reader = Reader(journal, {file["path"]: file for file in files_of(site, journal)}, first)
+    files = {file["path"]: file for file in files_of(site, journal)}
+    reader = await asyncio.to_thread(Reader, journal, files, first)
     if run and not running and _has_moved_on(journal, run):
         events = []
     reader.overlay(events)
@@ -69,7 +70,7 @@ async def _state(site: Site, conversation: str, run: Run | None, first: int) -> 
     return {
         "first": first,
         "turns": reader.turns,
-        "draft": rendered(draft_in(events)),
+        "draft": await asyncio.to_thread(rendered, draft_in(events)),
         "running": running,
         "bot": manifest and name_of(Path(manifest)),
     }

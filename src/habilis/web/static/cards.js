@@ -4,7 +4,13 @@ import { action } from "./dialogs.js";
 import { code, h, icon } from "./dom.js";
 import { phrase, seconds, t } from "./words.js";
 
-const STATES = { waiting: t("Not finished"), running: t("Running"), done: t("Done"), failed: t("Failed") };
+const BRIEF = 48;
+const STATES = {
+  waiting: t("Not finished"),
+  running: t("Running"),
+  done: t("Done"),
+  failed: t("Failed"),
+};
 
 export function callCard(call, running, direct, old) {
   const state = call.state === "running" && !running ? "waiting" : call.state;
@@ -13,11 +19,18 @@ export function callCard(call, running, direct, old) {
   const summary = h("summary", mark, building ? buildHeading(call) : callHeading(call));
   const open = old ? old.open : (direct && !call.id.includes(".")) || building;
   const kind = `details.card${call.id.includes(".") ? ".inner" : ""}`;
-  return h(kind, { open }, summary, h("div.body", building ? buildBody(call, state) : callBody(call)));
+  return h(
+    kind,
+    { open },
+    summary,
+    h("div.body", building ? buildBody(call, state) : callBody(call)),
+  );
 }
 
 const callHeading = (call) => [
-  call.name === "run_plan" ? h("strong", t("Plan")) : h("code", call.name),
+  call.name === "run_plan"
+    ? h("strong", t("Plan"))
+    : h("code", call.shown.length > BRIEF ? call.name : call.shown),
   h("span.glance", call.outcome.slice(0, 200) || phrase(call.stages.at(-1) ?? "")),
   call.version && h("span.badge", `v${call.version}`),
   call.seconds !== null && h("span.time", seconds(call.seconds)),
@@ -39,17 +52,27 @@ const buildHeading = (call) => [
 
 function buildBody(call, state) {
   const pane = (title, html) =>
-    (html || state === "running") && h("section", h("h3", title), html ? code(html) : h("div.pending"));
+    (html || state === "running") &&
+    h("section", h("h3", title), html ? code(html) : h("div.pending"));
   return [
     h("p.faint", call.shown),
-    h("div.panes", pane(t("Code, by the writer"), call.code.writer), pane(t("Tests, by the examiner, who has not seen the code"), call.code.examiner)),
-    call.stages.length && h(`ol.stages.${state}`, call.stages.map((stage) => h("li", phrase(stage)))),
+    h(
+      "div.panes",
+      pane(t("Code, by the writer"), call.code.writer),
+      pane(t("Tests, by the examiner, written blind"), call.code.examiner),
+    ),
+    call.stages.length &&
+      h(
+        `ol.stages.${state}`,
+        call.stages.map((stage) => h("li", phrase(stage))),
+      ),
     call.state === "failed" && h("pre.code.wrap.outcome.failed", call.outcome),
     call.state === "done" && libraryLink(call.built),
   ];
 }
 
-const libraryLink = (name) => h("a.more", { href: `#/library/${encodeURIComponent(name)}` }, t("Open in the library"));
+const libraryLink = (name) =>
+  h("a.more", { href: `#/library/${encodeURIComponent(name)}` }, t("Open in the library"));
 
 /** No button takes the focus, so a key meant for the next message cannot approve anything. */
 export function questionCard(question, answer) {
@@ -62,7 +85,8 @@ export function questionCard(question, answer) {
     h(
       "div.buttons",
       action("primary", t("Allow"), () => answer("yes")),
-      question.offers_always && action("plain", t("Always allow this tool"), () => answer("always")),
+      question.offers_always &&
+        action("plain", t("Always allow this tool"), () => answer("always")),
       action("plain", t("Decline"), () => answer("no")),
     ),
   );

@@ -6,15 +6,20 @@ import { day, dollars, number, t } from "./words.js";
 
 export function usageChart(query, signal) {
   const element = h("div.charts");
-  get("/api/usage", { ...query, utc_offset: -60 * new Date().getTimezoneOffset() }, signal).then((use) => {
-    const failures = total(use.days, "failures");
-    const price = use.build_dollars !== null && t("about {0}", dollars(use.build_dollars));
-    fill(
-      element,
-      chart(use.days, t("Calls"), failures && t("{0} failed", number(failures)), ["calls", "failures"]),
-      chart(use.days, t("Tokens spent on building"), price, ["build_tokens"]),
-    );
-  });
+  get("/api/usage", { ...query, utc_offset: -60 * new Date().getTimezoneOffset() }, signal).then(
+    (use) => {
+      const failures = total(use.days, "failures");
+      const price = use.build_dollars !== null && t("about {0}", dollars(use.build_dollars));
+      fill(
+        element,
+        chart(use.days, t("Calls"), failures && t("{0} failed", number(failures)), [
+          "calls",
+          "failures",
+        ]),
+        chart(use.days, t("Tokens spent on building"), price, ["build_tokens"]),
+      );
+    },
+  );
   return element;
 }
 
@@ -33,7 +38,12 @@ function chart(days, title, aside, fields) {
   });
   return h(
     "figure.chart",
-    h("figcaption", h("span.faint", title), h("strong", number(total(days, fields[0]))), h("span.faint", aside)),
+    h(
+      "figcaption",
+      h("span.faint", title),
+      h("strong", number(total(days, fields[0]))),
+      h("span.faint", aside),
+    ),
     h("div.bars", { role: "img", "aria-label": t("{0}, day by day", title) }, columns),
     h("div.axis", h("span", day(days[0].start)), h("span", t("Today"))),
   );

@@ -13,7 +13,11 @@ const NEAR_END = 80;
 
 export function chatView(status, conversation, signal) {
   const [scroller, title] = [h("div.scroller"), h("span")];
-  const composer = new Composer(status, conversation, { send, stop: () => transcript.cancel(), chose: greet });
+  const composer = new Composer(status, conversation, {
+    send,
+    stop: () => transcript.cancel(),
+    chose: greet,
+  });
   const transcript = conversation && new Transcript(conversation, signal, drawn);
   const keepAtEnd = conversation && followEnd(scroller, transcript.element, signal);
 
@@ -50,7 +54,9 @@ function followEnd(scroller, content, signal) {
     top = scroller.scrollTop;
   };
   scroller.onclick = (event) => (following &&= !event.target.closest("summary"));
-  const observer = new ResizeObserver(() => following && scroller.scrollTo(0, scroller.scrollHeight));
+  const observer = new ResizeObserver(
+    () => following && scroller.scrollTo(0, scroller.scrollHeight),
+  );
   observer.observe(content);
   signal.addEventListener("abort", () => observer.disconnect());
   return () => (following = true);
@@ -70,18 +76,29 @@ function welcome(status, name, composer) {
     "div.welcome",
     icon("axe"),
     h("h1", bot?.title ?? t("What shall we work on?")),
-    h("p", bot?.description ?? t("When a job needs a tool, Habilis writes one, tests it blind and keeps it.")),
+    h(
+      "p",
+      bot?.description ??
+        t("When a job needs a tool, Habilis writes one, tests it blind and keeps it."),
+    ),
     status.model ? h("div.samples", samples) : setUp(status.problem),
   );
 }
 
 function setUp(problem) {
   const advice = t("Set a model and start the server again. The library works without one.");
-  return h("div.panel.warning", h("strong", advice), h("p", problem), h("pre.code", "habilis serve --model ollama:qwen3"));
+  return h(
+    "div.panel.warning",
+    h("strong", advice),
+    h("p", problem),
+    h("pre.code", "habilis serve --model ollama:qwen3"),
+  );
 }
 
 async function erase(conversation) {
-  const text = t("Its messages and files are deleted for good. Tools that it made stay in the library.");
+  const text = t(
+    "Its messages and files are deleted for good. Tools that it made stay in the library.",
+  );
   if (!(await confirmed(t("Delete this conversation"), text, t("Delete")))) return;
   await remove(`/api/conversations/${conversation}`);
   location.hash = "#/";

@@ -18,7 +18,12 @@ export class Composer {
     this.key = `draft ${conversation ?? ""}`;
     this.draft = JSON.parse(sessionStorage[this.key] ?? '{"text": "", "files": []}');
     const label = t("Message");
-    this.field = h("textarea", { rows: 1, "data-focus": true, "aria-label": label, placeholder: t("Ask for anything") });
+    this.field = h("textarea", {
+      rows: 1,
+      "data-focus": true,
+      "aria-label": label,
+      placeholder: t("Ask for anything"),
+    });
     this.field.value = this.draft.text;
     this.field.oninput = () => this.#change({ text: this.field.value });
     this.field.onkeydown = (event) => this.#press(event);
@@ -49,17 +54,27 @@ export class Composer {
 
   #form(status) {
     const usable = status.bots.filter((bot) => !bot.error).map((bot) => [bot.name, bot.title]);
-    this.bots = choice(t("Bot"), { [PLAIN]: "Habilis", ...Object.fromEntries(usable) }, this.bot, (bot) => {
-      this.#change({ bot });
-      this.handlers.chose(bot);
-    });
+    this.bots = choice(
+      t("Bot"),
+      { [PLAIN]: "Habilis", ...Object.fromEntries(usable) },
+      this.bot,
+      (bot) => {
+        this.#change({ bot });
+        this.handlers.chose(bot);
+      },
+    );
     const picker = h("input", { type: "file", multiple: true, hidden: true });
     picker.onchange = () => {
       this.#attach(picker.files);
       picker.value = "";
     };
     const attach = iconButton("attach", t("Attach files"), () => picker.click());
-    const form = h("form.composer", this.chips, this.field, h("div.buttons", attach, picker, this.bots, this.button));
+    const form = h(
+      "form.composer",
+      this.chips,
+      this.field,
+      h("div.buttons", attach, picker, this.bots, this.button),
+    );
     const handle = (name, work) =>
       form.addEventListener(name, (event) => {
         event.preventDefault();
@@ -88,7 +103,10 @@ export class Composer {
       if (uploaded.includes(false) || (!text.trim() && !files.length)) return;
       await this.handlers.send({ prompt: text, bot, files: files.map(({ id }) => id) });
       this.field.value = this.field.value.replace(text, "");
-      this.#change({ text: this.field.value, files: this.draft.files.filter((file) => !files.includes(file)) });
+      this.#change({
+        text: this.field.value,
+        files: this.draft.files.filter((file) => !files.includes(file)),
+      });
     } finally {
       this.#sending = false;
     }
@@ -108,13 +126,21 @@ export class Composer {
 
   #change(changes) {
     sessionStorage[this.key] = JSON.stringify(Object.assign(this.draft, changes));
-    const drop = (file) => this.#change({ files: this.draft.files.filter((each) => each !== file) });
+    const drop = (file) =>
+      this.#change({ files: this.draft.files.filter((each) => each !== file) });
     fill(
       this.chips,
       this.draft.files.map((file) =>
-        h("span.chip", icon("file"), h("span", file.name), iconButton("failed", t("Remove"), () => drop(file))),
+        h(
+          "span.chip",
+          icon("file"),
+          h("span", file.name),
+          iconButton("failed", t("Remove"), () => drop(file)),
+        ),
       ),
-      [...this.#uploading.keys()].map((file) => h("span.chip", icon("running"), h("span", file.name))),
+      [...this.#uploading.keys()].map((file) =>
+        h("span.chip", icon("running"), h("span", file.name)),
+      ),
     );
     const label = this.#running ? t("Stop") : t("Send");
     if (this.button.title === label) return;

@@ -40,7 +40,8 @@ export function h(selector, ...children) {
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);
 }
@@ -59,10 +60,18 @@ export function markup(element, html) {
 export const code = (html) => markup(h("pre.code", { tabindex: 0 }), html);
 
 export const icon = (name) =>
-  h(`svg:svg.icon.${name}`, { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("svg:path", { d: ICONS[name] }));
+  h(
+    `svg:svg.icon.${name}`,
+    { viewBox: "0 0 24 24", "aria-hidden": "true" },
+    h("svg:path", { d: ICONS[name] }),
+  );
 
 export const iconButton = (name, label, onclick) =>
-  h("button.quiet.square", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
+  h(
+    "button.quiet.square",
+    { type: "button", title: label, "aria-label": label, onclick },
+    icon(name),
+  );
 
 /** Redraw only the children whose data changed, so that selection, focus and images stay. */
 export function patch(parent, entries) {

@@ -5,7 +5,16 @@ import { action } from "./dialogs.js";
 import { h, icon } from "./dom.js";
 import { size } from "./words.js";
 
-const IMAGES = new Map(Object.entries({ png: "png", jpg: "jpeg", jpeg: "jpeg", gif: "gif", webp: "webp", svg: "svg+xml" }));
+const IMAGES = new Map(
+  Object.entries({
+    png: "png",
+    jpg: "jpeg",
+    jpeg: "jpeg",
+    gif: "gif",
+    webp: "webp",
+    svg: "svg+xml",
+  }),
+);
 const MAX_IMAGES = 24;
 const MAX_IMAGE_BYTES = 20 * 2 ** 20;
 const DOWNLOAD_MS = 60_000;
@@ -17,7 +26,9 @@ function entry(file, place) {
   const label = [icon("download"), h("span", file.name), h("small", size(file.bytes))];
   const button = action("chip", label, () => download(file));
   const type = IMAGES.get(file.name.split(".").pop().toLowerCase());
-  return type && place < MAX_IMAGES && file.bytes <= MAX_IMAGE_BYTES ? h("figure", image(file, type), button) : button;
+  return type && place < MAX_IMAGES && file.bytes <= MAX_IMAGE_BYTES
+    ? h("figure", image(file, type), button)
+    : button;
 }
 
 function image(file, type) {

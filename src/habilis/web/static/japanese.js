@@ -13,7 +13,8 @@ export default {
   "New chat": "新しいチャット",
   "No model is set": "モデル未設定",
   Open: "開く",
-  "Open the link that habilis serve printed, or paste its token here.": "habilis serve が表示したリンクを開くか、トークンをここに貼り付けてください。",
+  "Open the link that habilis serve printed, or paste its token here.":
+    "habilis serve が表示したリンクを開くか、トークンをここに貼り付けてください。",
   "Show older": "さらに表示",
   Theme: "テーマ",
   Today: "今日",
@@ -40,8 +41,10 @@ export default {
   Done: "完了",
   Failed: "失敗",
   "Failed calls: {0}": "失敗した呼び出し {0} 件",
-  "How many working days are there from 1 March to 15 April?": "3月1日から4月15日まで、営業日は何日？",
-  "Its messages and files are deleted for good. Tools that it made stay in the library.": "メッセージとファイルを完全に削除します。作ったツールはライブラリに残ります。",
+  "How many working days are there from 1 March to 15 April?":
+    "3月1日から4月15日まで、営業日は何日？",
+  "Its messages and files are deleted for good. Tools that it made stay in the library.":
+    "メッセージとファイルを完全に削除します。作ったツールはライブラリに残ります。",
   "Make a tool that checks an ISBN-13.": "ISBN-13 を検査するツールを作って",
   Message: "メッセージ",
   "New tool": "新しいツール",
@@ -55,16 +58,19 @@ export default {
   Running: "実行中",
   Send: "送信",
   "Sent to {0} at {1}": "送信先: {0}（{1}）",
-  "Set a model and start the server again. The library works without one.": "モデルを設定してサーバーを起動し直してください。ライブラリはモデルなしでも使えます。",
+  "Set a model and start the server again. The library works without one.":
+    "モデルを設定してサーバーを起動し直してください。ライブラリはモデルなしでも使えます。",
   Stop: "停止",
   "Stopped.": "停止しました。",
-  "Tests, by the examiner, who has not seen the code": "テスト（検査役がコードを見ずに作成）",
+  "Tests, by the examiner, written blind": "テスト（検査役がコードを見ずに作成）",
   "The server cannot be reached. Trying again…": "サーバーに接続できません。再試行しています…",
-  "This run is not going on in this server. Carrying on takes it over.": "この実行はこのサーバーでは動いていません。再開すると、ここに引き継ぎます。",
+  "This run is not going on in this server. Carrying on takes it over.":
+    "この実行はこのサーバーでは動いていません。再開すると、ここに引き継ぎます。",
   Timeline: "タイムライン",
   "Waiting for you": "承認待ち",
   "What shall we work on?": "何をしましょうか？",
-  "When a job needs a tool, Habilis writes one, tests it blind and keeps it.": "必要なツールは Habilis が作り、テストして、次のために残します。",
+  "When a job needs a tool, Habilis writes one, tests it blind and keeps it.":
+    "必要なツールは Habilis が作り、テストして、次のために残します。",
   "Working…": "作業中…",
   "Your approval is needed": "承認が必要です",
 
@@ -87,7 +93,8 @@ export default {
   "in use": "使用中",
   Install: "インストール",
   "It has no test file.": "テストファイルはありません。",
-  "It needs no network, package, secret or folder, and has been granted none.": "ネットワーク、パッケージ、シークレット、フォルダーのどれも必要とせず、許可もありません。",
+  "It needs no network, package, secret or folder, and has been granted none.":
+    "ネットワーク、パッケージ、シークレット、フォルダーのどれも必要とせず、許可もありません。",
   "merged into {0}": "{0} に統合済み",
   Next: "次へ",
   "No tool matches.": "該当するツールはありません。",
@@ -108,13 +115,15 @@ export default {
   "test strength {0}%": "テスト強度 {0}%",
   Tests: "テスト",
   "The code and the tests are the same.": "コードもテストも同じです。",
-  "The library is empty. Ask for something in a chat.": "ライブラリは空です。チャットで何か頼んでみてください。",
+  "The library is empty. Ask for something in a chat.":
+    "ライブラリは空です。チャットで何か頼んでみてください。",
   "This is not valid JSON.": "JSON として正しくありません。",
   To: "比較先",
   "Tokens spent on building": "作成に使ったトークン",
   Use: "利用状況",
   "Version {0}": "バージョン {0}",
-  "Version {0} will run from now on, and must ask for its grants again. No version is deleted.": "今後はバージョン {0} を使い、権限は改めて確認します。どのバージョンも削除されません。",
+  "Version {0} will run from now on, and must ask for its grants again. No version is deleted.":
+    "今後はバージョン {0} を使い、権限は改めて確認します。どのバージョンも削除されません。",
   Versions: "バージョン",
   "will ask": "実行時に確認",
   "Write in": "書き込み先",
@@ -132,8 +141,10 @@ export default {
   "the file does not load": "ファイルを読み込めません",
   "the tests did not run to their end": "テストが最後まで実行されませんでした",
   "the file is not usable": "使えないファイルです",
-  "the tests were refused; the examiner rewrites them": "テストが不十分なため、検査役が書き直します",
-  "the writer disputes a test; the examiner works it out again": "作成役がテストに異議を出し、検査役が確かめ直します",
+  "the tests were refused; the examiner rewrites them":
+    "テストが不十分なため、検査役が書き直します",
+  "the writer disputes a test; the examiner works it out again":
+    "作成役がテストに異議を出し、検査役が確かめ直します",
   untested: "未テスト",
   writer: "作成役",
   "writing the code and, separately, its tests": "コードとテストを別々に作成中",

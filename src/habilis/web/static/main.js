@@ -33,7 +33,12 @@ function viewOf(section, [name, ...rest], signal) {
 
 function lock() {
   leaving.abort();
-  const field = h("input", { type: "password", required: true, pattern: "[!-~]+", "aria-label": t("Token") });
+  const field = h("input", {
+    type: "password",
+    required: true,
+    pattern: "[!-~]+",
+    "aria-label": t("Token"),
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     localStorage.token = field.value.split("#token=").pop();
@@ -41,7 +46,10 @@ function lock() {
   };
   const advice = t("Open the link that habilis serve printed, or paste its token here.");
   const form = h("form.buttons", { onsubmit }, field, h("button.primary", t("Open")));
-  fill(document.body, h("main", h("div.welcome", icon("axe"), h("h1", "Habilis"), h("p", advice), form)));
+  fill(
+    document.body,
+    h("main", h("div.welcome", icon("axe"), h("h1", "Habilis"), h("p", advice), form)),
+  );
 }
 
 function shortcut(event) {

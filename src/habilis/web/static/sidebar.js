@@ -10,7 +10,11 @@ export const STATES = { running: t("Running"), paused: t("Waiting for you"), fai
 const toggleMenu = () => document.body.classList.toggle("menu-open");
 
 export function topBar(title, ...buttons) {
-  const menu = iconButton("menu", t("Menu"), () => toggleMenu() && document.querySelector("nav a").focus());
+  const menu = iconButton(
+    "menu",
+    t("Menu"),
+    () => toggleMenu() && document.querySelector("nav a").focus(),
+  );
   return h("header.bar", menu, h("div.title", title), buttons);
 }
 
@@ -44,14 +48,15 @@ function* rows(past) {
     const href = `#/chat/${conversation}`;
     const current = location.hash === href && "page";
     const mark = STATES[status] && h(`i.dot.${status}`, { role: "img", title: STATES[status] });
-    const draw = () => h("a.row", { href, "aria-current": current }, h("span", subject(request)), mark);
+    const draw = () =>
+      h("a.row", { href, "aria-current": current }, h("span", subject(request)), mark);
     yield [conversation, [status, current], draw];
   }
 }
 
 const subject = (request) =>
   request
-    .replace(/^\((\S+), called directly\)$/, "$1()")
+    .replace(/^(?:\/.*, )?\((\S+), called directly\)$/, "$1()")
     .replace(/^\/.*\/uploads\/[^/]+\//, "")
     .split("\n")[0];
 
@@ -68,6 +73,12 @@ function preferences() {
 }
 
 export function choice(label, options, chosen, choose) {
-  const items = Object.entries(options).map(([value, text]) => h("option", { value, selected: value === chosen }, text));
-  return h("select", { "aria-label": label, onchange: (event) => choose(event.target.value) }, items);
+  const items = Object.entries(options).map(([value, text]) =>
+    h("option", { value, selected: value === chosen }, text),
+  );
+  return h(
+    "select",
+    { "aria-label": label, onchange: (event) => choose(event.target.value) },
+    items,
+  );
 }

@@ -12,10 +12,18 @@ export async function showTimeline(conversation) {
   const providers = ledger.providers.map((each) =>
     h("p.faint", t("Sent to {0} at {1}", each.model, each.endpoint), ` · ${spent(each)}`),
   );
-  dialog("drawer", t("Timeline"), ledger.runs.map(run), h("footer", h("strong", spent(ledger)), providers));
+  dialog(
+    "drawer",
+    t("Timeline"),
+    ledger.runs.map(run),
+    h("footer", h("strong", spent(ledger)), providers),
+  );
 }
 
-const cost = (spending) => [tokens(spending.usage), spending.cost === null ? t("cost unknown") : dollars(spending.cost)];
+const cost = (spending) => [
+  tokens(spending.usage),
+  spending.cost === null ? t("cost unknown") : dollars(spending.cost),
+];
 const spent = (spending) => [modelCalls(spending.usage.model_calls), ...cost(spending)].join(" · ");
 
 function run(run) {
@@ -33,9 +41,15 @@ function described(step) {
   if (step.type === "remark") return ["", phrase(step.text)];
   if (step.type === "call") {
     const outcome = step.error ?? JSON.stringify(step.result, null, 2);
-    return [step.name, step.seconds !== null && seconds(step.seconds), JSON.stringify(step.arguments, null, 2), outcome];
+    return [
+      step.name,
+      step.seconds !== null && seconds(step.seconds),
+      JSON.stringify(step.arguments, null, 2),
+      outcome,
+    ];
   }
   const sent = (step.sent ?? []).map((each) => `→ ${each.text}`);
-  const reply = step.reply === null ? t("No reply came.") : `← ${step.reply} ${step.calls.join(", ")}`;
+  const reply =
+    step.reply === null ? t("No reply came.") : `← ${step.reply} ${step.calls.join(", ")}`;
   return [phrase(step.role), [step.model, ...cost(step)].join(" · "), ...sent, reply];
 }

@@ -25,7 +25,15 @@ export async function toolView(name, [tab, version], signal) {
   const tool = { ...(await get(path, version ? { version } : {}, signal)), name, path, link };
   const chosen = TABS.has(tab) ? tab : "run";
   const tabs = [...TABS].map(([key, [label]]) =>
-    h("a", { href: `${link}/${key}`, "aria-current": key === chosen && "page", "data-focus": key === tab }, label),
+    h(
+      "a",
+      {
+        href: `${link}/${key}`,
+        "aria-current": key === chosen && "page",
+        "data-focus": key === tab,
+      },
+      label,
+    ),
   );
   const page = h(
     "div.page",
@@ -35,7 +43,10 @@ export async function toolView(name, [tab, version], signal) {
     h("div.tabs", tabs),
     TABS.get(chosen)[1](tool, signal),
   );
-  return [topBar([h("a", { href: "#/library" }, t("Library")), ` / ${name}`]), h("div.scroller", page)];
+  return [
+    topBar([h("a", { href: "#/library" }, t("Library")), ` / ${name}`]),
+    h("div.scroller", page),
+  ];
 }
 
 function source(tool) {
@@ -55,26 +66,36 @@ function tests(tool) {
 }
 
 function versions(tool, signal) {
-  const rows = tool.versions.toReversed().map(({ version, at, verdict }) => [
-    h("a", { href: `${tool.link}/code/${version}` }, t("Version {0}", version)),
-    h("span.faint", `${moment(at)} · ${phrase(verdict)}`),
-    version === tool.current
-      ? h("span.badge.good", t("in use"))
-      : action("plain", t("Roll back to this"), () => rollBack(tool, version)),
-  ]);
+  const rows = tool.versions
+    .toReversed()
+    .map(({ version, at, verdict }) => [
+      h("a", { href: `${tool.link}/code/${version}` }, t("Version {0}", version)),
+      h("span.faint", `${moment(at)} · ${phrase(verdict)}`),
+      version === tool.current
+        ? h("span.badge.good", t("in use"))
+        : action("plain", t("Roll back to this"), () => rollBack(tool, version)),
+    ]);
   return [list(rows), rows.length > 1 && comparison(tool, signal)];
 }
 
 async function rollBack(tool, version) {
-  const text = t("Version {0} will run from now on, and must ask for its grants again. No version is deleted.", version);
+  const text = t(
+    "Version {0} will run from now on, and must ask for its grants again. No version is deleted.",
+    version,
+  );
   if (!(await confirmed(t("Roll back {0}", tool.name), text, t("Roll back")))) return;
   await post(`${tool.path}/rollback`, { version });
   reload();
 }
 
 function comparison(tool, signal) {
-  const options = Object.fromEntries(tool.versions.map(({ version }) => [version, t("Version {0}", version)]));
-  const pair = { against: `${tool.versions.at(-2).version}`, version: `${tool.versions.at(-1).version}` };
+  const options = Object.fromEntries(
+    tool.versions.map(({ version }) => [version, t("Version {0}", version)]),
+  );
+  const pair = {
+    against: `${tool.versions.at(-2).version}`,
+    version: `${tool.versions.at(-1).version}`,
+  };
   const shown = h("div.diff");
   async function compare(change) {
     const { html } = await get(`${tool.path}/diff`, Object.assign(pair, change), signal);
@@ -98,21 +119,38 @@ function grants(tool) {
   const granted = () => h("span.badge.good", t("granted"));
   const rows = Object.entries(kinds).flatMap(([kind, label]) => [
     ...(grant[kind] ?? []).map((value) => [label, h("code", value), granted()]),
-    ...(grant[kind] ? [] : (needs[kind] ?? [])).map((value) => [label, h("code", value), h("span.badge.doubt", t("will ask"))]),
+    ...(grant[kind] ? [] : (needs[kind] ?? [])).map((value) => [
+      label,
+      h("code", value),
+      h("span.badge.doubt", t("will ask")),
+    ]),
   ]);
   if (grant.always) rows.push([t("Run without asking"), h("span"), granted()]);
-  if (!rows.length) return h("p.empty", t("It needs no network, package, secret or folder, and has been granted none."));
+  if (!rows.length)
+    return h(
+      "p.empty",
+      t("It needs no network, package, secret or folder, and has been granted none."),
+    );
   const revoke = () => remove(`${tool.path}/grants`).then(reload);
-  return [list(rows), Object.keys(grant).length && h("div.buttons", action("danger", t("Revoke all"), revoke))];
+  return [
+    list(rows),
+    Object.keys(grant).length && h("div.buttons", action("danger", t("Revoke all"), revoke)),
+  ];
 }
 
 function use(tool, signal) {
   const rows = tool.runs.map((run) => [
-    run.conversation ? h("a", { href: `#/chat/${run.conversation}` }, moment(run.at)) : moment(run.at),
+    run.conversation
+      ? h("a", { href: `#/chat/${run.conversation}` }, moment(run.at))
+      : moment(run.at),
     h("span.faint", `${t("Version {0}", run.version)} · ${t("Calls")} ${run.calls}`),
     run.failures ? h("span.badge.doubt", t("{0} failed", run.failures)) : h("span"),
   ]);
   return [usageChart({ tool: tool.name }, signal), rows.length && list(rows)];
 }
 
-const list = (rows) => h("ul.list", rows.map((cells) => h("li", cells)));
+const list = (rows) =>
+  h(
+    "ul.list",
+    rows.map((cells) => h("li", cells)),
+  );

@@ -17,7 +17,11 @@ export class Transcript {
   #running;
 
   constructor(conversation, signal, drawn = () => {}) {
-    Object.assign(this, { path: `/api/conversations/${encodeURIComponent(conversation)}`, signal, drawn });
+    Object.assign(this, {
+      path: `/api/conversations/${encodeURIComponent(conversation)}`,
+      signal,
+      drawn,
+    });
     // It may have been answered or continued somewhere else meanwhile.
     addEventListener("focus", () => this.#running || this.watch(), { signal });
     this.watch();
@@ -65,7 +69,8 @@ export class Transcript {
 
   *#parts(turn, last) {
     const running = last && this.#running;
-    if (turn.attached.length) yield ["attached", turn.attached, () => fileList(turn.attached, "mine")];
+    if (turn.attached.length && !turn.direct)
+      yield ["attached", turn.attached, () => fileList(turn.attached, "mine")];
     if (turn.request) yield ["request", null, () => h("div.request", turn.request)];
     for (const [place, item] of turn.items.entries()) {
       if (item.type === "said") yield [place, item, () => markup(h("div.prose"), item.html)];
@@ -73,18 +78,21 @@ export class Transcript {
     }
     if (last) yield ["draft", null, () => this.#draft];
     if (turn.made.length) yield ["made", turn.made, () => fileList(turn.made, "made")];
-    for (const [place, text] of notices(turn).entries()) yield [`notice ${place}`, text, () => h("p.notice", text)];
+    for (const [place, text] of notices(turn).entries())
+      yield [`notice ${place}`, text, () => h("p.notice", text)];
     if (last && !running) yield* this.#whatNext(turn);
     yield ["account", [running, turn.status, turn.usage], (old) => account(turn, running, old)];
   }
 
   *#whatNext(turn) {
     for (const question of turn.questions) {
-      const answer = (answer) => this.#resume([{ call: question.call, topic: question.topic, answer }]);
+      const answer = (answer) =>
+        this.#resume([{ call: question.call, topic: question.topic, answer }]);
       yield [`question ${question.call}`, question, () => questionCard(question, answer)];
     }
     if (turn.status === "unfinished" || (turn.status === "failed" && !turn.direct)) {
-      const reason = turn.error ?? t("This run is not going on in this server. Carrying on takes it over.");
+      const reason =
+        turn.error ?? t("This run is not going on in this server. Carrying on takes it over.");
       const text = reason === "Interrupted." ? t("Stopped.") : reason;
       const button = action("plain", t("Carry on"), () => this.#resume([]));
       yield ["failure", text, () => h("div.panel.failure", h("p", text), button)];

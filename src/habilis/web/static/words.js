@@ -2,7 +2,8 @@
 
 import japanese from "./japanese.js";
 
-export const language = localStorage.language ?? (navigator.language.startsWith("ja") ? "ja" : "en");
+export const language =
+  localStorage.language ?? (navigator.language.startsWith("ja") ? "ja" : "en");
 
 /** t("Version {0}", 2) */
 export function t(english, ...values) {
@@ -19,11 +20,16 @@ export function phrase(text) {
 
 export const number = (value) => value.toLocaleString(language);
 export const dollars = (value) => `$${value.toFixed(4)}`;
-export const seconds = (value) => (value < 1 ? `${Math.round(value * 1000)} ms` : `${value.toFixed(1)} s`);
-export const tokens = (usage) => t("{0} tokens", number((usage.input_tokens ?? 0) + (usage.output_tokens ?? 0)));
-export const day = (at) => new Date(at * 1000).toLocaleDateString(language, { month: "short", day: "numeric" });
-export const moment = (at) => new Date(at * 1000).toLocaleString(language, { dateStyle: "medium", timeStyle: "short" });
-export const modelCalls = (count = 0) => (count === 1 ? t("1 model call") : t("{0} model calls", count));
+export const seconds = (value) =>
+  value < 1 ? `${Math.round(value * 1000)} ms` : `${value.toFixed(1)} s`;
+export const tokens = (usage) =>
+  t("{0} tokens", number((usage.input_tokens ?? 0) + (usage.output_tokens ?? 0)));
+export const day = (at) =>
+  new Date(at * 1000).toLocaleDateString(language, { month: "short", day: "numeric" });
+export const moment = (at) =>
+  new Date(at * 1000).toLocaleString(language, { dateStyle: "medium", timeStyle: "short" });
+export const modelCalls = (count = 0) =>
+  count === 1 ? t("1 model call") : t("{0} model calls", count);
 
 export function size(bytes) {
   if (bytes < 1000) return `${bytes} B`;
