@@ -1,4 +1,8 @@
-"""Two real `habilis run` processes in a throw-away home, against recorded model replies."""
+"""Two real `habilis run` processes in a throw-away home, against recorded model replies.
+
+The replies are model-written, from the product's own prompts alone, with a different model instance
+in each role. Only the folder in their file paths was taken out. The statements are invented.
+"""
 
 import json
 import os
