@@ -47,3 +47,12 @@ def test_other_files(tmp_path):
     assert "0 bytes" in profile(tmp_path / "empty.csv").text
     with pytest.raises(UsageError, match="Excel workbook"):
         profile(tmp_path / "broken.xlsx")
+
+
+def test_a_long_text_shows_its_ends_and_its_unusual_lines(tmp_path):
+    lines = [f"2026-11-01 10:00:{n % 60:02} GET /orders/{n} took {n} ms" for n in range(1000, 3000)]
+    lines[1500] += " (retried ×2)"
+    (tmp_path / "a.log").write_text("\n".join(lines))
+    found = profile(tmp_path / "a.log")
+    assert f"1501: {lines[1500]}" in found.text and f"2000: {lines[-1]}" in found.text
+    assert len(found.text) < 1000 < len(found.as_docs) and lines[0].split() in found.rows

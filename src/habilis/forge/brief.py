@@ -35,6 +35,13 @@ class Brief(NamedTuple):
             return self._shared()
         return f"{self._shared()}\n\n{prompt('examiner_fix')}\n{fenced(self.tests)}"
 
+    @property
+    def private_rows(self) -> list[list[str]]:
+        return [row for each in self.profiles if not self._is_docs(each) for row in each.rows]
+
+    def _is_docs(self, profile: Profile) -> bool:
+        return bool(self.contract.needs.hosts and profile.as_docs)
+
     def _shared(self) -> str:
         contract, needs = self.contract, self.contract.needs
         parts = [f"def {self.name}{contract.signature}", contract.requirement]
@@ -61,7 +68,8 @@ class Brief(NamedTuple):
                 f"The request that led to this tool, as context: {clip(self.request, 2000)}"
             )
         if self.profiles:
-            parts += [prompt("files"), *(each.text for each in self.profiles)]
+            parts.append(prompt("files"))
+            parts += [each.as_docs if self._is_docs(each) else each.text for each in self.profiles]
         return "\n\n".join(parts)
 
 

@@ -94,7 +94,7 @@ class Build:
         check_kept(self._brief.contract.signature, file.function)
         for package in file.needs.packages:
             package_name(package)
-        if suite.copies_a_row(source, [row for each in self._brief.profiles for row in each.rows]):
+        if suite.copies_a_row(source, self._brief.private_rows):
             raise NotAdmitted("The file copies a row of the person's data. Leave it out.")
         return file
 

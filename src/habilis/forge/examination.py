@@ -60,7 +60,7 @@ class Examination:
         return await self._acceptable((await self._examiner.ask(request)).file)
 
     async def _acceptable(self, file: str) -> str:
-        rows = [row for profile in self._brief.profiles for row in profile.rows]
+        rows = self._brief.private_rows
         if file and not suite.copies_a_row(file, rows):
             return suite.renamed_apart(file, self.kept)
         fault = (

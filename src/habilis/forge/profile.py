@@ -5,11 +5,11 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from habilis.tables import Sheet, preview, read_sheets
+from habilis.tables import MAX_BYTES, Sheet, preview, read_sheets, read_text
 
 HEAD_ROWS, TAIL_ROWS = 8, 3
 MAX_COLUMNS, MAX_SHAPES, MAX_SHEETS = 40, 10, 3
-MAX_PROSE = 8000
+WHOLE_BYTES, MAX_LINE, MAX_DOCS = 2000, 160, 8000
 _RUNS = [
     (re.compile(r"[0-9]+"), "9"),
     (re.compile(r"[０-９]+"), "９"),
@@ -20,20 +20,52 @@ _RUNS = [
 
 
 class Profile(NamedTuple):
-    """`rows` are the person's own rows that `text` quotes, which no test may copy."""
+    """`rows` are the person's own rows that `text` quotes, which no test may copy.
+
+    `as_docs` is a longer quote, for a networked tool, whose sample replies it may hold.
+    """
 
     text: str
     rows: list[list[str]]
+    as_docs: str = ""
 
 
 def profile(path: Path) -> Profile:
     sheets = read_sheets(path)[:MAX_SHEETS]
     if not sheets:
-        return Profile(preview(path, MAX_PROSE), [])
+        return _of_text(path)
     quoted = [row for sheet in sheets for row in sheet.rows[:HEAD_ROWS] + sheet.rows[-TAIL_ROWS:]]
     # A header has to be copied; it is told from data by having no number in it.
     data = [row for row in quoted if any(re.fullmatch(r"[\W\d]*\d[\W\d]*", cell) for cell in row)]
     return Profile("\n".join(_describe(path, sheet) for sheet in sheets), data)
+
+
+def _of_text(path: Path) -> Profile:
+    """The start and the end, and each line that brings a symbol that those do not have."""
+    read = read_text(path, MAX_BYTES)
+    if read is None or len(read.text.encode()) <= WHOLE_BYTES:
+        return Profile(preview(path, WHOLE_BYTES), [])
+    lines = read.text.splitlines()
+    shown = {*range(len(lines))[:HEAD_ROWS], *range(len(lines))[-TAIL_ROWS:]}
+    unseen = set(_shape("".join(set(read.text) - set("\r\n"))))
+    unseen -= set(_shape("".join(lines[at][:MAX_LINE] for at in shown)))
+    unusual = {}
+    for symbol in sorted(unseen.intersection(read.text), key=read.text.find)[:MAX_SHAPES]:
+        at = next((at for at, line in enumerate(lines) if symbol in line), 0)
+        unusual[at] = max(lines[at].find(symbol) - MAX_LINE // 2, 0) if at not in shown else 0
+    quoted = {
+        at: lines[at][unusual.get(at, 0) :][:MAX_LINE] for at in sorted(shown | unusual.keys())
+    }
+    heading = f"{path.name}: {read.form}, {len(lines):,} lines. The first, last and unusual ones:"
+    text = [
+        f"{at + 1}{'' if part == lines[at] else ' (part)'}: {part}" for at, part in quoted.items()
+    ]
+    # Lines of one shape are records. One that stands alone may be syntax, which has to be copied.
+    shapes = Counter(map(_shape, set(quoted.values())))
+    records = [
+        line.split() for line in quoted.values() if len(line) > 40 and shapes[_shape(line)] > 1
+    ]
+    return Profile("\n".join([heading, *text]), records, preview(path, MAX_DOCS))
 
 
 def _describe(path: Path, sheet: Sheet) -> str:
