@@ -32,7 +32,8 @@ def step(request):
 async def spent(database):
     """The server's CPU seconds, bytes of log and bytes of journal so far, and its steps."""
     [(log, size, steps)] = await database.read(
-        "SELECT pg_current_wal_lsn() - '0/0', pg_database_size(current_database()), "
+        "SELECT pg_current_wal_lsn() - '0/0', "
+        "pg_total_relation_size('steps') + pg_total_relation_size('runs'), "
         "(SELECT count(*) FROM steps)"
     )
     ticks = 0

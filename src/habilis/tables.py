@@ -80,7 +80,9 @@ def read_text(path: Path, max_bytes: int) -> Text | None:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}") from error
     part = f", of which the first {len(data):,} were read" if size > len(data) else ""
-    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    # Valid UTF-8 is UTF-8, though a few control codes make it look less likely than Shift JIS.
+    is_utf8 = b"\0" not in data and data.decode(errors="replace").encode() == data
+    best = from_bytes(data, cp_isolation=["utf_8"] if is_utf8 else _ENCODINGS, threshold=1).best()
     if best is None or "\0" in (text := str(best)):
         return None
     return Text(text, f"{best.encoding}{' with BOM' * best.bom}, {size:,} bytes{part}")

@@ -108,6 +108,30 @@ async def test_bad_rows_are_reported_in_their_place():
     assert [each.status for each in outcomes] == ["done", "failed", "failed", "failed"]
 
 
+async def test_cells_become_values_only_where_one_reading_is_possible():
+    source = '''
+    from datetime import date
+
+    def show(day: date, n: float, on: bool, code: str, tags: list[str] | None = None) -> str:
+        """Its arguments."""
+        return f"{day} {n} {on} {code} {tags}"
+    '''
+    await add("show", source)
+    lines = [
+        "day;n;on;code;tags",
+        '2024/3/1;−１２.５;TRUE;007;["Ａ"]',
+        "2024-03-01 00:00:00;1.5;false;\x1b[32mCafé\x1b[0m;",
+        "01/03/2024;1;true;x;",
+        "2024-03-01;1,200;true;x;",
+    ]
+    assert [each.result for each in await called("show", saved("\n".join(lines)))] == [
+        "2024-03-01 -12.5 True 007 ['Ａ']",
+        "2024-03-01 1.5 False \x1b[32mCafé\x1b[0m None",
+        None,
+        None,
+    ]
+
+
 async def test_rows_overlap_up_to_the_bound_and_come_out_in_order():
     inside, most, full = [], [], asyncio.Event()
 

@@ -3,7 +3,7 @@ import json
 import sys
 
 import pytest
-from samples import RIGHT, TESTS, fenced, header, make_leap
+from samples import RIGHT, TESTS, fenced, header, make_leap, runtime
 
 from habilis import Progress
 from habilis.store import claims
@@ -74,7 +74,9 @@ async def test_a_builder_that_waits_on_a_person_blocks_nobody(database, team, im
 
     async def dither(question):
         meanwhile.append(await asyncio.wait_for(builder(team).run("leap"), 30))
-        return "no"
+        return "yes"
 
-    await builder(team, asking, approve=dither).run("leap")
+    late = await builder(team, asking, approve=dither).run("leap")
     assert "admitted" in meanwhile[0].calls[0].result
+    assert "in use" in late.calls[0].error, "The overtaken build must not replace the other."
+    assert len(await runtime().library.versions("is_leap")) == 1

@@ -173,6 +173,26 @@ async def test_a_worker_that_shuts_down_hands_its_runs_on(hire):
     assert result.answer == "carried on" and "unknown" in result.calls[0].error
 
 
+async def test_a_worker_that_was_struck_off_joins_again(hire, postgres):
+    hire("one", "two")
+    assert (await QueuedAgent().run("a")).answer == "one"
+    administer(postgres, "DELETE FROM procrastinate_workers")
+    assert (await asyncio.wait_for(QueuedAgent().run("b"), 30)).answer == "two"
+
+
+async def test_a_job_whose_fetch_went_unanswered_is_not_lost(hire, postgres):
+    hire("one", "two", stall_seconds=0.6)
+    await (queue := QueuedAgent()).run("a")
+    await submitted(QueuedAgent(toolset="unserved"), "b")
+    administer(
+        postgres,
+        "UPDATE runs SET queue = 'default'; UPDATE procrastinate_jobs SET status = 'doing', "
+        "worker_id = (SELECT id FROM procrastinate_workers) WHERE queue_name = 'unserved'",
+    )
+    [(conversation,)] = administer(postgres, "SELECT conversation FROM runs WHERE status = 'open'")
+    assert (await asyncio.wait_for(queue.resume(conversation), 30)).answer == "two"
+
+
 async def test_a_submitter_gets_only_what_the_worker_lends(hire, monkeypatch):
     reveal = '''
 import os

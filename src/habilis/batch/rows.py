@@ -66,7 +66,9 @@ def read_table(path: Path, wanted: Collection[str]) -> Table:
     if path.suffix.lower() in tables.WORKBOOKS:
         table = _with_header(path, _sheet(path), wanted)
     elif (read := tables.read_text(path, MAX_MB * 2**20)) is None:
-        raise UsageError(f"{path} is not text. Save it as CSV, .xlsx or JSON Lines.")
+        raise UsageError(
+            f"{path} is not text, or has NUL bytes. Save it as CSV, .xlsx or JSON Lines."
+        )
     elif path.suffix.lower() in (".jsonl", ".ndjson", ".json") or read.text.startswith("{"):
         table = _json_lines(path, read.text)
     else:

@@ -1,6 +1,7 @@
 """What is done with each row: a prompt for an agent, or a call of a tool."""
 
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,6 +26,8 @@ from habilis.worker import QueuedAgent
 
 # Braces around anything else, such as an example of JSON, are ordinary text.
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w[^{}\"':,\n]*)\}")
+# With the day or the month first, a date could be read in two ways, so it is refused.
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?:[ T]0?0:00(?::00)?)?")
 
 
 class Task(ABC):
@@ -168,11 +171,15 @@ class ToolTask(Task):
 
     def _value(self, name: str, text: str) -> Any:
         """Text that is not plainly of the parameter's type is left for the gate to refuse."""
+        word = unicodedata.normalize("NFKC", text).strip().replace("−", "-")
+        if self._fits(name, "format", "date") and (day := _YEAR_FIRST.fullmatch(word)):
+            return f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}"
         if self._fits(name, "type", "string") and (text or not self._fits(name, "type", "null")):
             return text
-        word = text.strip()
         if word.lower() in ("true", "false", ""):
             word = word.lower() or "null"
+        elif word.startswith(("[", "{")):
+            word = text  # The text within it stays as it was written.
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(re.sub(r"^\+?(-?)0*(?=\d)", r"\1", word))
         return text

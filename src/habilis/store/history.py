@@ -53,7 +53,7 @@ async def recent(database: Database, limit: int) -> list[Summary]:
         (limit,),
     )
     return [
-        Summary(conversation, began, updated, _subject(_glance(first)), _glance(last)[-1].status)
+        Summary(conversation, began, updated, _subject(_glance(first)), _status(_glance(last)))
         for conversation, began, updated, first, last in rows
     ]
 
@@ -103,6 +103,10 @@ async def delete(database: Database, conversation: str) -> None:
     await require(database, conversation)
     await database.transact(erase)
     await database.scrub()
+
+
+def _status(entries: list[_Glance]) -> str:
+    return entries[-1].status if entries else "unfinished"
 
 
 def _subject(entries: list[_Glance]) -> str:

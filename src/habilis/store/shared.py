@@ -50,7 +50,7 @@ class SharedSteps:
 
     async def save(self, entries: list[Entry]) -> None:
         """Commit those that are new. Shielded, or a cancelled save would leave that in doubt."""
-        await asyncio.shield(self._save_in_turn(entries))
+        await asyncio.shield(self._save_in_turn(entries, len(entries) == self._saved))
 
     def _read(self, number: int, step: str, written_by: str) -> list[Entry]:
         origin, entries = (
@@ -65,10 +65,10 @@ class SharedSteps:
         moved = (e if isinstance(e, Item) else self.moves.in_record(e) for e in entries)
         return [kept for each in moved if (kept := disarmed(each, self.folders, self._lease))]
 
-    async def _save_in_turn(self, entries: list[Entry]) -> None:
+    async def _save_in_turn(self, entries: list[Entry], even_if_empty: bool) -> None:
         """Saves that wait together become one step. A failed one goes again with the next."""
         async with self._turn:
-            if new := entries[self._saved :]:
+            if (new := entries[self._saved :]) or even_if_empty:
                 await self._upload_artifacts(new)
                 if not await self._insert(msgspec.json.encode(new).decode()):
                     raise taken_over(self._conversation)
