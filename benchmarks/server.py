@@ -72,7 +72,10 @@ async def habilis(home: str, model: str):
         stdout=asyncio.subprocess.PIPE,
     )
     try:
-        yield (await process.stdout.readline()).split()[1].partition(b"/#")[0].decode()
+        url = (await process.stdout.readline()).split()[1].partition(b"/#")[0].decode()
+        async with aiohttp.request("GET", url):  # It has started once it answers.
+            pass
+        yield url
     finally:
         process.terminate()
         await process.wait()

@@ -86,7 +86,12 @@ def running(options, queue=False):
     """A client of the real server, which has a thread and a loopback port of its own."""
     site = Site(Runtime.of(load_settings()), options, queue)
     server = Server(site, TOKEN, "127.0.0.1", 0)
-    thread = threading.Thread(target=asyncio.run, args=(server.run_site(),))
+
+    async def serve():
+        await server.warm_up()
+        await server.run_site()
+
+    thread = threading.Thread(target=asyncio.run, args=(serve(),))
     thread.start()
     try:
         eventually(lambda: server.started)

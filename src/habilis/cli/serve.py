@@ -24,6 +24,7 @@ async def serve(
 ) -> None:
     """Serve the web page, its API, an OpenAI-compatible endpoint and MCP."""
     import dataclasses
+    import gc
     import secrets
 
     from habilis.gate import Budget
@@ -42,4 +43,6 @@ async def serve(
     note(f"Clients use {server.url}/v1 or {server.url}/mcp, with that token as the key.")
     if host not in ("127.0.0.1", "::1", "localhost"):
         note("This is plain HTTP: beyond this machine, put it behind a proxy that adds TLS.")
+    await server.warm_up()
+    gc.freeze()  # A full collection would otherwise walk every module while all streams wait.
     await server.run_site()

@@ -4,6 +4,7 @@ import re
 import socket
 from collections.abc import Collection
 from contextlib import suppress
+from importlib import import_module
 
 import uvicorn
 
@@ -47,11 +48,16 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     async def run_site(self) -> None:
-        self._site.uploads.sweep()
-        with suppress(UsageError):  # With no model, the library still works.
-            self._site.agents.named(PLAIN)
         with self._listener:
             await self.serve([self._listener])
+
+    async def warm_up(self) -> None:
+        """Work that would otherwise fall on the first requests."""
+        import_module("habilis.models.transport")
+        self._site.uploads.sweep()
+        await self._site.runtime.library.search("index", 1)
+        with suppress(UsageError):  # With no model, the library still works.
+            self._site.agents.named(PLAIN)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Runs end first, each ready to be resumed, and that ends the streams that follow them."""
