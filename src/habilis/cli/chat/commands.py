@@ -4,10 +4,10 @@ import difflib
 import re
 
 from habilis.agent import Runtime
+from habilis.agent.ledger import read_ledger
 from habilis.cli import display, logbook
 from habilis.cli.chat import bots
 from habilis.cli.chat.session import Chat, Command
-from habilis.cli.ledger import read_ledger
 from habilis.cli.terminal import out
 from habilis.errors import UsageError
 from habilis.store import Journal, history
