@@ -14,6 +14,7 @@ HabilisError
     ├── NotAdmitted
     ├── PackageError
     ├── Outage
+    ├── CutOff
     └── SandboxUnavailable
 """
 
@@ -82,6 +83,10 @@ class PackageError(ToolError):
 
 class Outage(ToolError):
     """A host or the package index could not be reached. The tool's code is not at fault."""
+
+
+class CutOff(ToolError):
+    """A tool was stopped or lost once it had started, so what it did by then is unknown."""
 
 
 class SandboxUnavailable(ToolError):

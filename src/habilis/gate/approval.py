@@ -16,9 +16,12 @@ class Paused(Exception):
 
 
 async def ask(approver: Approver, question: Question) -> Answer:
-    """Anything but a clear yes is a no."""
     given = approver(question)
-    answer = await given if inspect.isawaitable(given) else given
+    return as_answer(await given if inspect.isawaitable(given) else given)
+
+
+def as_answer(answer: object) -> Answer:
+    """Anything but a clear yes is a no."""
     if answer == "always":
         return "always"
     return "yes" if answer is True or answer == "yes" else "no"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from habilis.entries import Answer, CallFinished, CallStarted, Decided, Entry, Question
-from habilis.errors import HabilisError, ModelError, ToolError, UsageError
+from habilis.errors import CutOff, HabilisError, ModelError, ToolError, UsageError
 from habilis.events import Event
 from habilis.gate import approval, results
 from habilis.gate.approval import Approver, Paused
@@ -19,7 +19,7 @@ from habilis.gate.arguments import parse
 from habilis.gate.budget import Budget
 from habilis.gate.catalog import USE_TOOL, Catalog
 from habilis.gate.context import CallContext
-from habilis.gate.outcomes import MAY_HAVE_RUN, UNKNOWN, Diverged, with_doubt
+from habilis.gate.outcomes import MAY_HAVE_RUN, UNKNOWN, Diverged
 from habilis.gate.retry import IN_DOUBT
 from habilis.gate.tool import Tool, show_call
 from habilis.store import Journal
@@ -35,6 +35,7 @@ class _Ready(NamedTuple):
     arguments: dict[str, Any]
     context: CallContext
     read_only: bool
+    overlaps: bool
 
 
 class Gate:
@@ -137,7 +138,7 @@ class Gate:
                 if self.live:  # The person first sees what led to the question.
                     await self._events.join()
                 await self._save(Decided(*key, await approval.ask(self._approver, question)))
-        return self.journal.decided[key]
+        return approval.as_answer(self.journal.decided[key])
 
     async def _run_in_order(self, calls: Sequence[Call], until_failure: bool) -> None:
         finished = self.journal.finished
@@ -146,7 +147,7 @@ class Gate:
             ready = None if call[0] in finished else await self._prepare(*call)
             if isinstance(ready, CallFinished):
                 await self._record(ready)
-            elif ready and ready.read_only and len(calls) > 1:
+            elif ready and ready.overlaps and len(calls) > 1:
                 neighbours.append(ready)
                 continue
             elif ready:
@@ -190,12 +191,14 @@ class Gate:
                     break
                 which, arguments = arguments["name"], arguments.get("arguments")
             context = CallContext(self, call_id)
-            return _Ready(tool, arguments, context, tool.is_read_only(arguments, context))
+            read_only = tool.is_read_only(arguments, context)
+            overlaps = read_only and tool.may_overlap(arguments, context)
+            return _Ready(tool, arguments, context, read_only, overlaps)
         except ToolError as error:
             return CallFinished(call_id, _name_of(which), arguments, error=_explain(error))
 
     async def _execute(self, ready: _Ready) -> None:
-        tool, arguments, context, read_only = ready
+        tool, arguments, context, read_only, _ = ready
         repeatable = read_only or tool.composite
         began, result, error = time.perf_counter(), None, None
         try:
@@ -211,7 +214,9 @@ class Gate:
         except Exception as failure:
             if _ends_the_run(failure, tool):
                 raise
-            error = _explain(failure) if repeatable else with_doubt(_explain(failure))
+            error = _explain(failure)
+            if isinstance(failure, CutOff) and not repeatable:
+                error = f"{error.removesuffix('.')}. {MAY_HAVE_RUN}"
         await self._record(
             CallFinished(
                 context.id,
@@ -227,14 +232,14 @@ class Gate:
         )
 
     async def _authorize(self, ready: _Ready) -> None:
-        tool, arguments, context, _ = ready
+        tool, arguments, context, *_ = ready
         if (context.id, IN_DOUBT) in self.journal.noted:
             why = "It was cut off before, and may have taken effect then. Check that first."
             await context.confirm_call(tool.spec.name, arguments, why)
         await tool.authorize(arguments, context)
 
     async def _within_timeout(self, ready: _Ready) -> Any:
-        tool, arguments, context, read_only = ready
+        tool, arguments, context, read_only, _ = ready
         try:
             async with asyncio.timeout(tool.timeout) as limit:
                 result = await tool.run(arguments, context)

@@ -1,7 +1,5 @@
 """Failures that nothing may carry on past as though they were ordinary."""
 
-import re
-
 from habilis.entries import CallFinished
 from habilis.errors import ToolError
 from habilis.store import Journal
@@ -12,10 +10,6 @@ UNKNOWN = (
 )
 MAY_HAVE_RUN = "It may still have taken effect."
 DECLINED = "The person declined, so nothing ran. Do not try another way."
-# How the sandbox says that it ended a tool, or lost it, part of the way through.
-_CUT_SHORT = re.compile(
-    r"the time limit of \S+ s was reached$|the tool .{1,80} before it returned$"
-)
 
 
 class Diverged(ToolError):
@@ -26,11 +20,6 @@ class Diverged(ToolError):
             f"This cannot be resumed: it went on to {before} before, and to {now} now. "
             "Nothing more was run."
         )
-
-
-def with_doubt(error: str) -> str:
-    """The error of a call with side effects, saying so if they may have happened."""
-    return f"{error}. {MAY_HAVE_RUN}" if _CUT_SHORT.match(error) else error
 
 
 def in_doubt(call: CallFinished) -> bool:

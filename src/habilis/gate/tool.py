@@ -33,6 +33,10 @@ class Tool(ABC):
     def is_read_only(self, arguments: dict[str, Any], context: "CallContext") -> bool:
         return self.read_only
 
+    def may_overlap(self, arguments: dict[str, Any], context: "CallContext") -> bool:
+        """For a read-only call: whether no neighbour could depend on it."""
+        return True
+
     @cached_property
     def checker(self) -> Checker:
         return Checker(self.spec.parameters)

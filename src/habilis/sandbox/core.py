@@ -66,7 +66,7 @@ class Sandbox:
             if not workspace.refused_hosts:
                 raise
             refused = ", ".join(workspace.refused_hosts)
-            raise ToolError(
+            raise type(error)(
                 f"the sandbox refused {refused}: no host is granted\n{error}"
             ) from error
 

@@ -88,7 +88,7 @@ async def connected(job: Job, access: Access, workspace: Workspace) -> AsyncIter
     except ToolError as error:
         if proxy.refused:
             reasons = "; ".join(f"{host} {reason}" for host, reason in proxy.refused.items())
-            raise ToolError(f"the sandbox refused a host: {reasons}\n{error}") from error
+            raise type(error)(f"the sandbox refused a host: {reasons}\n{error}") from error
         if failed := proxy.unreachable or dict.fromkeys(proxy.dialling, "no answer in time"):
             reasons = "; ".join(f"{host} ({reason})" for host, reason in failed.items())
             raise Outage(f"could not reach {reasons}\n{error}") from error

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from habilis.errors import SandboxUnavailable, ToolError
+from habilis.errors import CutOff, SandboxUnavailable, ToolError
 from habilis.sandbox import usage
 from habilis.sandbox.folders import Workspace
 from habilis.sandbox.jobs import Limits
@@ -134,9 +134,7 @@ class Run:
                 return False
             self._received += len(chunk)
             if self._received > (self._limits.result_mb << 20) + _ENVELOPE:
-                raise ToolError(
-                    f"the result is larger than the limit of {self._limits.result_mb} MB"
-                )
+                raise CutOff(f"the result is larger than the limit of {self._limits.result_mb} MB")
             self._buffer += chunk
             if b"\n" in chunk:
                 *lines, self._buffer = self._buffer.split(b"\n")
@@ -158,7 +156,7 @@ class Run:
                 raise ValueError("it wrote to the sandbox's own channel")
             self._dispatch(*_MESSAGE.decode(line[len(self._token) :].replace(lent, own)))
         except (ValueError, RecursionError) as error:
-            raise ToolError(f"the tool's reply cannot be read: {error!s:.200}") from error
+            raise CutOff(f"the tool's reply cannot be read: {error!s:.200}") from error
 
     def _dispatch(self, kind: str, body: Any) -> None:
         if not self._ready:
@@ -178,7 +176,7 @@ class Run:
     def _check(self) -> None:
         now = time.monotonic()
         if now > self._deadline:
-            raise ToolError(self._out_of_time())
+            raise CutOff(self._out_of_time())
         self._listener.check()
         if now >= self._next_check:
             usage.check_running(self._pid, self._lent, self._limits)
@@ -191,7 +189,7 @@ class Run:
     def _death(self) -> ToolError:
         if not self._ready:
             return NeverStarted(f"the worker {_ending(self._exit_code)} before the tool ran")
-        return ToolError(f"the tool {_ending(self._exit_code)} before it returned")
+        return CutOff(f"the tool {_ending(self._exit_code)} before it returned")
 
     def _next_status(self) -> int | None:
         with contextlib.suppress(BlockingIOError, ConnectionError, TimeoutError, struct.error):

@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 
-from habilis.errors import ToolError
+from habilis.errors import CutOff
 from habilis.sandbox.folders import Workspace, bytes_written
 from habilis.sandbox.jobs import Limits
 
@@ -16,9 +16,9 @@ def check_disk(workspace: Workspace, limits: Limits, unlisted: int = 0) -> None:
     try:
         written = bytes_written(workspace) + unlisted
     except OSError as error:
-        raise ToolError(f"the tool's files cannot be measured: {error.strerror}") from error
+        raise CutOff(f"the tool's files cannot be measured: {error.strerror}") from error
     if written > limits.disk_mb << 20:
-        raise ToolError(f"the tool went past the disk limit of {limits.disk_mb} MB")
+        raise CutOff(f"the tool went past the disk limit of {limits.disk_mb} MB")
 
 
 def check_running(pid: int, workspace: Workspace, limits: Limits) -> None:
@@ -26,12 +26,12 @@ def check_running(pid: int, workspace: Workspace, limits: Limits) -> None:
         check_disk(workspace, limits)
         resident, threads = _task_info(pid)
         if resident > limits.memory_mb << 20:
-            raise ToolError(f"the memory limit of {limits.memory_mb} MB was reached")
+            raise CutOff(f"the memory limit of {limits.memory_mb} MB was reached")
     else:
         check_disk(workspace, limits, _deleted_but_open(pid))
         threads = len(_listing(f"/proc/{pid}/task"))
     if threads > MAX_THREADS:
-        raise ToolError(f"the tool went past the limit of {MAX_THREADS} threads")
+        raise CutOff(f"the tool went past the limit of {MAX_THREADS} threads")
 
 
 def _listing(folder: str) -> list[str]:
