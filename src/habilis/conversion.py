@@ -8,6 +8,7 @@ import inspect
 import math
 import typing
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -77,7 +78,8 @@ class Signature:
             if "$defs" in field:
                 schema.setdefault("$defs", {}).update(field.pop("$defs"))
             if self._defaults.get(name) is not None:
-                field["default"] = to_json(self._defaults[name])
+                with suppress(TypeError, ValueError):  # Such as a sentinel, or infinity.
+                    field["default"] = to_json(self._defaults[name])
             schema["properties"][name] = field
         if required := [name for name in self._types if name not in self._defaults]:
             schema["required"] = required

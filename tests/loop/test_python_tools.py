@@ -125,3 +125,46 @@ async def test_typed_output_is_retried_on_a_mismatch():
     assert "price" in model.requests[1].last
     with pytest.raises(OutputMismatch):
         await Agent(ScriptedModel("a", "b", "c")).run("go", output=Buyer)
+
+
+async def outcome_of(function, **arguments):
+    model = ScriptedModel(call(function.__name__, **arguments), "ok")
+    return (await Agent(model, tools=[function], library=False).run("go")).calls[0]
+
+
+async def test_generators_are_run_to_their_end():
+    def plain():
+        yield from (1, 2)
+
+    async def waiting():
+        yield 3
+
+    assert [(await outcome_of(each)).result for each in (plain, waiting)] == [[1, 2], [3]]
+
+
+async def test_odd_functions_neither_end_the_run_nor_change_its_record():
+    def odd(order: dict, limit: float = float("inf")):
+        order["lines"].append(object())
+        return b"\x82.csv".decode(errors="surrogateescape")
+
+    async def abandoned():
+        (future := asyncio.Future()).cancel()
+        await future
+
+    finished = await outcome_of(odd, order={"lines": [1]})
+    assert (finished.arguments, finished.result) == ({"order": {"lines": [1]}}, "\\udc82.csv")
+    assert "cancelled" in (await outcome_of(abandoned)).error
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(UsageError, match="no option needs_aproval"):
+        tool(print, needs_aproval=True)
+
+
+@pytest.mark.parametrize("answer", [False, "No", "deny"])
+async def test_only_a_yes_approves_a_paused_call(answer):
+    paid = []
+    pay = tool(lambda: paid.append(1), name="pay", needs_approval=True)
+    agent = Agent(ScriptedModel(call("pay"), "ok"), tools=[pay], library=False)
+    result = await agent.resume((await agent.run("go")).conversation, {"c1": answer})
+    assert "declined" in result.calls[0].error and not paid

@@ -5,10 +5,12 @@ import contextvars
 import inspect
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import cached_property, partial
 from typing import Any, TypedDict, Unpack, overload
+
+import msgspec
 
 from habilis.conversion import Signature, to_json
 from habilis.errors import ToolError, UsageError
@@ -32,6 +34,9 @@ class FunctionTool(Tool):
     """Still callable as the function, or the method, that it wraps."""
 
     def __init__(self, function: Function, **options: Unpack[Options]) -> None:
+        if unknown := options.keys() - Options.__optional_keys__:
+            known = ", ".join(Options.__annotations__)
+            raise UsageError(f"A tool has no option {', '.join(sorted(unknown))}. It has {known}.")
         self.function, self._options = function, options
         self.read_only = options.get("read_only", False)
         self.needs_approval = options.get("needs_approval", False)
@@ -67,19 +72,37 @@ class FunctionTool(Tool):
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         try:
-            call = partial(self.function, **self._signature.bind(arguments))
+            # A copy, since the journal holds the original and the function may change its own.
+            call = partial(self.function, **self._signature.bind(msgspec.to_builtins(arguments)))
         except ValueError as error:
             raise ToolError(f"Invalid {error}") from error
         try:
-            value = call() if self._is_async else await in_own_thread(call)
+            value = call() if self._is_async else await in_own_thread(lambda: _drained(call()))
             if inspect.isawaitable(value):
-                value = await value
+                value = _drained(await value)
+            elif inspect.isasyncgen(value):
+                value = [each async for each in value]
         except SystemExit as stop:
             raise ToolError(f"The tool tried to exit ({stop.code}).") from stop
-        try:
-            return to_json(value)
-        except (TypeError, ValueError):
-            return str(value)  # It has run, and an error would invite running it again.
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise ToolError("Something that the tool waited for was cancelled.") from None
+        return _recordable(value)
+
+
+def _drained(value: Any) -> Any:
+    """A generator has done nothing until it is read."""
+    return list(value) if isinstance(value, Iterator) else value
+
+
+def _recordable(value: Any) -> Any:
+    """JSON, or else text: the tool has run, and an error would invite running it again."""
+    try:
+        msgspec.json.encode(plain := to_json(value))
+    except (TypeError, ValueError, RecursionError):
+        return str(value).encode(errors="backslashreplace").decode()
+    return plain
 
 
 @overload
