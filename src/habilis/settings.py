@@ -12,7 +12,7 @@ from habilis.errors import UsageError
 PREFIX = "HABILIS_"
 # A cloned repository brings its own .env, which must not be able to redirect a key or grant.
 DOTENV_SETTINGS = ("model", "writer_model", "examiner_model")
-Megabytes = Annotated[int, msgspec.Meta(gt=0)]
+Megabytes = Annotated[int, msgspec.Meta(gt=0, le=10**9)]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -26,7 +26,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # JSON text, whichever way it was given, so that settings can be hashed.
     mcp_servers: str | None = None
     toolset: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,64}\Z")] = "default"
-    tool_seconds: Annotated[float, msgspec.Meta(gt=0)] = 60
+    tool_seconds: Annotated[float, msgspec.Meta(gt=0, le=10**9)] = 60
     tool_memory_mb: Megabytes = 2048
     tool_disk_mb: Megabytes = 1024
     tool_result_mb: Megabytes = 16

@@ -150,3 +150,75 @@ async def test_a_file_over_the_limit_is_refused_with_the_remedy(desk, monkeypatc
     monkeypatch.setenv("HABILIS_TOOL_DISK_MB", "1")
     Path("big").write_bytes(b"x" * 2**21)
     assert "HABILIS_TOOL_DISK_MB" in (await direct("cat", {"path": "big"})).error
+
+
+SPLIT = '''
+from pathlib import Path
+
+def split(folder: Path, name: str = "61") -> Path:
+    """Make a folder with a file in it, whose name is given in hexadecimal."""
+    folder.mkdir()
+    (folder / bytes.fromhex(name).decode(errors="surrogateescape")).write_text("A")
+    return folder
+'''
+
+
+async def test_a_folder_that_a_call_made_is_an_input_in_that_conversation_alone(desk, team):
+    await add("split", SPLIT)
+    crew = team(use("split", folder="parts"), lambda request: use("cat", path=made(request)), "ok")
+
+    def made(request):
+        return request.last.splitlines()[0]
+
+    first, second = (await crew.agent.run("go")).calls
+    assert second.result == {"a": "A"}
+    assert (await direct("cat", {"path": first.result})).calls[0].result == {"a": "A"}
+    assert "never given" in (await direct("cat", {"path": first.result}, by_person=False)).error
+    assert "not valid UTF-8" in (await direct("split", {"folder": "odd", "name": "82a0"})).error
+
+
+async def test_an_output_can_be_made_again_and_read_by_the_very_next_call(desk, team):
+    rounds = [[use("put", path="n.txt", text=text), use("cat", path="n.txt")] for text in "12"]
+    result = await team(*rounds, "ok").agent.run("go")
+    assert [each.result for each in result.calls[1::2]] == [{"n.txt": "1"}, {"n.txt": "2"}]
+    assert [Path(each).read_text() for each in result.artifacts] == ["1", "2"]
+
+
+async def test_a_folder_that_cannot_be_listed_is_an_error_not_a_gap(desk, monkeypatch):
+    def scandir(path, real=os.scandir):  # Root can list any folder, whatever its mode.
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    Path("open/locked").mkdir()
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert "open/locked" in (await direct("cat", {"path": "open"})).error
+
+
+async def test_a_lone_path_grants_that_path_and_an_empty_one_is_refused(desk, team):
+    steps = [use("cat", path="private.txt"), use("cat", path="open")]
+    result = await team(steps, "ok", allow=Allow(read=str(desk / "open"))).agent.run("go")
+    assert "granted" in result.calls[0].error and result.calls[1].result == {"a.txt": "A"}
+    with pytest.raises(UsageError, match="write grant is empty"):
+        await team(allow=Allow(write=[""])).agent.run("go")
+    for name, error in [("", "is empty"), ("~$book.xlsx", "no such file")]:
+        with pytest.raises(UsageError, match=error):
+            await team().agent.run("go", files=[name])
+
+
+async def test_a_picture_is_sent_as_what_it_is_and_an_empty_one_not_at_all(team):
+    Path("photo.png").write_bytes(b"\xff\xd8\xff\xe0")
+    Path("empty.png").touch()
+    crew = team("ok")
+    await crew.agent.run("go", files=["photo.png", "empty.png"])
+    assert [each.media_type for each in crew.model.requests[0].items[-1].media] == ["image/jpeg"]
+
+
+async def test_a_call_with_side_effects_that_any_limit_cuts_off_is_in_doubt(desk, monkeypatch):
+    monkeypatch.setenv("HABILIS_TOOL_RESULT_MB", "1")
+    await add(
+        "loud", PUT.replace("put", "loud").replace("return path / name", "return 'x' * 2**21")
+    )
+    writing = await direct("loud", {"path": "open/b", "text": ""}, allow=Allow(write=("open",)))
+    assert writing.error.endswith("limit of 1 MB. It may still have taken effect.")
+    assert (await direct("loud", {"path": "b", "text": ""})).error.endswith("limit of 1 MB")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from habilis.entries import Allow, Asked
 from habilis.errors import UsageError
@@ -24,7 +24,7 @@ File = str | os.PathLike[str]
 
 
 def checked(prompt: str, files: Iterable[File], allow: Allow | None, settings: Settings) -> Asked:
-    attached = [_attachable(Path(file), Path(settings.home)) for file in files]
+    attached = [_attachable(file, Path(settings.home)) for file in _each(files, "file to attach")]
     if not prompt.strip() and not attached:
         raise UsageError("The request is empty.")
     if len(prompt) > MAX_PROMPT:
@@ -42,6 +42,7 @@ def resolved(allow: Allow | None) -> Allow:
     """Folders are fixed now, so that a grant means the same when resumed somewhere else."""
     if allow is None:
         return Allow()
+    allow = Allow(**{kind: _each(given, f"{kind} grant") for kind, given in asdict(allow).items()})
     read, write = (
         tuple(os.path.realpath(os.path.expanduser(path)) for path in paths)
         for paths in (allow.read, allow.write)
@@ -66,13 +67,22 @@ async def message(asked: Asked, offers: Sequence[str], closing: str, has_plans: 
     return Message(f"{asked.text}\n\n<context>\n{context}\n</context>", tuple(media))
 
 
-def _attachable(given: Path, home: Path) -> str:
+def _each(given: File | Iterable[File], what: str) -> tuple[str, ...]:
+    """Letter by letter, "/data" would name the root; an empty path would be the working folder."""
+    several = [given] if isinstance(given, str | os.PathLike) else given
+    names = tuple(os.fspath(each) for each in several)
+    if not all(name and "\0" not in name for name in names):
+        raise UsageError(f"A {what} is empty or not a valid name.")
+    return names
+
+
+def _attachable(given: str, home: Path) -> str:
     from habilis.library.reach import is_env_file, is_protected
 
-    path = Path(os.path.realpath(given.expanduser()))
+    path = Path(os.path.realpath(os.path.expanduser(given)))
     if not (os.path.isfile(path) or os.path.isdir(path)):
         raise UsageError(f"Cannot attach {given}: there is no such file or folder.")
-    if is_env_file(given) or is_protected(path, home, outputs_too=False):
+    if is_env_file(Path(given)) or is_protected(path, home, outputs_too=False):
         raise UsageError(f"Cannot attach {given}: it holds keys or Habilis's own state.")
     if not os.access(path, os.R_OK):
         raise UsageError(f"Cannot attach {given}: it is not readable.")

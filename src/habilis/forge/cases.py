@@ -23,7 +23,9 @@ Arguments = dict[str, Any]
 class Cases:
     def __init__(self, brief: Brief, context: CallContext, library: Library) -> None:
         self._brief, self._context, self._admission = brief, context, Admission(library)
-        self._reach = Reach(library.home, context.journal.files, context.journal.allow.read)
+        files, allow = context.journal.files, context.journal.allow
+        outputs = context.gate.output_folder(context.id).parent
+        self._reach = Reach(library.home, files, allow.read + allow.write, outputs=outputs)
         self.examples = list(brief.contract.examples)
         self._failures = list(brief.contract.failures)
         self._live = self._replayable_failure()

@@ -10,10 +10,11 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from habilis.errors import ToolError
-from habilis.library.reach import Place, is_env_file, is_protected
+from habilis.library.reach import OUTPUTS, Place, is_env_file, is_protected
 
 MAX_FILES = 20_000
 GRANTED = ".granted"
@@ -34,7 +35,9 @@ class Handover:
             if place.new:
                 staged[place] = self._work / place.path
                 continue
-            root = self._work / GRANTED if place.folder else self._inputs
+            # A call that is repeated names its earlier output again, and gets a copy to write on.
+            revisable = self._is_output(place.path) and place.path.is_file()
+            root = self._work / GRANTED if place.folder or revisable else self._inputs
             copy = staged[place] = root / str(number) / place.path.name
             self._staged[copy] = place
             copy.parent.mkdir(parents=True)
@@ -56,22 +59,39 @@ class Handover:
         if len(written) > MAX_FILES + self._files:
             raise ToolError(f"The tool wrote more than {MAX_FILES:,} files.")
         moves = {file: self._destination(file, outputs) for file in written}
+        moves = {file: to for file, to in moves.items() if not self._is_unchanged(file, to)}
+        try:
+            "".join(map(str, moves.values())).encode()
+        except UnicodeError:
+            raise ToolError("A file's name is not valid UTF-8. Nothing was written.") from None
         return {
             str(file): str(_deliver(file, destination, destination in may_replace))
             for file, destination in moves.items()
-            if not (destination.is_file() and filecmp.cmp(file, destination, shallow=False))
         }
+
+    def _is_output(self, path: Path) -> bool:
+        return path.is_relative_to(self._home / OUTPUTS)
+
+    def _is_unchanged(self, file: Path, destination: Path) -> bool:
+        before = self._staged[file].path if file in self._staged else destination
+        return before.is_file() and filecmp.cmp(file, before, shallow=False)
 
     def _readable(self, path: Path) -> Iterator[Path]:
         if path.is_file():
             yield path
-        elif path.exists() and not path.is_dir():
+        elif path.is_dir():
+            yield from self._within(path)
+        elif path.exists():
             raise ToolError(f"{path} is not an ordinary file or folder.")
-        for folder, inner, names in os.walk(path):
-            inner[:] = [name for name in inner if not is_protected(Path(folder, name), self._home)]
+
+    def _within(self, path: Path) -> Iterator[Path]:
+        is_closed = partial(is_protected, home=self._home, outputs_too=not self._is_output(path))
+        # A folder that cannot be listed would otherwise go missing from a total without a word.
+        for folder, inner, names in os.walk(path, onerror=_raise):
+            inner[:] = [name for name in inner if not is_closed(Path(folder, name))]
             for file in (Path(folder, name) for name in names):
                 target = Path(os.path.realpath(file))
-                closed = is_env_file(file) or is_protected(target, self._home)
+                closed = is_env_file(file) or is_closed(target)
                 if target.is_file() and target.is_relative_to(path) and not closed:
                     yield file
 
@@ -103,6 +123,10 @@ class Handover:
                 return destination
         inside = file.relative_to(self._work).parts
         return outputs.joinpath(*(inside[2:] or inside[-1:] if inside[0] == GRANTED else inside))
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 def _regular_files(root: Path) -> Iterator[Path]:

@@ -25,23 +25,27 @@ class Place(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """`files` were attached or made earlier. `anywhere` is for paths that the person typed."""
+    """`files` were attached or made earlier. `anywhere` is for paths that the person typed.
+
+    `outputs` is the folder of all that this conversation's calls made.
+    """
 
     home: Path
     files: Sequence[str] = ()
     read: Sequence[str] = ()
     write: Sequence[str] = ()
     anywhere: bool = False
+    outputs: Path | None = None
 
     def place(self, named: str) -> Place:
         """Grants are compared after links and `..` are resolved, so neither widens one."""
         try:
-            given = self._known(named) or Path(named).expanduser()
+            given = self._known(named) or Path(os.path.expanduser(named))
             path = Path(os.path.realpath(given))
             exists = path.exists()
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError) as error:
             raise ToolError(f"{named!r} is not a usable path: {error}") from error
-        handed = self.anywhere or str(path) in self.files
+        handed = self.anywhere or str(path) in self.files or self._is_made(path)
         if is_env_file(given) or is_protected(path, self.home, outputs_too=not handed):
             raise ToolError(f"{named} is never given to a tool: it holds keys or Habilis's state.")
         if (folder := _holder(path, self.write)) and not path.is_relative_to(self.home):
@@ -57,6 +61,9 @@ class Reach(NamedTuple):
         if not exists:
             raise ToolError(f"There is no file {named}. To create it, --allow-write is needed.")
         return Place(path)
+
+    def _is_made(self, path: Path) -> bool:
+        return self.outputs is not None and path.is_relative_to(self.outputs)
 
     def _known(self, named: str) -> Path | None:
         """Models shorten a path to its name, and compose the kana that macOS stores decomposed."""

@@ -53,6 +53,7 @@ class Runner:
                 raise type(error)(replace_in(str(error), hidden)) from None
         if made:
             result = _full_paths(result, {os.path.relpath(f, space.work): made[f] for f in made})
+            hidden[str(space.work)] = str(job.outputs)  # For the folders that it made.
         return replace_in(result, hidden | handover.originals() | made), list(made.values())
 
 

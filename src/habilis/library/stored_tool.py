@@ -61,6 +61,11 @@ class StoredTool(Tool):
         writes = any(place.folder for place in self._places(arguments, context).values())
         return not writes and not self._sends
 
+    def may_overlap(self, arguments: dict[str, Any], context: CallContext) -> bool:
+        """The next call may name the file that this one is about to make or revise."""
+        places, home = self._places(arguments, context).values(), self._library.home
+        return not any(place.new or place.path.is_relative_to(home) for place in places)
+
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
         version = self._version
         grant = await obtain(self._grant, version.name, version.needs, version.source, context)
@@ -135,6 +140,7 @@ class StoredTool(Tool):
             allow.read + allow.write,
             write,
             anywhere=context.typed_by_person and not allow.read,
+            outputs=context.gate.output_folder(context.id).parent,
         )
         return {each: reach.place(each) for each in named}
 
