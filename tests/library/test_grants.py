@@ -8,7 +8,7 @@ import pytest
 from samples import add, direct, fenced, header, runtime, use
 from sandbox.support import QuietHandler, serving
 
-from habilis import Allow
+from habilis import Allow, UsageError
 from habilis.testing import call
 
 SOURCE = '''
@@ -208,3 +208,12 @@ def test_grants_from_the_command_line(habilis, shop):
         {"name": "price", "hosts": [shop.host], "always": True}
     ]
     assert habilis("tools", "grants", "price", "--revoke", "--json").json == []
+
+
+def test_a_secret_that_cannot_be_stored_is_refused_and_a_byte_order_mark_dropped(habilis):
+    secrets = runtime().library.secrets
+    assert habilis("secrets", "set", "KEY", stdin="\ufeffvalue\r\n").code == 0
+    for value in ("a\0b", "\udcff"):
+        with pytest.raises(UsageError, match="not UTF-8"):
+            secrets.set("KEY", value)
+    assert secrets.values(["KEY"]) == {"KEY": "value"}

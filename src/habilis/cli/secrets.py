@@ -11,7 +11,10 @@ def set_secret(name: str, home: Home) -> None:
     """Store a secret, typed unseen or piped in."""
     import getpass
 
-    value = getpass.getpass(f"{name}: ") if sys.stdin.isatty() else sys.stdin.read()
+    if sys.stdin.isatty():
+        value = getpass.getpass(f"{name}: ")
+    else:
+        value = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
     home.runtime().library.secrets.set(name, value.rstrip("\r\n"))
     note(f"Stored {name}. A tool gets it only once you grant it.")
 

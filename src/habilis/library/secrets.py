@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from habilis.errors import ToolError, UsageError
+from habilis.errors import StoreError, ToolError, UsageError
 
 SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 
@@ -27,12 +27,17 @@ class Secrets:
     def set(self, name: str, value: str) -> None:
         if not value:
             raise UsageError("The secret is empty, so nothing was stored.")
+        if re.search("[\0\ud800-\udfff]", value):
+            raise UsageError("The secret is not UTF-8 text, so nothing was stored.")
         path = self._path(name)
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, draft = tempfile.mkstemp(prefix=".", dir=self._folder)
-        with open(handle, "w", encoding="utf-8") as file:
-            file.write(value)
-        os.replace(draft, path)
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            handle, draft = tempfile.mkstemp(prefix=".", dir=self._folder)
+            with open(handle, "w", encoding="utf-8") as file:
+                file.write(value)
+            os.replace(draft, path)
+        except OSError as error:
+            raise StoreError(f"Cannot store the secret: {error}") from error
 
     def remove(self, name: str) -> None:
         if name not in self.names():
