@@ -350,3 +350,21 @@ async def test_a_fix_keeps_the_old_tests_and_adds_new_ones(team):
     assert "year % 4" in crew.writer.requests[0].last
     assert "year % 4" not in crew.examiner.requests[0].text
     assert (await runtime().library.find("is_leap")).verdict.passed == 3
+
+
+async def test_each_file_is_picked_out_of_a_reply_that_holds_both(team):
+    code = fenced(RIGHT).replace("python", 'python title="is_leap.py"')
+    crew = team(
+        make_leap(),
+        "ok",
+        writer=[f"{code}\n{fenced(TESTS)}"],
+        examiner=[f"{fenced(TESTS)}\n{fenced(RIGHT + '#' * 500)}"],
+    )
+    assert (await crew.agent.run("go")).calls[0].error is None
+
+
+async def test_the_writer_cannot_change_a_default(team):
+    drafts = [fenced(RIGHT.replace("year: int", f"year: int = {year}")) for year in (1999, 2000)]
+    order = make_leap(signature="(year: int = 2000) -> bool")
+    crew = team(order, "ok", writer=drafts, examiner=[fenced(TESTS)])
+    assert "year: int = 2000" in (await crew.agent.run("go")).calls[0].result["admitted"]

@@ -40,8 +40,9 @@ class Build:
     def __init__(self, brief: Brief, context: CallContext, library: Library, staff: Staff) -> None:
         self._brief, self._context, self._library, self._staff = brief, context, library, staff
         self._admission = Admission(library)
-        self._writer = Colleague("writer", staff.writer, context)
-        self._examination = Examination(brief, Colleague("examiner", staff.examiner, context))
+        self._writer = Colleague("writer", staff.writer, context, brief.name)
+        examiner = Colleague("examiner", staff.examiner, context, r"test\w*")
+        self._examination = Examination(brief, examiner)
         self._cases = Cases(brief, context, library)
         self._grant = Grant()
 

@@ -9,7 +9,7 @@ from habilis.models import Model
 from habilis.prompts import prompt
 from habilis.transcript import Message, Reply
 
-_FENCED = re.compile(r"^(`{3,})[\w ]*\r?\n(.*?)^\1[ \t]*\r?$", re.MULTILINE | re.DOTALL)
+_FENCED = re.compile(r"^(`{3,})[^`\n]*\n(.*?)^\1[ \t]*\r?$", re.MULTILINE | re.DOTALL)
 _WORD = re.compile(r"^\W*(QUESTION|GIVE UP|DISPUTE)\b[\s:*]*(.*)", re.MULTILINE | re.DOTALL)
 
 
@@ -21,9 +21,12 @@ class Said(NamedTuple):
 
 
 class Colleague:
-    def __init__(self, role: str, model: Model, context: CallContext) -> None:
+    """A reply may hold several blocks. Their file is one that defines a name like `defines`."""
+
+    def __init__(self, role: str, model: Model, context: CallContext, defines: str) -> None:
         self._role, self._model, self._call = role, model, context
         self._context = model.open(prompt(role), [])
+        self._definition = re.compile(rf"\bdef {defines}\(")
         self._turns = 0
 
     async def ask(self, text: str) -> Said:
@@ -37,7 +40,9 @@ class Colleague:
         if word and word[1] == "DISPUTE":
             return Said(dispute=word[2].strip() or "No reason given.")
         if files or not word:
-            return Said(max(files, key=len, default=""))
+            return Said(
+                max([*filter(self._definition.search, files)] or files, key=len, default="")
+            )
         reason = word[2].strip()[:1500]
         if word[1] == "QUESTION":
             raise NotAdmitted(f"Ask the person this, then try again with their answer: {reason}")

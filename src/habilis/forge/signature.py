@@ -28,7 +28,10 @@ def contract_of(version: Version) -> Contract:
 
 def check_kept(signature: str, function: Function) -> None:
     """Types may be spelt in other ways, but callers rely on the names and the defaults."""
-    if _calling_form(_parsed(signature)) != _calling_form(function):
+    ordered = _parsed(signature)
+    wanted, written = _plain_defaults(ordered), _plain_defaults(function)
+    other_default = any(written.get(name, value) != value for name, value in wanted.items())
+    if other_default or _calling_form(ordered) != _calling_form(function):
         raise NotAdmitted(f"The signature must be {signature}, not {_shown(function)}.")
 
 
@@ -51,6 +54,20 @@ def _calling_form(function: Function) -> tuple[list[tuple[str, bool]], int]:
         (each.arg, "Path" in ast.unparse(each)[len(each.arg) :]) for each in _parameters(function)
     ]
     return parameters, len([*function.args.defaults, *filter(None, function.args.kw_defaults)])
+
+
+def _plain_defaults(function: Function) -> dict[str, object]:
+    """Only constants can be compared unevaluated, and None often stands in for another value."""
+    given = function.args
+    pairs = [
+        *zip(reversed(given.args), reversed(given.defaults), strict=False),
+        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+    ]
+    return {
+        parameter.arg: default.value
+        for parameter, default in pairs
+        if isinstance(default, ast.Constant) and default.value is not None
+    }
 
 
 def _shown(function: Function) -> str:
