@@ -200,8 +200,9 @@ async def test_an_archived_tool_is_restored_rather_than_rebuilt(team, name):
 
 
 async def test_a_name_taken_during_a_build_is_not_overwritten(team):
-    drafts = [(RIGHT, TESTS), (leap("year > 2023"), OLD_TESTS)]
-    crews = [team(make_leap(), "ok", writer=[fenced(s)], examiner=[fenced(t)]) for s, t in drafts]
+    other = make_leap(signature="(year: float) -> bool")  # The same order would share the build.
+    drafts = [(make_leap(), RIGHT, TESTS), (other, leap("year > 2023"), OLD_TESTS)]
+    crews = [team(o, "ok", writer=[fenced(s)], examiner=[fenced(t)]) for o, s, t in drafts]
     results = await asyncio.gather(*(crew.agent.run("go") for crew in crews))
     [error] = filter(None, (result.calls[0].error for result in results))
     assert "in use" in error and len(await runtime().library.versions("is_leap")) == 1
