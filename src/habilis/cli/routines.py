@@ -45,7 +45,8 @@ async def keep(
     if as_json:
         literals = [{"value": value, "looks_like": kind} for value, kind in kept.literals.items()]
         summary = {"name": name, "version": version.number, "parameters": version.spec.parameters}
-        return print_json(summary | {"pins": version.routine.pins, "literals": literals})
+        summary |= {"pins": version.routine.pins, "literals": literals}
+        return print_json(summary | {"routines": kept.callers})
     out(str(kept))
     if any(kept.literals.values()):
         note("To make one a parameter, keep it again with --replace --param NAME=LITERAL.")

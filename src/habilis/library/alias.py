@@ -16,16 +16,16 @@ class Alias(Tool):
         self._names = dict(zip(old, new, strict=False))
 
     def is_read_only(self, arguments: dict[str, Any], context: CallContext) -> bool:
-        return self._survivor.is_read_only(self._renamed(arguments), context)
+        return self._survivor.is_read_only(self.renamed(arguments), context)
 
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
-        await self._survivor.authorize(self._renamed(arguments), context)
+        await self._survivor.authorize(self.renamed(arguments), context)
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         try:
-            return await self._survivor.run(self._renamed(arguments), context)
+            return await self._survivor.run(self.renamed(arguments), context)
         finally:
             context.version = self._number  # The call is recorded under the old name.
 
-    def _renamed(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def renamed(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {self._names.get(name, name): value for name, value in arguments.items()}

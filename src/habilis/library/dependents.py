@@ -23,10 +23,23 @@ async def as_checkable(library: "Library", routine: "Version") -> Checkable:
     return cast(Checkable, await library.as_tool(routine))
 
 
-async def recheck_routines(library: "Library", name: str) -> dict[str, list[str]]:
-    """Each routine that calls the tool, with what keeps it on the version that it had."""
+async def recheck_routines(
+    library: "Library", name: str, through: tuple[str, ...] = ()
+) -> dict[str, list[str]]:
+    """Each routine that calls the tool, even through another, with what keeps it as it was."""
     outcomes = {}
     for (needing,) in await library.database.read(NEEDED_BY, (library.toolset, name)):
-        if routine := await library.find(needing):
+        if needing not in through and (routine := await library.find(needing)):
             outcomes[needing] = await (await as_checkable(library, routine)).recheck()
+            if await library.find(needing) != routine:
+                outcomes |= await recheck_routines(library, needing, (*through, name))
     return outcomes
+
+
+def describe_rechecks(outcomes: dict[str, list[str]]) -> list[str]:
+    return [
+        f"{routine} stays on the version that it had: {'; '.join(problems)}"
+        if problems
+        else f"{routine} still works"
+        for routine, problems in outcomes.items()
+    ]

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from habilis.entries import Record
 from habilis.sandbox import Program
 from habilis.tools.describing import one_line
@@ -61,10 +63,14 @@ class Origin(Record, frozen=True):
 
 
 class Routine(Record, frozen=True):
-    """What a kept plan has beyond its code. `pins` is the version of each tool that it calls."""
+    """What a kept plan has beyond its code. `pins` is the version of each tool that it calls.
+
+    `aliases` leads each merged name among them to the pinned tool whose code answers for it.
+    """
 
     pins: dict[str, int]
     recording: Any = None
+    aliases: dict[str, str] = field(default_factory=dict)
 
 
 class Version(Record, frozen=True, kw_only=True):

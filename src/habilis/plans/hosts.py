@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from habilis.entries import CallFinished
@@ -15,6 +15,7 @@ from habilis.plans.plan import Request
 
 if TYPE_CHECKING:
     from habilis.library import Library
+    from habilis.library.version import Routine
 
 
 class GateHost:
@@ -70,13 +71,18 @@ class AgentHost(GateHost):
 class Pinned:
     """The library tools that a routine was kept with, at those versions, and nothing else."""
 
-    def __init__(self, library: "Library", pins: Mapping[str, int]) -> None:
-        self._library, self._pins = library, pins
+    def __init__(self, library: "Library", routine: "Routine") -> None:
+        self._library, self._pins, self._aliases = library, routine.pins, routine.aliases
 
     async def find(self, name: str) -> Tool | None:
+        from habilis.library.alias import Alias
+
         if name not in self._pins:
             return None
-        return await self._library.as_tool(await self._library.version(name, self._pins[name]))
+        version = await self._library.version(name, self._pins[name])
+        if name in self._aliases and (survivor := await self.find(self._aliases[name])):
+            return Alias(version, survivor)
+        return await self._library.as_tool(version)
 
     async def missing(self, name: str) -> str:
         return f"{name!r} is not among this routine's tools: {', '.join(self._pins) or 'none'}."
@@ -89,6 +95,6 @@ class Pinned:
 
 
 class RoutineHost(GateHost, Pinned):
-    def __init__(self, context: CallContext, library: "Library", pins: Mapping[str, int]) -> None:
+    def __init__(self, context: CallContext, library: "Library", routine: "Routine") -> None:
         GateHost.__init__(self, context)
-        Pinned.__init__(self, library, pins)
+        Pinned.__init__(self, library, routine)

@@ -11,14 +11,16 @@ from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.gate.results import clip
 from habilis.gate.retry import inner_calls
 from habilis.library import Library, Origin, Verdict, Version
+from habilis.library.dependents import describe_rechecks, recheck_routines
 from habilis.library.reach import paths_in
 from habilis.library.source import check_name
-from habilis.library.version import Routine
+from habilis.library.standing import together
 from habilis.plans.mistakes import NO_VALUE
 from habilis.plans.moment import MOMENT, Moment
 from habilis.plans.parameters import perishable, schema_for
 from habilis.plans.plan import HELPERS
 from habilis.plans.recording import MAX_BYTES, Recording, Replay
+from habilis.plans.routines import pinning
 from habilis.plans.script import Script
 from habilis.store import Journal
 from habilis.transcript import ToolSpec
@@ -32,10 +34,14 @@ _UNAVAILABLE = {
 
 
 class Kept(NamedTuple):
-    """`literals` remain in the code. Each has "date" or "file" if it seems to be one."""
+    """`literals` remain in the code. Each has "date" or "file" if it seems to be one.
+
+    `callers` are the routines that call this one, each with what keeps it as it was.
+    """
 
     version: Version
     literals: dict[Any, str | None]
+    callers: dict[str, list[str]]
 
     def __str__(self) -> str:
         routine = self.version.routine
@@ -57,7 +63,7 @@ class Kept(NamedTuple):
             lines.append(
                 f"It passed its test, but a recording over {MAX_BYTES:,} bytes is not kept."
             )
-        return "\n".join(lines)
+        return "\n".join([*lines, *describe_rechecks(self.callers)])
 
 
 class Keeper:
@@ -93,13 +99,13 @@ class Keeper:
     ) -> Kept:
         """Test the code against what the call `call_id` did, and store it."""
         calls = [replace(c, id=n, artifacts=()) for n, c in inner_calls(journal, call_id).items()]
-        pins = await self._pins() | self._versions_used(calls)
+        routine = await pinning(self._library, await self._pins() | self._versions_used(calls))
         recording = Recording(Moment(*journal.noted[call_id, MOMENT].value), calls, outcome)
         try:
-            await Replay(self._library, pins, recording).run(self._script)
+            await Replay(self._library, routine, recording).run(self._script)
         except ToolError as error:
             raise NotAdmitted(f"It does not repeat its recorded run. {error}") from None
-        paths = await self._paths(calls, pins)
+        paths = await self._paths(calls, routine.pins)
         literals = {value: perishable(value, paths) for value in self._script.literals()}
         request = clip(" ".join(_request_behind(journal, call_id).split()), 200)
         summary = description or self._script.summary or f"A routine first run for: {request}"
@@ -112,13 +118,16 @@ class Keeper:
             requests=(request,),
             verdict=Verdict(1),
             origin=Origin(author, time.time(), journal.conversation),
-            routine=Routine(pins, recording.stored()),
+            routine=replace(routine, recording=recording.stored()),
         )
-        if replaces and replaces == replace(
-            version, number=replaces.number, origin=replaces.origin
-        ):
-            return Kept(replaces, literals)  # It was stored just before a crash.
-        return Kept(await self._library.store(version, replaces), literals)
+        with together():
+            stored = await self._store(version, replaces)
+            return Kept(stored, literals, await recheck_routines(self._library, self._name))
+
+    async def _store(self, version: Version, old: Version | None) -> Version:
+        if old and old == replace(version, number=old.number, origin=old.origin):
+            return old  # It was stored just before a crash.
+        return await self._library.store(version, old)
 
     async def _pins(self) -> dict[str, int]:
         """From the code, so that a branch which this run did not take has its tools too."""

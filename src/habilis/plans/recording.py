@@ -1,6 +1,6 @@
 """The calls of one run of a plan, and running the plan against them with no side effects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -10,6 +10,7 @@ from habilis.errors import ToolError
 from habilis.gate import Tool
 from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
+from habilis.library.alias import Alias
 from habilis.library.reach import paths_in
 from habilis.plans.hosts import Pinned
 from habilis.plans.moment import Moment
@@ -18,6 +19,7 @@ from habilis.plans.script import Script
 
 if TYPE_CHECKING:
     from habilis.library import Library, Version
+    from habilis.library.version import Routine
 
 MAX_BYTES = 256 * 2**10
 
@@ -38,8 +40,8 @@ class Recording(Record, frozen=True):
 class Replay(Pinned):
     """Answers each call from the recording, which it must match."""
 
-    def __init__(self, library: "Library", pins: Mapping[str, int], recording: Recording) -> None:
-        super().__init__(library, pins)
+    def __init__(self, library: "Library", routine: "Routine", recording: Recording) -> None:
+        super().__init__(library, routine)
         self._recording = recording
         self._recorded = {call.id: call for call in recording.calls}
         self._count = 0
@@ -95,9 +97,11 @@ class Rehearsal(Replay):
         known = self._recorded.get(asked.id)
         if known is None or known.name != asked.name:
             known = next((c for c in self._recording.calls if c.name == asked.name), None)
-        version = await self._library.version(asked.name, self._pins[asked.name])
-        if asked.error is None and _is_pure(version, asked.arguments):
-            asked = await self._really_run(version, asked)
+        name, tool = self._aliases.get(asked.name, asked.name), await self.find(asked.name)
+        version = await self._library.version(name, self._pins[name])
+        arguments = tool.renamed(asked.arguments) if isinstance(tool, Alias) else asked.arguments
+        if asked.error is None and _is_pure(version, arguments):
+            asked = await self._really_run(version, arguments, asked)
         elif asked.error is None:
             if known is None:
                 raise ToolError(f"It now calls {_shown(asked)}, of which there is no recording.")
@@ -106,10 +110,12 @@ class Rehearsal(Replay):
             raise ToolError(f"{_shown(asked)} now fails: {asked.error}")
         return asked
 
-    async def _really_run(self, version: "Version", asked: CallFinished) -> CallFinished:
+    async def _really_run(
+        self, version: "Version", arguments: dict[str, Any], asked: CallFinished
+    ) -> CallFinished:
         from habilis.library.runner import Job
 
-        job = Job(version.program, version.spec.parameters, asked.arguments, {})
+        job = Job(version.program, version.spec.parameters, arguments, {})
         try:
             result, _ = await self._library.runner.run(job)
         except ToolError as error:

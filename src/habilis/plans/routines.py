@@ -22,7 +22,20 @@ from habilis.plans.recording import Recording, Rehearsal, Replay
 from habilis.plans.script import Script
 from habilis.settings import load_settings
 
-NO_RECORDING = "Its run was too large to record, so it cannot be replayed. Keep it again."
+NO_RECORDING = "It has no recording, so it cannot be replayed. Keep it again."
+
+
+async def pinning(library: Library, pins: dict[str, int]) -> Routine:
+    """A merged name runs its survivor's code, so that is pinned as well."""
+    survivors, aliases = {}, {}
+    for name in pins:
+        entry = await library.holder(name)
+        while entry and entry.standing.survivor:
+            entry = await library.holder(entry.standing.survivor)
+        if entry and entry.version.name != name:
+            aliases[name] = entry.version.name
+            survivors[entry.version.name] = entry.version.number
+    return Routine(survivors | pins, aliases=aliases)
 
 
 class RoutineTool(Tool):
@@ -38,7 +51,7 @@ class RoutineTool(Tool):
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         library, script = self._library, Script(self._version.source)
         context.version = self._version.number
-        host = RoutineHost(context, library, self._routine.pins)
+        host = RoutineHost(context, library, self._routine)
         plan = Plan(script.body, host, await moment_of(context))
         began = time.perf_counter()
         try:
@@ -59,7 +72,7 @@ class RoutineTool(Tool):
     async def test(self) -> list[str]:
         """What goes wrong when the code is run against its recording. No tool is called."""
         try:
-            await self._replay(Replay, self._routine.pins)
+            await self._replay(Replay, self._routine)
         except ToolError as error:
             return [str(error)]
         return []
@@ -70,8 +83,8 @@ class RoutineTool(Tool):
             return gone
         library, pins = self._library, self._routine.pins
         active = {name: held.version for name in pins if (held := await library.holder(name))}
-        moved = {name: version.number for name, version in active.items()}
-        if moved == pins:
+        moved = await pinning(library, {name: version.number for name, version in active.items()})
+        if moved == replace(self._routine, recording=None):
             return await self.test()
         try:
             for name, new in active.items():
@@ -80,7 +93,7 @@ class RoutineTool(Tool):
                     raise ToolError(f"{name} now returns {new.returns}, not {old.returns}.")
             recording = await self._replay(Rehearsal, moved)
             origin = replace(self._version.origin, at=time.time())
-            routine = Routine(moved, recording.stored())
+            routine = replace(moved, recording=recording.stored())
             await library.store(
                 replace(self._version, routine=routine, origin=origin), self._version
             )
@@ -88,11 +101,11 @@ class RoutineTool(Tool):
             return [str(error)]
         return []
 
-    async def _replay(self, kind: type[Replay], pins: dict[str, int]) -> Recording:
+    async def _replay(self, kind: type[Replay], routine: Routine) -> Recording:
         if self._routine.recording is None:
             raise NotAdmitted(NO_RECORDING)
         recording = msgspec.convert(self._routine.recording, Recording)
-        return await kind(self._library, pins, recording).run(Script(self._version.source))
+        return await kind(self._library, routine, recording).run(Script(self._version.source))
 
     async def _gone(self) -> list[str]:
         return [

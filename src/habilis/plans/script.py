@@ -88,7 +88,8 @@ class Script:
             except (TypeError, ValueError):
                 return
             # `rows = []` and `total = 0` are where results gather.
-            if value or (value not in (None, [], {}) and bindings.count(name) == 1):
+            gathers = not value and (value in (None, [], {}) or bindings.count(name) > 1)
+            if not gathers and not any(map(_changes_in_json, ast.walk(node))):
                 yield name, node
 
     def _bindings(self) -> Iterator[str]:
@@ -140,6 +141,14 @@ class Script:
             end = starts[node.end_lineno] + node.end_col_offset
             source = source[:start] + text.encode() + source[end:]
         return source.decode()
+
+
+def _changes_in_json(node: ast.AST) -> bool:
+    """A set would come back as a list, and the key 1 as "1"."""
+    keys = node.keys if isinstance(node, ast.Dict) else []
+    return isinstance(node, ast.Set) or not all(
+        isinstance(getattr(key, "value", None), str) for key in keys
+    )
 
 
 def _is_plain_key(node: ast.AST | None) -> bool:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from habilis.errors import UsageError
 from habilis.library import Library
-from habilis.library.dependents import NEEDED_BY, recheck_routines
+from habilis.library.dependents import NEEDED_BY, describe_rechecks, recheck_routines
 from habilis.library.standing import Edit, Standing, together
 
 
@@ -57,10 +57,7 @@ async def rollback(library: Library, name: str, number: int | None = None) -> li
 
     with together():
         lines = await library.change(work)
-        for routine, problems in (await recheck_routines(library, name)).items():
-            stays = f"stays on the version that it had: {'; '.join(problems)}"
-            lines.append(f"{routine}: {stays if problems else 'still works'}")
-    return lines
+        return lines + describe_rechecks(await recheck_routines(library, name))
 
 
 async def undo(library: Library) -> list[str]:
