@@ -16,6 +16,7 @@ from habilis.upkeep.exporting import export
 from habilis.upkeep.importing import import_folder
 
 OUT = Path("out")
+NO_CLOCK = '{"description":"","tools":[],"recording":{"moment":["",1],"calls":[],"outcome":1}}'
 ASKED = (
     "# /// script\n# [tool.habilis]\n# requests = [\n#   'Was Hanako born in one?',\n# ]\n# ///\n"
 )
@@ -115,3 +116,53 @@ async def test_an_import_asks_for_its_grants_afresh():
     for destination in (runtime(), elsewhere()):
         [waiting] = await import_folder(destination, OUT)
         assert waiting.status == "paused" and "shop.example" in waiting.result.questions[0].text
+
+
+@pytest.fixture
+async def routines(team):
+    """`a_twice` calls `first`, which gives a file to the tool `head`."""
+    Path("Hanako.txt").write_text("Yamada")
+    source = 'from pathlib import Path\ndef head(file: Path) -> str:\n    "It."\n'
+    await add("head", source + "    return file.read_text()")
+    plans = {"first": "file = 'Hanako.txt'\nhead(file)", "a_twice": "first('Hanako.txt') * 2"}
+    for name, code in plans.items():
+        crew = team(call("run_plan", code=code, keep_as=name), "ok")
+        await crew.agent.run("For Suzuki", files=["Hanako.txt"])
+
+
+async def test_a_private_export_carries_routines(routines, habilis):
+    await export(runtime().library, OUT, private=True)
+    done = await import_folder(copy := elsewhere(), OUT)
+    assert [each.detail for each in done] == ["untested", "1 of 1 passed", "1 of 1 passed"]
+    for name in ("first", "a_twice"):
+        here, there = [await each.library.find(name) for each in (runtime(), copy)]
+        assert (there.spec, there.source, there.routine) == (here.spec, here.source, here.routine)
+    ran = habilis("tools", "run", "first", "--toolset=copy", '--args={"file": "Hanako.txt"}')
+    assert ran.out == "Yamada\n"
+    assert {each.detail for each in await import_folder(copy, OUT)} == {"already here"}
+
+
+async def test_a_reviewed_routine_goes_without_its_recording_and_only_with_its_tools(routines):
+    library = runtime().library
+    alone = await export(library, Path("alone"), reviewed=["a_twice"])
+    assert "calls first version 1" in alone.withheld["a_twice"]
+    await export(library, OUT, reviewed=["first"])
+    assert "Yamada" not in contents() and "Suzuki" not in contents()
+    assert [each.detail for each in await import_folder(elsewhere(), OUT)] == ["untested"] * 2
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "cause"),
+    [
+        ("head.py", "(", "calls head, which was not imported"),
+        ("first.plan", "head('other.txt')", "where the recording has"),
+        ("first.routine.json", NO_CLOCK, "Invalid isoformat"),
+    ],
+)
+async def test_an_imported_routine_is_not_trusted(routines, file, text, cause):
+    await export(library := runtime().library, OUT, private=True)
+    for name in ("a_twice", "first"):
+        await moves.remove(library, name)
+    (OUT / file).write_text(text)
+    told = {each.name: each.detail for each in await import_folder(runtime(), OUT)}
+    assert cause in told["first"] and (await states())["first"] == "removed"

@@ -46,10 +46,11 @@ async def export(
     home: Home,
     skill: Annotated[bool, Option("--skill", help="Write an Agent Skills folder.")] = False,
     private: Annotated[
-        bool, Option("--private", help="For your own use: keep your requests and examples in.")
+        bool, Option("--private", help="For your own use: keep requests, examples and routines in.")
     ] = False,
     reviewed: Annotated[
-        Names, Option(metavar="NAME", help="Export that tool though it was withheld.")
+        Names,
+        Option(metavar="NAME", help="Export that routine, or that tool though it was withheld."),
     ] = None,
     as_json: Json = False,
 ) -> int:
@@ -66,10 +67,13 @@ async def export(
         out(f"Exported to {folder}: {', '.join(done.tools)}")
     if done.routines_left:
         note(f"Routines hold your data, so these stay here: {', '.join(done.routines_left)}")
+        note("  Read one with `tools show` and add --reviewed NAME, or see --private.")
     if done.cases_left:
         note(f"Your own examples and failed calls ({done.cases_left}) stay here. See --private.")
     for name, why in done.withheld.items():
-        note(f"Withheld {name}: {why}\n  Change it with `tools edit`, or add --reviewed {name}.")
+        note(f"Withheld {name}: {why}")
+        if not private and name not in (reviewed or ()):
+            note(f"  Change it with `tools edit`, or add --reviewed {name}.")
     return int(bool(done.withheld))
 
 

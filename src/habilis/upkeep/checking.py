@@ -22,6 +22,8 @@ class Checked(Struct):
 
 
 async def check(library: Library, version: Version, *, score: bool = True) -> Checked:
+    if version.routine and version.routine.recording is None:
+        return Checked(version.name, version.number, 0, [])
     if version.routine:
         problems = await (await as_checkable(library, version)).test()
         return Checked(version.name, version.number, 1, problems)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from habilis.errors import NotAdmitted, UsageError
 from habilis.library import Library, Version
 from habilis.prompts import prompt
-from habilis.upkeep import redaction
+from habilis.upkeep import redaction, routine_files
 from habilis.upkeep.tidying import MERGED_INTO
 
 SCRIPTS, CONTRACT = "scripts", "{}.contract.json"
@@ -45,7 +45,7 @@ async def export(
     private: bool = False,
     reviewed: Collection[str] = (),
 ) -> Exported:
-    """The active and the archived tools. `private` adds their contracts and withholds nothing."""
+    """The active and the archived tools. `private` adds what is the person's own."""
     folder = Path(os.path.abspath(folder))
     if skill and not _SKILL_NAME.fullmatch(folder.name):
         raise UsageError(
@@ -53,10 +53,10 @@ async def export(
             f"single hyphens, not {folder.name!r}."
         )
     outcome, files, versions = Exported(), {"conftest.py": _CONFTEST}, []
-    for version in [*await library.all(), *await library.all("archived")]:
-        if version.routine:
-            outcome.routines_left.append(version.name)
-            continue
+    stored = [*await library.all(), *await library.all("archived")]
+    routines = [each for each in stored if each.routine and (private or each.name in reviewed)]
+    outcome.routines_left = [each.name for each in stored if each.routine and each not in routines]
+    for version in (each for each in stored if not each.routine):
         try:
             files |= await _files(library, version, private, version.name in reviewed)
         except NotAdmitted as why:
@@ -65,17 +65,37 @@ async def export(
         versions.append(version)
         if version.contract and not private:
             outcome.cases_left += len(version.contract.examples) + len(version.contract.failures)
-    if not versions and not outcome.withheld:
-        raise UsageError(f"The toolset {library.toolset} has no tool to export.")
     outcome.tools = [each.name for each in versions]
+    files |= _routine_files(routines, versions, private, outcome)
+    if not (outcome.tools or outcome.withheld):
+        hint = " Its routines need --private or --reviewed." * bool(outcome.routines_left)
+        raise UsageError(f"The toolset {library.toolset} has no tool to export.{hint}")
     packages = {"pytest", *(each for version in versions for each in version.needs.packages)}
     files["requirements.txt"] = "".join(f"{each}\n" for each in sorted(packages))
     if skill:
         files = {f"{SCRIPTS}/{name}": text for name, text in files.items()}
         files["SKILL.md"] = _skill_page(folder.name, versions)
-    if versions:
+    if outcome.tools:
         _write(folder, files)
     return outcome
+
+
+def _routine_files(
+    routines: list[Version], tools: list[Version], private: bool, outcome: Exported
+) -> dict[str, str]:
+    files: dict[str, str] = {}
+    exported = {each.name: each.number for each in tools}
+    calls = {each.name: each.routine.pins for each in routines if each.routine}
+    named = {each.name: each for each in routines}
+    for name in routine_files.callees_first(calls):
+        try:
+            files |= routine_files.files_of(named[name], exported, private)
+        except NotAdmitted as why:
+            outcome.withheld[name] = str(why)
+        else:
+            exported[name] = named[name].number
+            outcome.tools.append(name)
+    return files
 
 
 async def _files(

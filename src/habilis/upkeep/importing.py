@@ -10,12 +10,13 @@ import msgspec
 
 from habilis.agent.runtime import Events, Runtime, result_of
 from habilis.entries import Allow
-from habilis.errors import NotAdmitted, UsageError
+from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.events import Result
 from habilis.gate import Approver
 from habilis.library import Library
 from habilis.library.source import read_files, read_source
 from habilis.library.standing import together
+from habilis.upkeep import routine_files
 from habilis.upkeep.exporting import CONTRACT, SCRIPTS
 from habilis.upkeep.redaction import without_requests
 
@@ -23,7 +24,7 @@ MAX_TOOLS = 10_000
 
 
 class Imported(NamedTuple):
-    """`result` is None where nothing had to run: the tool is here already, or is unreadable."""
+    """`result` is None for a routine, and for a tool that is here already or is unreadable."""
 
     name: str
     status: str
@@ -41,8 +42,9 @@ async def import_folder(
 ) -> list[Imported]:
     """Each tool is a run of its own, so one that is refused or waits holds up no other."""
     outcomes = []
+    files = _tool_files(folder)
     with together():
-        for file in _tool_files(folder):
+        for file in (each for each in files if each.suffix == ".py"):
             try:
                 order = _order(file)
             except (UsageError, NotAdmitted) as error:
@@ -56,12 +58,33 @@ async def import_folder(
             done = result.status == "done"
             detail = result.calls[0].result["tests"] if done else result.error or "needs a grant"
             outcomes.append(Imported(file.stem, result.status, detail, result))
+        plans = [each for each in files if each.suffix == routine_files.CODE]
+        await _import_routines(runtime.library, plans, outcomes)
     return outcomes
+
+
+async def _import_routines(library: Library, files: list[Path], outcomes: list[Imported]) -> None:
+    read = {}
+    for file in files:
+        try:
+            read[file.stem] = routine_files.read(file)
+        except (UsageError, NotAdmitted) as error:
+            outcomes.append(Imported(file.stem, "failed", str(error)))
+    for name in routine_files.callees_first({name: each[1].tools for name, each in read.items()}):
+        brought = {each.name for each in outcomes if each.status == "done"}
+        try:
+            detail = await routine_files.admit(library, name, *read[name], brought)
+        except ToolError as error:
+            outcomes.append(Imported(name, "failed", str(error)))
+        else:
+            outcomes.append(Imported(name, "done", detail))
 
 
 def _tool_files(folder: Path) -> list[Path]:
     if os.path.isfile(folder / "SKILL.md"):
         folder /= SCRIPTS
+        if folder.is_symlink():
+            raise UsageError(f"{folder} is a link, and an import follows none.")
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
@@ -69,7 +92,7 @@ def _tool_files(folder: Path) -> list[Path]:
     files = [
         folder / name
         for name in names
-        if name.endswith(".py")
+        if name.endswith((".py", routine_files.CODE))
         and name != "conftest.py"
         and not name.startswith(("test_", ".", "_"))
     ]
@@ -80,9 +103,9 @@ def _tool_files(folder: Path) -> list[Path]:
 
 def _order(file: Path) -> dict[str, Any]:
     contract = file.with_name(CONTRACT.format(file.stem))
-    for path in (file.parent, file, file.with_name(f"test_{file.name}"), contract):
+    for path in (file, file.with_name(f"test_{file.name}"), contract):
         # A link could bring one of the person's own files into the library.
-        if path.is_symlink() and (path != file.parent or path.name == SCRIPTS):
+        if path.is_symlink():
             raise UsageError(f"{path} is a link, and an import follows none.")
     order: dict[str, Any] = {**read_files(file), "imported": True}
     if contract.exists():

@@ -1,0 +1,109 @@
+"""A routine as two files: its code in NAME.plan, and the rest in NAME.routine.json."""
+
+import time
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from habilis.errors import NotAdmitted, UsageError
+from habilis.library import Library, Origin, Verdict, Version
+from habilis.library.privacy import leaves
+from habilis.library.version import Routine
+from habilis.plans.keeping import Keeper
+from habilis.plans.parameters import schema_for
+from habilis.plans.recording import MAX_BYTES, Recording, Replay
+from habilis.plans.script import Script
+from habilis.transcript import ToolSpec
+
+CODE, DETAILS = ".plan", ".routine.json"
+
+
+class Details(Struct):
+    """`paths` are the parameters that name files. `tools` are those that the code calls."""
+
+    description: str
+    tools: list[str]
+    paths: list[str] = []
+    returns: str = ""
+    requests: tuple[str, ...] = ()
+    recording: Recording | None = None
+
+
+def files_of(version: Version, exported: Mapping[str, int], private: bool) -> dict[str, str]:
+    """`exported` has the version of each tool that goes with it. Raises NotAdmitted."""
+    assert version.routine
+    for name, number in version.routine.pins.items():
+        if exported.get(name) != number:
+            raise NotAdmitted(f"it calls {name} version {number}, which is not in the export")
+    properties = version.spec.parameters["properties"]
+    paths = [name for name, each in properties.items() if "path" in leaves(_kind(each))]
+    summary = Script(version.source).summary or "A routine."
+    details = Details(summary, sorted(version.routine.pins), paths, version.returns)
+    if private:
+        details.description, details.requests = version.spec.description, version.requests
+        details.recording = msgspec.convert(version.routine.recording, Recording | None)
+    text = msgspec.json.encode(details).decode()
+    return {version.name + CODE: version.source, version.name + DETAILS: text}
+
+
+def read(file: Path) -> tuple[Script, Details]:
+    """Raises UsageError or NotAdmitted."""
+    try:
+        details = msgspec.json.decode(_text(file.with_suffix(DETAILS)), type=Details)
+        if details.recording:
+            datetime.fromisoformat(details.recording.moment.now)
+        return Script(_text(file)), details
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"Cannot read the routine {file}: {error}") from error
+
+
+async def admit(
+    library: Library, name: str, script: Script, details: Details, brought: Collection[str]
+) -> str:
+    """It may call only what was `brought` with it: other tools hold the person's grants."""
+    if missing := [each for each in details.tools if each not in brought]:
+        raise NotAdmitted(f"It calls {missing[0]}, which was not imported. Import again after it.")
+    if current := await Keeper(library, name, script).check():
+        if current.source == script.code:
+            return "already here"
+        raise NotAdmitted(f"Another {name} is here. Remove it, or use another toolset.")
+    pins = {each: (await library.require(each)).number for each in details.tools}
+    if recording := details.recording:
+        await Replay(library, Routine(pins), recording).run(script)
+    named = leaves([script.parameters.get(each) for each in details.paths])
+    paths = [each for each in named if isinstance(each, str)]
+    version = Version(
+        spec=ToolSpec(name, details.description, schema_for(script.parameters, paths)),
+        returns=details.returns,
+        source=script.code,
+        requests=details.requests,
+        verdict=Verdict(int(recording is not None)),
+        origin=Origin("import", time.time()),
+        routine=Routine(pins, recording and recording.stored()),
+    )
+    return str((await library.store(version)).verdict)
+
+
+def callees_first(calls: Mapping[str, Collection[str]]) -> list[str]:
+    """Those that call one another in a circle come last."""
+    order: list[str] = []
+    waiting = dict(calls)
+    while ready := [name for name, called in waiting.items() if waiting.keys().isdisjoint(called)]:
+        order += ready
+        waiting = {name: called for name, called in waiting.items() if name not in ready}
+    return [*order, *waiting]
+
+
+def _kind(schema: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in schema.items() if key != "default"}
+
+
+def _text(file: Path) -> str:
+    if file.is_symlink() or not file.is_file() or file.stat().st_size > 2 * MAX_BYTES:
+        raise ValueError(
+            f"{file.name} must be a file, not a link, of up to {2 * MAX_BYTES:,} bytes"
+        )
+    return file.read_text(encoding="utf-8-sig")
