@@ -259,3 +259,9 @@ def test_only_a_bot_with_a_library_has_one(manifest, play):
         agent.run_sync("hi")
         assert ("make_tool" in [each.name for each in model.requests[0].tools]) == has
     assert agent.runtime.settings.toolset == "shop"
+
+
+@pytest.mark.parametrize("key", ["aprove", "approval", "Approve"])
+def test_check_warns_of_a_misspelt_approve(manifest, home, key):
+    [report] = check([str(manifest(**{key: ["f"], "approve": []}))], home)
+    assert [each.key for each in report.warnings] == [key]

@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import unquote
@@ -127,6 +128,8 @@ def test_cook(ask, steps, cost):
     (*prepared, fried), model_calls = ask("cook", "豚肉野菜炒めを４人前作って", steps)
     assert [each["result"] for each in prepared] == DOUBLED
     assert (fried["name"], model_calls) == ("stir_fry", cost)
+    assert fried["result"].startswith("✓ 豚肉野菜炒め (4 人前): 豚こま切れ肉 400 g, キャベツ 300 g")
+    assert not re.search("[a-z]{3}", fried["result"])
 
 
 def test_cook_will_not_fry_before_all_is_prepared(play):

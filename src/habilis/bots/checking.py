@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from pathlib import Path
 
 from msgspec import Struct
@@ -48,7 +49,15 @@ def _report(path: Path, home: Path) -> Report:
     except Fault as fault:
         return Report(str(path), Finding(fault.key, fault.cause))
     warnings = [Finding(each.key, each.cause) for each in bot.warnings]
+    warnings += _misspelt_approve(bot)
     return Report(str(path), None, warnings, list(dict.fromkeys(_reach(bot))))
+
+
+def _misspelt_approve(bot: Bot) -> list[Finding]:
+    """Unknown keys are ignored, and without this one a function would run unasked."""
+    alike = [key for key in bot.keys if get_close_matches(key.lower(), ["approve"], cutoff=0.75)]
+    cause = "this key is ignored, so nothing in it asks first. Did you mean approve?"
+    return [Finding(key, cause) for key in alike if key != "approve"]
 
 
 def _reach(bot: Bot) -> Iterator[str]:

@@ -44,7 +44,9 @@ def stir_fry(dish: str, servings: int, prepared: list[str]) -> str:
     needed["the sauce"] = make_sauce(dish, servings)
     if missing := [name for name, label in needed.items() if label not in prepared]:
         raise ValueError(f"Not yet prepared for {servings}: {', '.join(missing)}.")
-    return f"{dish} for {servings} is ready, from: {'; '.join(needed.values())}."
+    # A plan gives this to the person as it is, so it is in the recipes' language.
+    portions = [_portion(amounts, name) for amounts in recipe.values() for name in amounts]
+    return f"✓ {dish} ({servings} 人前): {', '.join(portions)}"
 
 
 def _scaled(amount: str, factor: float) -> str:
