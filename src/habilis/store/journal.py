@@ -81,7 +81,9 @@ class Journal:
             self._apply(entry)
 
     async def save(self, *entries: Entry, durable: bool = False) -> None:
-        self.add(*entries)
+        for entry in entries:  # As `add` does: a call here is a measurable share of a step.
+            self.entries.append(entry)
+            self._apply(entry)
         if self._shared:
             await self._shared.save(self.entries)
             return

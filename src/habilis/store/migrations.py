@@ -91,7 +91,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
     ),
     (
-        "ALTER TABLE steps ADD COLUMN origin TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE steps ADD COLUMN origin TEXT",
         "CREATE TABLE batches (job TEXT PRIMARY KEY, start TEXT NOT NULL)",
         """CREATE TABLE claims (
             subject TEXT PRIMARY KEY,

@@ -52,7 +52,7 @@ class SharedSteps:
         """Commit those that are new. Shielded, or a cancelled save would leave that in doubt."""
         await asyncio.shield(self._save_in_turn(entries, len(entries) == self._saved))
 
-    def _read(self, number: int, step: str, written_by: str) -> list[Entry]:
+    def _read(self, number: int, step: str, written_by: str | None) -> list[Entry]:
         origin, entries = (
             msgspec.json.decode(written_by or "{}", type=_Origin),
             decode_entries(step),
