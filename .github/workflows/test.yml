@@ -24,4 +24,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: scripts/test
+      # This matrix is about platforms. `.ci/run` has the servers and the browser, without which
+      # their tests skip here.
+      - run: CI=false scripts/test
