@@ -214,6 +214,18 @@ async def test_with_a_model_tools_are_made_blind_and_written_once(mode, shop, se
     assert (await runtime().library.require("order")).verdict.blind
 
 
+async def test_the_command_finishes_a_paused_build(shop, served, habilis, monkeypatch):
+    served(writer=[fenced(shop.source)], examiner=[fenced(ORDER_TESTS)])
+    async with over_http() as client:
+        for name in ("MODEL", "BASE_URL", "WRITER_MODEL", "EXAMINER_MODEL"):
+            monkeypatch.delenv(f"HABILIS_{name}")
+        for code in (3, 0):  # For the host, and then for the first call.
+            paused = await client.call_tool("make_tool", order_from(shop))
+            assert habilis(*command_in(paused)).code == code
+        assert "ORDERED" in text_of(await client.call_tool("make_tool", order_from(shop)))
+    assert shop.seen == ["/tea"]
+
+
 DRAW = '''
 from pathlib import Path
 

@@ -14,6 +14,7 @@ from habilis.entries import Allow, Answer, Asked, Decided, Resumed
 from habilis.errors import UsageError
 from habilis.events import Event, Result, RunFinished
 from habilis.gate import Approver, Budget, Catalog, Gate, Tool
+from habilis.gate.approval import as_answer
 from habilis.gate.retry import can_retry, notes_for_retry
 from habilis.loop import Loop, close_unanswered
 from habilis.settings import Settings
@@ -88,9 +89,12 @@ class Runtime:
                 yield event
 
     def play_direct(self, journal: Journal, approve: Approver | None) -> Events:
+        from habilis.agent.outfit import configured_forge
         from habilis.library.adding import AddTool
 
-        catalog = Catalog([AddTool(self.library)], [self.library])
+        forging = any(call.name in ("make_tool", "fix_tool") for _, call in journal.unanswered)
+        listed = configured_forge(self) if forging else [AddTool(self.library)]
+        catalog = Catalog(listed, [self.library])
         gate = Gate(catalog, journal, self.outputs, Budget(), approve, stream=False)
         return Loop(gate, None).events()
 
@@ -110,7 +114,9 @@ async def take_over(journal: Journal, answers: Mapping[str, Answer], allow: Allo
             f"Waiting: {', '.join(waiting) or 'none'}."
         )
     if not (journal.ended and journal.ended.status == "done"):
-        decisions = (Decided(call, waiting[call].topic, said) for call, said in answers.items())
+        decisions = (
+            Decided(call, waiting[call].topic, as_answer(said)) for call, said in answers.items()
+        )
         failed = journal.ended is not None and journal.ended.status == "failed"
         journal.add(Resumed(resolved(allow)), *decisions)
         if failed and journal.asked.direct and not journal.unanswered:

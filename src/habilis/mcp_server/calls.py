@@ -8,11 +8,10 @@ import msgspec
 
 from habilis.agent import outfit
 from habilis.agent.request import resolved
-from habilis.agent.runtime import Events, Runtime
+from habilis.agent.runtime import Runtime
 from habilis.entries import Allow, Asked
 from habilis.errors import UsageError
-from habilis.gate import Budget, Catalog, Gate, Tool
-from habilis.loop import Loop
+from habilis.gate import Tool
 from habilis.store import Journal
 from habilis.transcript import Reply, ToolCall, Usage
 
@@ -37,14 +36,6 @@ class Calls:
 
     async def load(self, conversation: str) -> Journal:
         return await Journal.load(self._runtime.database, conversation)
-
-    def play(self, journal: Journal) -> Events:
-        runtime = self._runtime
-        if tool := self.forge.get(call_of(journal).name):
-            catalog = Catalog([tool], [runtime.library])
-            gate = Gate(catalog, journal, runtime.outputs, Budget(), None, stream=False)
-            return Loop(gate, None).events()
-        return runtime.play_direct(journal, None)
 
     def leave_to_person(self, journal: Journal) -> None:
         _remember(self._left, _identity(call_of(journal)), journal.conversation)

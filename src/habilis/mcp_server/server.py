@@ -163,7 +163,7 @@ class _Handlers:
 
     async def _play(self, context: Context, journal: Journal) -> None:
         stages = count(1)
-        async with aclosing(self._calls.play(journal)) as events:
+        async with aclosing(self._runtime.play_direct(journal, None)) as events:
             async for event in events:
                 if isinstance(event, Progress):
                     stage = f"{event.tool}: {event.text}"
