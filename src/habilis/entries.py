@@ -8,6 +8,8 @@ from habilis.transcript import Message, Reply, ToolResult, Usage
 
 Answer = Literal["yes", "no", "always"]
 Status = Literal["done", "paused", "failed"]
+DEFAULT_ROUNDS = 25
+INTERRUPTED = "Interrupted."  # The error of a run that was stopped from outside.
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -40,7 +42,7 @@ class Question(Record, frozen=True):
 
 
 class Asked(Record, frozen=True, tag="asked"):
-    """The start of a run: the person's own words, files and permissions.
+    """The start of a run: the person's own words, files, permissions and limits.
 
     A `direct` run is one tool call with no model; "person" if they typed it themselves.
     """
@@ -50,6 +52,8 @@ class Asked(Record, frozen=True, tag="asked"):
     allow: Allow = Allow()
     direct: Literal["person", "program"] | None = None
     toolset: str = "default"
+    max_rounds: int = DEFAULT_ROUNDS
+    budget: tuple[int | None, float | None, float | None] = (None, None, None)
 
 
 class Opened(Record, frozen=True, tag="opened"):

@@ -35,6 +35,7 @@ class Sheet(NamedTuple):
 class Text(NamedTuple):
     text: str
     form: str
+    is_partial: bool = False
 
 
 def read_sheets(path: Path, max_bytes: int = MAX_BYTES) -> list[Sheet]:
@@ -61,7 +62,9 @@ def preview(path: Path, characters: int) -> str:
     if read is None:
         return f"{path.name}: {'binary' if path.is_file() else 'no longer there'}"
     text = read.text
-    if len(text) > characters:
+    if len(text) > characters and read.is_partial:
+        text = f"{text[:characters]}\n[…]"
+    elif len(text) > characters:
         text = f"{text[: characters * 3 // 4]}\n[…]\n{text[-characters // 4 :]}"
     return f"{path.name}: {read.form}\n{text}"
 
@@ -79,13 +82,14 @@ def read_text(path: Path, max_bytes: int) -> Text | None:
             size = path.stat().st_size
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}") from error
-    part = f", of which the first {len(data):,} were read" if size > len(data) else ""
+    is_partial = size > len(data)
+    part = f", of which this describes the first {len(data):,}" * is_partial
     # Valid UTF-8 is UTF-8, though a few control codes make it look less likely than Shift JIS.
     is_utf8 = b"\0" not in data and data.decode(errors="replace").encode() == data
     best = from_bytes(data, cp_isolation=["utf_8"] if is_utf8 else _ENCODINGS, threshold=1).best()
     if best is None or "\0" in (text := str(best)):
         return None
-    return Text(text, f"{best.encoding}{' with BOM' * best.bom}, {size:,} bytes{part}")
+    return Text(text, f"{best.encoding}{' with BOM' * best.bom}, {size:,} bytes{part}", is_partial)
 
 
 def separator_of(text: str, named_as_table: bool) -> str | None:

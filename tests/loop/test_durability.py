@@ -192,3 +192,14 @@ async def test_a_database_from_a_newer_release_is_refused_untouched(home):
     with pytest.raises(StoreError, match="newer Habilis"):
         await Agent(ScriptedModel("hi")).run("go")
     assert (home / "habilis.db").read_bytes() == before
+
+
+@pytest.mark.parametrize("answer", [True, False, "No"])
+async def test_a_resumed_run_keeps_its_limits_and_stays_readable(answer):
+    paid = []
+    model = ScriptedModel(call("pay", to="a"), "So far.")
+    paused = await Agent(model, tools=[guarded(paid)], max_rounds=1).run("go")
+    later = Agent(model, tools=[guarded(paid)])
+    await later.resume(paused.conversation, {"c1": answer})
+    assert (await later.resume(paused.conversation)).cut_short
+    assert not model.requests[1].use_tools and len(paid) == (answer is True)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from habilis.agent import outfit, request
 from habilis.agent.blocking import block_on
 from habilis.agent.output import Output
 from habilis.agent.role import Role
 from habilis.agent.runtime import Events, Runtime, result_of, take_over
-from habilis.entries import Allow, Answer
+from habilis.entries import DEFAULT_ROUNDS, Allow, Answer
 from habilis.errors import UsageError
 from habilis.events import Result
 from habilis.gate import Approver, Budget, Gate, Source, Tool
@@ -55,7 +55,7 @@ class Agent:
         mcp_servers: "outfit.McpServers | None" = None,
         library: bool = True,
         plans: bool = True,
-        max_rounds: int = 25,
+        max_rounds: int = DEFAULT_ROUNDS,
         budget: Budget | None = None,
         allow: Allow | None = None,
         approve: Approver | None = None,
@@ -125,6 +125,7 @@ class Agent:
             journal = Journal(self.runtime.database)
         role = self.role_in(journal)
         asked = request.checked(prompt, options.get("files", ()), self.allow, role.settings)
+        asked = replace(asked, max_rounds=self.max_rounds, budget=astuple(self.budget))
         if not conversation:
             journal.add(role.prefix.opened)
         journal.add(asked, *role.notes)
@@ -178,7 +179,9 @@ class Agent:
     def _play(
         self, role: Role, journal: Journal, deltas: bool, output: Output | None, live: bool = True
     ) -> Events:
-        gate = Gate(
-            role.catalog, journal, self.runtime.outputs, self.budget, self.approve, deltas, live
-        )
-        return role.loop(gate, self.max_rounds, output.read if output else None).events()
+        # A resumed run keeps the limits that it began with, unless this agent has its own.
+        asked = journal.asked
+        budget = Budget(*asked.budget) if self.budget == Budget() else self.budget
+        rounds = asked.max_rounds if self.max_rounds == DEFAULT_ROUNDS else self.max_rounds
+        gate = Gate(role.catalog, journal, self.runtime.outputs, budget, self.approve, deltas, live)
+        return role.loop(gate, rounds, output.read if output else None).events()

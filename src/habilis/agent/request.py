@@ -83,7 +83,7 @@ def _attachable(given: str, home: Path) -> str:
     if not (os.path.isfile(path) or os.path.isdir(path)):
         raise UsageError(f"Cannot attach {given}: there is no such file or folder.")
     if is_env_file(Path(given)) or is_protected(path, home, outputs_too=False):
-        raise UsageError(f"Cannot attach {given}: it holds keys or Habilis's own state.")
+        raise UsageError(f"Cannot attach {Path(given)}: it holds keys or Habilis's own state.")
     if not os.access(path, os.R_OK):
         raise UsageError(f"Cannot attach {given}: it is not readable.")
     return str(path)

@@ -110,7 +110,7 @@ async def _turn(
         while not await claim.take(changed):
             pass
     # Others do not wait on a person who has yet to answer this run's question.
-    async with claim.held(at_work=lambda: not context.gate._one_question.locked()):
+    async with claim.held(at_work=lambda: not context.gate.is_asking):
         yield
 
 

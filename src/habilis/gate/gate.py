@@ -68,6 +68,10 @@ class Gate:
         """Whether a question gets its answer now, rather than pausing the run."""
         return self._approver is not None
 
+    @property
+    def is_asking(self) -> bool:
+        return self._one_question.locked()
+
     def output_folder(self, call_id: str) -> Path:
         return self._outputs / self.journal.conversation / call_id
 

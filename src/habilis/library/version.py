@@ -12,7 +12,7 @@ from habilis.transcript import ToolSpec, Usage
 Author = Literal["forge", "person", "client", "import"]
 
 
-class Needs(Record, frozen=True):
+class Needs(Record, frozen=True, forbid_unknown_fields=True):
     """What a tool declares in its header. `read_only` is its claim to change nothing outside."""
 
     packages: tuple[str, ...] = ()

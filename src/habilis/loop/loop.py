@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from habilis.entries import CallFinished, Ended
+from habilis.entries import INTERRUPTED, CallFinished, Ended
 from habilis.errors import ContextOverflow, HabilisError, MalformedCall, OutputMismatch, StoreError
 from habilis.events import Event, ModelReplied, Notice, Result, RunFinished, RunStarted, TextDelta
 from habilis.gate import Gate, Paused
@@ -75,7 +75,7 @@ class Loop:
         except (asyncio.CancelledError, GeneratorExit):
             with suppress(StoreError):
                 if journal.ended is None:
-                    await journal.save(Ended("failed", error="Interrupted."))
+                    await journal.save(Ended("failed", error=INTERRUPTED))
             raise
         yield RunFinished(account(journal, self._output))
         if failure:

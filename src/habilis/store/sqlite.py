@@ -60,7 +60,12 @@ class SqliteDatabase:
     async def scrub(self) -> None:
         # Wiping rows is not enough: moving them between pages has left copies in unused space.
         await self.read("VACUUM")
-        await self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+        [(busy, _, _)] = await self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy:
+            raise StoreError(
+                f"It is deleted, but a copy stays in {self.location}-wal until the other program "
+                "that is reading the database closes it."
+            )
 
     async def role(self) -> str:
         return ""

@@ -12,7 +12,7 @@ from msgspec.structs import astuple, replace
 
 from habilis.agent import Agent
 from habilis.agent.runtime import Events
-from habilis.entries import CallFinished, Status
+from habilis.entries import INTERRUPTED, CallFinished, Status
 from habilis.errors import HabilisError, StoreError
 from habilis.events import Event, Retrying, RunFinished
 from habilis.gate import Budget
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from habilis.worker.runs import Run, Runs
 
 log = logging.getLogger("habilis.worker")
-INTERRUPTED = "Interrupted."
 # Text arrives a few letters at a time, and each write is a commit.
 RELAY_SECONDS = 0.03
 

@@ -18,6 +18,7 @@ from habilis.entries import Allow, Answer, CallFinished, Ended
 from habilis.errors import OutputMismatch, UsageError
 from habilis.events import Event, Notice, Result, RunFinished, RunStarted
 from habilis.gate import Approver, Budget, approval
+from habilis.gate.approval import as_answer
 from habilis.loop import account
 from habilis.settings import load_settings
 from habilis.store import Journal
@@ -76,7 +77,7 @@ class QueuedAgent:
     async def resume(
         self, conversation: str, answers: Mapping[str, Answer] | None = None, *, output: Any = None
     ) -> Result:
-        order = replace(self._order, answers=dict(answers or {}))
+        order = replace(self._order, answers=_plain(answers))
         return await result_of(self._resume(conversation, order, output and Output(output)))
 
     def resuming(
@@ -87,7 +88,7 @@ class QueuedAgent:
         output: Any = None,
         deltas: bool = True,
     ) -> Events:
-        order = replace(self._order, answers=dict(answers or {}), watched=True, deltas=deltas)
+        order = replace(self._order, answers=_plain(answers), watched=True, deltas=deltas)
         return self._resume(conversation, order, output and Output(output))
 
     def call(
@@ -260,3 +261,7 @@ class QueuedAgent:
 
     def _folders(self, conversation: str) -> Folders:
         return Folders.of(conversation, self.runtime.home)
+
+
+def _plain(answers: Mapping[str, Answer] | None) -> dict[str, Answer]:
+    return {call: as_answer(said) for call, said in (answers or {}).items()}
