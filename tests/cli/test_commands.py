@@ -4,7 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from click import Group
+from click.testing import CliRunner
 from samples import RIGHT, TESTS, fenced, make_leap, use
+
+from habilis.cli.app import app
 
 
 def test_make_in_one_process_and_reuse_in_the_next(habilis, served):
@@ -83,3 +87,13 @@ def test_ctrl_c_leaves_no_process_and_a_run_that_resumes(habilis, served, home):
     if sys.platform == "linux":
         assert not any(Path("/proc", pid, "cwd").exists() for pid in workers)
     assert habilis("resume", advice.split()[-1], "--tool-seconds", "0.1").out == "Awake\n"
+
+
+def test_every_command_in_the_table_loads_and_has_help():
+    def paths(group, *above):
+        for name in group.list_commands(None):
+            found = group.get_command(None, name)
+            yield from paths(found, *above, name) if isinstance(found, Group) else [[*above, name]]
+
+    results = [CliRunner().invoke(app, [*path, "--help"]) for path in paths(app)]
+    assert len(results) > 40 and all("Options:" in result.output for result in results)

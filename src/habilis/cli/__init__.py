@@ -13,6 +13,6 @@ def main() -> None:
     try:
         if any("\udc80" <= character <= "\udcff" for character in "".join(sys.argv[1:])):
             raise UsageError("An argument is not text in this locale. Try LC_ALL=C.UTF-8.")
-        app(prog_name="habilis")
+        app(prog_name="habilis", help_option_names=["-h", "--help"])
     except HabilisError as error:
         sys.exit(fail(error))

@@ -1,56 +1,73 @@
-"""The table of commands."""
+"""The table of commands. Each is `module.function`, and is imported when it is wanted."""
 
-import typer
+from importlib import import_module
 
-from habilis.cli import (
-    batch,
-    bots,
-    chat,
-    doctor,
-    grants,
-    log,
-    mcp,
-    routines,
-    run,
-    secrets,
-    serve,
-    tools,
-    upkeep,
+import click
+
+
+class Commands(click.Group):
+    def __init__(self, summary: str, table: "dict[str, str | Commands]") -> None:
+        super().__init__(help=summary)
+        self._table = table
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._table)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        found = self._table.get(cmd_name)
+        if not isinstance(found, str):
+            return found
+        module, _, function = found.partition(".")
+        loaded: click.Command = getattr(import_module(f"habilis.cli.{module}"), function)
+        return loaded
+
+
+class _ChatByDefault(Commands):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["chat", *args]
+        return super().parse_args(ctx, args)
+
+
+def _in(module: str, names: str) -> dict[str, str]:
+    return {name: f"{module}.{name}" for name in names.split()}
+
+
+tools = Commands(
+    "Look at, add, run and look after the library's tools.",
+    {
+        "list": "tools.list_tools",
+        **_in("tools", "show search add run"),
+        "grants": "grants.grants",
+        "keep": "routines.keep",
+        **_in("versions", "history diff runs test edit"),
+        **_in("upkeep", "stats rollback remove restore archive pin tidy undo"),
+        **_in("fields", "toolsets export"),
+        "import": "fields.import_tools",
+        **_in("mcp", "servers trust"),
+    },
 )
-from habilis.cli.demo import demo
-
-
-def group(summary: str) -> typer.Typer:
-    # Rich takes longer to import than the rest of `--help` takes to run.
-    return typer.Typer(
-        help=summary,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-    )
-
-
-app = group("An agent that makes its own tools and keeps them.")
-app.command()(run.run)
-app.command()(run.resume)
-app.command()(demo)
-app.command()(doctor.doctor)
-
-library = group("Look at, add and run the library's tools.")
-library.command("list")(tools.list_tools)
-library.command()(tools.show)
-library.command()(tools.search)
-library.command()(tools.add)
-library.command()(tools.run)
-library.command()(grants.grants)
-app.add_typer(library, name="tools")
-
-vault = group("Keep secrets that tools can be granted.")
-vault.command("set")(secrets.set_secret)
-vault.command("list")(secrets.list_secrets)
-vault.command()(secrets.remove)
-app.add_typer(vault, name="secrets")
-
-for module in (chat, log, bots, routines, upkeep, mcp, serve, batch):
-    module.register(app, library)
+bots = Commands(
+    "List, check and copy bots.", {"list": "bots.list_bots", **_in("bots", "check copy")}
+)
+secrets = Commands(
+    "Keep secrets that tools can be granted.",
+    {"set": "secrets.set_secret", "list": "secrets.list_secrets", "remove": "secrets.remove"},
+)
+app = _ChatByDefault(
+    "An agent that makes its own tools and keeps them. With no command, it opens the chat.",
+    {
+        "demo": "demo.demo",
+        "chat": "chat.chat",
+        **_in("run", "run resume"),
+        "log": "log.log",
+        "tools": tools,
+        "learn": "fields.learn",
+        "bots": bots,
+        "secrets": secrets,
+        "serve": "serve.serve",
+        "mcp": "mcp.mcp",
+        **_in("batch", "batch worker"),
+        "doctor": "doctor.doctor",
+    },
+)

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
-
+from habilis.cli.declaring import Argument, Option, command
 from habilis.cli.options import (
     BotName,
     Bounds,
@@ -13,7 +12,6 @@ from habilis.cli.options import (
     Permissions,
     Queue,
     agent_from,
-    command,
     queued_from,
 )
 from habilis.cli.terminal import safe
@@ -24,11 +22,6 @@ if TYPE_CHECKING:
     from habilis.gate import Approver
 
 AT_ONCE = 8
-
-
-def register(app: Typer, tools: Typer) -> None:
-    app.command()(batch)
-    app.command()(worker)
 
 
 @command

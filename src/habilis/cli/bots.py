@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
-
-from habilis.cli.options import Json, command
+from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.options import Json
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
 
@@ -74,13 +73,3 @@ def _home(given: str | None) -> Path:
     from habilis.settings import load_settings
 
     return Path(load_settings(home=given).home)
-
-
-def register(app: Typer, tools: Typer) -> None:
-    from habilis.cli.app import group
-
-    bots = group("List, check and copy bots.")
-    bots.command("list")(list_bots)
-    bots.command()(check)
-    bots.command()(copy)
-    app.add_typer(bots, name="bots")

@@ -1,6 +1,6 @@
 """`habilis demo`."""
 
-from habilis.cli.options import command
+from habilis.cli.declaring import command
 
 
 @command

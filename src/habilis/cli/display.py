@@ -106,13 +106,15 @@ class Display:
         if call.name in BUILDERS:
             self._built.add(call.arguments["name"])
             self.line(f"→ {call.name} {call.arguments['name']}")
+        elif call.name == "run_plan":  # Its calls follow, and `habilis log` has its code.
+            self.line("→ run_plan")
         else:
             self.line(f"→ {one_line(show_call(call.name, call.arguments))}")
 
     def _finished(self, call: CallFinished) -> None:
         if call.error is not None:
             self.line(f"✗ {call.name}: {one_line(call.error, 3 * LINE)}")
-        elif call.name not in BUILDERS:
+        elif call.name not in BUILDERS and call.answer is None:
             reused = call.version and call.name not in self._built
             origin = f" (reused, version {call.version})" if reused else ""
             self.line(f"✓ {call.name}{origin}: {one_line(as_text(call.result))}")

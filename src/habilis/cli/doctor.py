@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from habilis.cli.options import Json, Models, command
+from habilis.cli.declaring import command
+from habilis.cli.options import Json, Models
 from habilis.cli.terminal import out, print_json
 from habilis.errors import HabilisError
 

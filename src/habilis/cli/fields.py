@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
+from habilis.cli.declaring import Argument, Option, command
 from habilis.cli.options import (
     Bounds,
     Home,
@@ -15,7 +14,6 @@ from habilis.cli.options import (
     Permissions,
     agent_from,
     as_flags,
-    command,
 )
 from habilis.cli.terminal import EXIT_CODES, note, out
 from habilis.cli.tools import print_data

@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
-
-from habilis.cli.options import Home, Json, Names, command
+from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.options import Home, Json, Names
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
 

@@ -2,18 +2,13 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
-
-from habilis.cli.options import Home, Json, command
+from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.options import Home, Json
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
     from habilis.agent import Runtime
-
-
-def register(app: Typer, tools: Typer) -> None:
-    app.command()(log)
 
 
 @command

@@ -2,21 +2,13 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Argument, Option
-
-from habilis.cli.options import Home, Json, Models, Permissions, command
+from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.options import Home, Json, Models, Permissions
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
     from habilis.tools.mcp.server import Server
-
-
-def register(app: typer.Typer, tools: typer.Typer) -> None:
-    app.command()(mcp)
-    tools.command()(servers)
-    tools.command()(trust)
 
 
 @command

@@ -2,15 +2,12 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
-
-from habilis.cli.terminal import fail, print_json
-from habilis.errors import HabilisError, UsageError
+from habilis.cli.declaring import Option
+from habilis.errors import UsageError
 
 if TYPE_CHECKING:
     from habilis.agent import Agent, Runtime
@@ -24,41 +21,6 @@ Names = list[str] | None
 BotName = Annotated[
     str | None, Option(metavar="PATH|NAME", help="A manifest, or an installed or shipped bot.")
 ]
-
-
-def command(function: Callable[..., Any]) -> Callable[..., None]:
-    """Spread each group's flags into the signature, and run the function, async or not.
-
-    What it returns is the exit code.
-    """
-    declared = inspect.signature(function).parameters.values()
-    groups: dict[str, Any] = {
-        p.name: p.annotation for p in declared if dataclasses.is_dataclass(p.annotation)
-    }
-    flags = [p for p in declared if p.name not in groups]
-    for group in groups.values():
-        flags += inspect.signature(group).parameters.values()
-
-    @functools.wraps(function)
-    def spread(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
-        try:
-            outcome = function(**values)
-            if inspect.iscoroutine(outcome):
-                import asyncio
-
-                outcome = asyncio.run(outcome)
-        except HabilisError as error:
-            if values.get("as_json"):
-                print_json({"status": "failed", "error": str(error)})
-            outcome = fail(error)
-        raise Exit(outcome or 0)
-
-    parameters = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
-    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    spread.__annotations__ = {flag.name: flag.annotation for flag in flags}
-    return spread
 
 
 @dataclass

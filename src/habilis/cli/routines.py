@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from typer import Argument, Option, Typer
-
-from habilis.cli.options import Home, Json, Names, command
+from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.options import Home, Json, Names
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
 
@@ -51,7 +50,3 @@ async def keep(
     if any(kept.literals.values()):
         note("To make one a parameter, keep it again with --replace --param NAME=LITERAL.")
     return None
-
-
-def register(app: Typer, tools: Typer) -> None:
-    tools.command()(keep)

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
+from habilis.cli.declaring import Argument, Option, command
 from habilis.cli.options import (
     BotName,
     Bounds,
@@ -13,7 +12,6 @@ from habilis.cli.options import (
     Permissions,
     Queue,
     agent_from,
-    command,
     queued_from,
 )
 from habilis.cli.terminal import note

@@ -2,7 +2,8 @@
 
 import sys
 
-from habilis.cli.options import Home, command
+from habilis.cli.declaring import command
+from habilis.cli.options import Home
 from habilis.cli.terminal import note, out
 
 

@@ -2,14 +2,9 @@
 
 from typing import Annotated
 
-from typer import Option, Typer
-
-from habilis.cli.options import Bounds, Models, Names, Permissions, command
+from habilis.cli.declaring import Option, command
+from habilis.cli.options import Bounds, Models, Names, Permissions
 from habilis.cli.terminal import note, out
-
-
-def register(app: Typer, tools: Typer) -> None:
-    app.command()(serve)
 
 
 @command

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
-from habilis.cli.options import Home, Json, Limits, Permissions, command
+from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.options import Home, Json, Limits, Permissions
 from habilis.cli.terminal import note, out, print_json
 
 MAX_VERSION = 2**31 - 1

@@ -2,10 +2,8 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
-
-from habilis.cli import fields, versions
-from habilis.cli.options import Home, Json, Limits, command
+from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.options import Home, Json, Limits
 from habilis.cli.terminal import note, out
 from habilis.cli.tools import MAX_VERSION, print_data
 
@@ -134,15 +132,6 @@ async def stats(limits: Limits, as_json: Json = False) -> None:
     for name, *figures in rows:
         out("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]))
     return note("Dollars and savings are estimates: each reuse counts as one build avoided.")
-
-
-def register(app: Typer, tools: Typer) -> None:
-    reading = versions.history, versions.diff, versions.runs, versions.test, stats, fields.toolsets
-    changing = versions.edit, rollback, remove, restore, archive, pin, tidy, undo, fields.export
-    for each in (*reading, *changing):
-        tools.command()(each)
-    tools.command("import")(fields.import_tools)
-    app.command()(fields.learn)
 
 
 def _tell(lines: list[str], as_json: bool) -> None:

@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
-from habilis.cli.options import Home, Json, Limits, Permissions, command
+from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.options import Home, Json, Limits, Permissions
 from habilis.cli.terminal import note, out
 from habilis.cli.tools import MAX_VERSION, Number, call_directly, print_data, when
 from habilis.errors import UsageError

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
 from habilis.agent.runtime import Events
-from habilis.entries import Asked
+from habilis.entries import INTERRUPTED, Asked
 from habilis.errors import HabilisError
 from habilis.events import Event, Result, RunFinished, RunStarted, TextDelta
 from habilis.loop import account
@@ -144,7 +144,7 @@ class Runs:
 
     async def _broken_off(self, run: Run, error: BaseException) -> Result:
         if isinstance(error, asyncio.CancelledError):
-            reason = "Interrupted."
+            reason = INTERRUPTED
         elif isinstance(error, HabilisError):
             reason = str(error)
         else:

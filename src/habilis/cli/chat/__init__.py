@@ -1,24 +1,9 @@
 """`habilis chat`, which is also what `habilis` alone does."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Option, Typer
-from typer.core import TyperGroup
-
-from habilis.cli.options import BotName, Bounds, Models, Names, Permissions, command
-
-
-class _ChatByDefault(TyperGroup):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        own = [flag for parameter in self.get_params(ctx) for flag in parameter.opts]
-        if not args or (args[0].startswith("-") and args[0] not in own):
-            args = ["chat", *args]
-        return super().parse_args(ctx, args)
-
-
-def register(app: Typer, tools: Typer) -> None:
-    app.info.cls = _ChatByDefault
-    app.command()(chat)
+from habilis.cli.declaring import Option, command
+from habilis.cli.options import BotName, Bounds, Models, Names, Permissions
 
 
 @command

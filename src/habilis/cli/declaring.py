@@ -1,0 +1,100 @@
+"""A typed function as a click command. Typer would do this, but loads pydantic on every start."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from habilis.cli.terminal import fail, print_json
+from habilis.errors import HabilisError
+
+
+class Option:
+    """Marks a parameter in `Annotated`. Without `flags`, the flag is the parameter's name."""
+
+    def __init__(
+        self,
+        *flags: str,
+        help: str | None = None,
+        metavar: str | None = None,
+        min: int | None = None,
+        max: int | None = None,
+    ) -> None:
+        self.flags, self.help, self.metavar, self.min, self.max = flags, help, metavar, min, max
+
+
+class Argument(Option):
+    """A positional parameter, as an unmarked one also is."""
+
+
+def command(function: Callable[..., Any]) -> click.Command:
+    """A dataclass parameter is a group of flags. The function, async or not, gives the status."""
+    declared = inspect.signature(function).parameters.values()
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in declared if dataclasses.is_dataclass(each.annotation)
+    }
+    parameters = [each for each in declared if each.name not in groups]
+    for group in groups.values():
+        parameters += inspect.signature(group).parameters.values()
+
+    def run(**given: Any) -> None:
+        values = {
+            name: [*each] or None if type(each) is tuple else each for name, each in given.items()
+        }
+        for name, group in groups.items():
+            values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
+        raise SystemExit(_exit_code(function, values))
+
+    return click.Command(
+        function.__name__,
+        callback=run,
+        params=[_for_click(each) for each in parameters],
+        help=inspect.getdoc(function),
+    )
+
+
+def _exit_code(function: Callable[..., Any], values: dict[str, Any]) -> int:
+    try:
+        outcome = function(**values)
+        if inspect.iscoroutine(outcome):
+            import asyncio
+
+            outcome = asyncio.run(outcome)
+    except HabilisError as error:
+        if values.get("as_json"):
+            print_json({"status": "failed", "error": str(error)})
+        return fail(error)
+    except KeyboardInterrupt:
+        return 130
+    return outcome or 0
+
+
+def _for_click(parameter: inspect.Parameter) -> click.Parameter:
+    kind, mark = parameter.annotation, Argument()
+    if typing.get_origin(kind) is typing.Annotated:
+        kind, mark = typing.get_args(kind)
+    if type(None) in typing.get_args(kind):
+        kind = typing.get_args(kind)[0]
+    is_list = typing.get_origin(kind) is list
+    ranges = {int: click.IntRange, float: click.FloatRange}
+    settings: dict[str, Any] = {
+        "type": ranges[kind](mark.min, mark.max)
+        if mark.min is not None
+        else str
+        if is_list
+        else kind,
+        "metavar": mark.metavar,
+        "help": mark.help,
+        "required": parameter.default is parameter.empty,
+    }
+    if parameter.default not in (parameter.empty, None):
+        settings["default"] = parameter.default
+    if isinstance(mark, Argument):
+        return click.Argument([parameter.name], nargs=-1 if is_list else 1, **settings)
+    names = [*(mark.flags or [f"--{parameter.name.replace('_', '-')}"]), parameter.name]
+    return click.Option(
+        names, is_flag=kind is bool, multiple=is_list, show_default=True, **settings
+    )
