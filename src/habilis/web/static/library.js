@@ -2,12 +2,12 @@
 
 import { get } from "./api.js";
 import { usageChart } from "./chart.js";
-import { fill, h, icon } from "./dom.js";
+import { fill, h, icon, patch } from "./dom.js";
 import { topBar } from "./sidebar.js";
 import { number, phrase, t } from "./words.js";
 
 export async function libraryView(signal) {
-  const [results, count, chart] = [h("div.results"), h("span.count"), h("div")];
+  const [tiles, below, count, chart] = [h("div.tools"), h("div"), h("span.count"), h("div")];
   const label = t("Search tools");
   const field = h("input", {
     type: "search",
@@ -26,11 +26,12 @@ export async function libraryView(signal) {
     const none = field.value
       ? t("No tool matches.")
       : t("The library is empty. Ask for something in a chat.");
-    fill(
-      results,
-      found.total ? h("div.tools", found.tools.map(tile)) : h("p.empty", none),
-      pager(page, found.pages, show),
+    // A tile that stays is not drawn again, or late results would swallow its Enter or click.
+    patch(
+      tiles,
+      found.tools.map((tool) => [tool.summary.name, tool, () => tile(tool)]),
     );
+    fill(below, found.total ? pager(page, found.pages, show) : h("p.empty", none));
   }
   field.oninput = () => show(1);
   await show(1);
@@ -40,6 +41,7 @@ export async function libraryView(signal) {
     h("h1", t("Library"), count),
     h("label.search", icon("search"), field),
   );
+  const results = h("div.results", tiles, below);
   return [topBar(""), h("div.scroller", h("div.page", heading, chart, results))];
 }
 

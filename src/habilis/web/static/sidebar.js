@@ -21,10 +21,12 @@ export function topBar(title, ...buttons) {
 export function sidebar(status) {
   const list = h("div.past");
   const library = h("a.row", { href: "#/library" }, icon("library"), t("Library"));
-  let limit = PAGE;
+  let [limit, latest] = [PAGE, 0];
   async function refresh(more = 0) {
     library.ariaCurrent = location.hash.startsWith("#/library") ? "page" : null;
+    const mine = ++latest;
     const past = await get("/api/conversations", { limit: (limit += more) });
+    if (mine !== latest) return;
     const older = ["older", null, () => action("quiet", t("Show older"), () => refresh(PAGE))];
     patch(list, [...rows(past), ...(past.length === limit ? [older] : [])]);
   }
@@ -54,11 +56,7 @@ function* rows(past) {
   }
 }
 
-const subject = (request) =>
-  request
-    .replace(/^(?:\/.*, )?\((\S+), called directly\)$/, "$1()")
-    .replace(/^\/.*\/uploads\/[^/]+\//, "")
-    .split("\n")[0];
+const subject = (request) => request.replace(/^\/.*\/uploads\/[^/]+\//, "").split("\n")[0];
 
 function preferences() {
   const themes = { system: t("Auto"), light: t("Light"), dark: t("Dark") };

@@ -97,8 +97,11 @@ function comparison(tool, signal) {
     version: `${tool.versions.at(-1).version}`,
   };
   const shown = h("div.diff");
+  let latest = 0;
   async function compare(change) {
+    const mine = ++latest;
     const { html } = await get(`${tool.path}/diff`, Object.assign(pair, change), signal);
+    if (mine !== latest) return;
     fill(shown, html ? code(html) : h("p.empty", t("The code and the tests are the same.")));
   }
   compare({});
