@@ -5,11 +5,12 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from samples import RIGHT, TESTS, add, runtime
+from samples import RIGHT, TESTS, add, direct, runtime
 
 from habilis import Agent, Budget, ModelError, UsageError, tool
 from habilis.batch import Batch, PromptTask, ToolTask, files_matching, read_table
 from habilis.batch.writing import write_results
+from habilis.store import history
 from habilis.testing import ScriptedModel, call
 
 SIZE = '''
@@ -46,6 +47,17 @@ async def called(name, path, fixed=None):
 
 def results(batch):
     return [each.result or each.status for each in batch.outcomes]
+
+
+async def test_rows_and_direct_calls_do_not_crowd_out_chats():
+    model, database = ScriptedModel(*[echo] * 3), runtime().database
+    chat = await Agent(model, library=False).run("hello")
+    called = await direct("missing", {})
+    assert results(await prompted(model, "n\na\nb\n")) == ["a", "b"]
+    listed = [each.conversation for each in await history.recent(database, 2)]
+    assert listed == [called.conversation, chat.conversation]
+    assert (await history.recent(database, 1, chats_only=True))[0].request == "hello"
+    assert await history.requests(database) == ["hello"]
 
 
 @pytest.mark.parametrize(

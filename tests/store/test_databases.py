@@ -97,6 +97,8 @@ async def test_a_conversation_is_run_continued_listed_and_deleted(database, team
     assert await Journal.find(database, first.conversation) is None
     assert await database.read("SELECT * FROM served") == []
     assert (await direct("is_leap", {"year": 1900})).calls[0].result is False
+    assert await history.recent(database, 1)
+    assert await history.recent(database, 1, chats_only=True) == []
 
 
 def test_without_a_url_the_postgres_extra_is_not_imported(monkeypatch):

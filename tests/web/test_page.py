@@ -153,7 +153,7 @@ def test_on_a_phone_in_japanese_files_and_replies_stay_inert(server, visit):
     assert api.model.requests[0].last.startswith("複製\nして\n")
     expect(page.get_by_alt_text("a.svg")).to_have_js_property("naturalWidth", 9)
     expect(page.locator(".prose").first).to_contain_text(html)
-    assert page.locator("img").count() == 2
+    expect(page.locator("img")).to_have_count(2)
     assert page.locator(".scroller").evaluate("e => e.scrollWidth") <= 360
     with page.expect_download() as download:
         page.get_by_role("button", name="<img src=x>.html", exact=False).last.click()
@@ -173,7 +173,7 @@ def test_the_library_is_searched_run_and_rolled_back_with_no_model(server, visit
     tests = leap_tests(plain=(2023, False), fourth=(2024, True))
     for tool in ("is_leap", NAIVE, tests), ("is_leap", RIGHT, tests), ("echo", ECHO):
         store(*tool)
-    page = visit(server())
+    page = visit(api := server())
     expect(page.locator(".welcome")).to_contain_text("HABILIS_MODEL")
     page.keyboard.press("Alt+Shift+L")
     page.get_by_role("link", name="echo").click()
@@ -188,9 +188,19 @@ def test_the_library_is_searched_run_and_rolled_back_with_no_model(server, visit
 
     page.keyboard.press("Alt+Shift+L")
     expect(page.locator(".chart").first).to_contain_text("Calls1")
-    page.keyboard.type("leap year")
+    page.keyboard.insert_text("leap")
     expect(page.locator(".tile code")).to_have_text(["is_leap"])
-    page.locator(".tile").press("Enter")
+    held = []
+    page.route("**/api/tools?*", lambda route: held.append(route), times=1)
+    page.keyboard.insert_text(" year")
+    page.locator(".tile").focus()
+    page.locator(".count").evaluate("count => count.replaceChildren()")
+    while not held:
+        page.wait_for_timeout(10)
+    held[0].continue_()  # Results that come late must not take the focus away.
+    expect(page.locator(".count")).to_have_text("1")
+    expect(page.locator(".tile")).to_be_focused()
+    page.keyboard.press("Enter")
     page.get_by_role("link", name="Tests", exact=True).click()
     expect(page.locator("pre .nf")).to_have_text(["test_plain", "test_fourth"])
     page.get_by_role("link", name="Versions").click()
@@ -204,6 +214,7 @@ def test_the_library_is_searched_run_and_rolled_back_with_no_model(server, visit
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_have_text("is_leap")
+    assert api.get("/api/conversations").json() == [], "A call from a form is not a chat."
 
 
 def test_every_word_of_the_page_has_its_japanese():

@@ -19,6 +19,7 @@ from habilis.errors import HabilisError, ModelError, QuotaExhausted, StoreError,
 from habilis.gate import Budget
 from habilis.loop import account
 from habilis.store import Journal
+from habilis.store.history import BATCH_ROW
 from habilis.store.lease import reserving
 from habilis.transcript import Usage
 
@@ -103,7 +104,7 @@ class Batch:
             with suppress(UsageError, OSError, ValueError):  # The row's own run reports it.
                 files = [_content(file) for file in self._task.files(row) if os.path.isfile(file)]
             seen[content := _digest(row.values, files, bool(row.problem))] += 1
-            yield f"b{_digest(start, content, seen[content])[:19]}"
+            yield BATCH_ROW + _digest(start, content, seen[content])[:19]
 
     async def _lane(self, turns: Iterator[tuple[int, str]]) -> None:
         for at, conversation in turns:

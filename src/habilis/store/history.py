@@ -11,7 +11,10 @@ from habilis.store.journal import decode_entries
 from habilis.store.revisions import mark_changed
 
 CONVERSATIONS_RECALLED = 50
-_LATEST = "SELECT conversation FROM steps WHERE number = 0 ORDER BY at DESC LIMIT ?"
+# The ids of a batch's rows begin with this. They are listed in its results, and nowhere else.
+BATCH_ROW = "row-"
+# A run with a model begins by opening a context, and a direct call with an empty request.
+_DIRECT = '[{"type":"asked","text":"",'
 
 
 class Summary(NamedTuple):
@@ -41,14 +44,14 @@ class _Glance(msgspec.Struct):
 _glance = msgspec.json.Decoder(list[_Glance]).decode
 
 
-async def recent(database: Database, limit: int) -> list[Summary]:
+async def recent(database: Database, limit: int, *, chats_only: bool = False) -> list[Summary]:
     """The latest conversations, newest first. Only two steps of each are read."""
     rows = await database.read(
         "SELECT opening.conversation, opening.at, closing.at, opening.entries, closing.entries "
         "FROM steps opening JOIN steps closing ON closing.conversation = opening.conversation "
         "AND closing.number = (SELECT max(number) FROM steps "
         "WHERE conversation = opening.conversation) "
-        f"WHERE opening.number = 0 AND opening.conversation IN ({_LATEST}) "
+        f"WHERE opening.number = 0 AND opening.conversation IN ({_latest(chats_only)}) "
         "ORDER BY opening.at DESC",
         (limit,),
     )
@@ -59,10 +62,10 @@ async def recent(database: Database, limit: int) -> list[Summary]:
 
 
 async def requests(database: Database) -> list[str]:
-    """What was asked in the latest conversations, oldest first."""
+    """What was asked in the latest chats, oldest first."""
     rows = await database.read(
-        f"SELECT entries FROM steps WHERE conversation IN ({_LATEST}) AND entries LIKE ? "
-        "ORDER BY at",
+        f"SELECT entries FROM steps WHERE conversation IN ({_latest(chats_only=True)}) "
+        "AND entries LIKE ? ORDER BY at",
         (CONVERSATIONS_RECALLED, '%{"type":"asked"%'),
     )
     entries = (entry for (step,) in rows for entry in _glance(step))
@@ -103,6 +106,13 @@ async def delete(database: Database, conversation: str) -> None:
     await require(database, conversation)
     await database.transact(erase)
     await database.scrub()
+
+
+def _latest(chats_only: bool) -> str:
+    wanted = f"number = 0 AND substr(conversation, 1, {len(BATCH_ROW)}) != '{BATCH_ROW}'"
+    if chats_only:
+        wanted += f" AND substr(entries, 1, {len(_DIRECT)}) != '{_DIRECT}'"
+    return f"SELECT conversation FROM steps WHERE {wanted} ORDER BY at DESC LIMIT ?"
 
 
 def _status(entries: list[_Glance]) -> str:

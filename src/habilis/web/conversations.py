@@ -83,13 +83,13 @@ async def begun(run: Run, wait: bool) -> Response:
 
 
 async def recent(request: Request) -> Response:
-    site = site_of(request)
+    site, limit = site_of(request), query_of(request, _Query).limit
     return reply(
         [
             each._asdict()
             | {"request": each.request[:SUBJECT]}
             | ({"status": "running"} if site.runs.is_running(each.conversation) else {})
-            for each in await history.recent(site.runtime.database, query_of(request, _Query).limit)
+            for each in await history.recent(site.runtime.database, limit, chats_only=True)
         ]
     )
 
