@@ -1,10 +1,12 @@
 """The OpenAI-compatible endpoint, through the official client."""
 
 import base64
+import json
+from http.client import HTTPConnection
 
 import openai
 import pytest
-from web.support import TOKEN
+from web.support import HOLD, TOKEN, eventually
 
 from habilis.errors import ModelError
 from habilis.testing import call
@@ -67,6 +69,20 @@ def test_a_failure_is_an_error_and_is_not_retried(server, chat):
     with pytest.raises(openai.APIError, match="The model is down"):
         chat(api, user("hello"))
     assert len(api.model.requests) == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_hanging_up_stops_the_run(server, stream):
+    api = server(f"So far\n{HOLD}")
+    order = json.dumps({"model": "habilis", "messages": [user("hello")], "stream": stream})
+    connection = HTTPConnection(api.base_url.host, api.base_url.port)
+    connection.request("POST", "/v1/chat/completions", order, {"authorization": f"Bearer {TOKEN}"})
+    eventually(lambda: api.model.requests)
+    [running] = api.get("/api/conversations").json()
+    assert running["status"] == "running"
+    connection.close()
+    path = f"/api/conversations/{running['conversation']}"
+    eventually(lambda: api.get(path).json()["error"] == "Interrupted.")
 
 
 def test_bots_are_models_and_images_are_attached(server):

@@ -19,7 +19,7 @@ from habilis.web.agents import PLAIN
 from habilis.web.runs import Run
 from habilis.web.site import site_of
 from habilis.web.threads import Said, Threads, retold, uploaded
-from habilis.web.wire import KEEP_ALIVE, body_of, error_body, event_stream, frame, reply
+from habilis.web.wire import KEEP_ALIVE, body_of, closed, error_body, event_stream, frame, reply
 
 
 class _StreamOptions(Struct):
@@ -71,6 +71,7 @@ async def complete(request: Request) -> Response:
     news = messages[-1:] if conversation else messages
     files = await uploaded(news, site.uploads)
     run = await site.ask(retold(news), order.model, conversation, files)
+    site.runs.tie(run, lambda: closed(request))  # Hanging up is a front end's only way to stop.
 
     def remember(text: str) -> None:
         threads.keep(owner, [*messages, Said("assistant", text)], run.conversation, requests + 1)

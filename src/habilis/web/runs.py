@@ -76,6 +76,7 @@ class Runs:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._held: set[str] = set()
         self._sizes: dict[str, int] = {}
+        self._ties: set[asyncio.Task[None]] = set()
 
     def latest(self, conversation: str) -> Run | None:
         return self._latest.get(conversation)
@@ -112,6 +113,17 @@ class Runs:
         if (run := self.latest(conversation)) and run.stop and run.result is None:
             await run.stop(conversation)
         await self._interrupt(conversation)
+
+    def tie(self, run: Run, abandoned: Callable[[], Awaitable[None]]) -> None:
+        """Cancel the run if it is still going when `abandoned` returns."""
+
+        async def watch() -> None:
+            await abandoned()
+            if run.result is None:
+                await self.cancel(run.conversation)
+
+        self._ties.add(tie := asyncio.create_task(watch()))
+        tie.add_done_callback(self._ties.remove)
 
     async def close(self) -> None:
         """Runs on workers go on."""

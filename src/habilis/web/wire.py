@@ -28,6 +28,12 @@ def query_of(request: Request, kind: type[T]) -> T:
         raise UsageError(f"The request's query is wrong: {error}") from None
 
 
+async def closed(request: Request) -> None:
+    """Wait until the client has hung up or the response is over. The body must have been read."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
 def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
