@@ -5,7 +5,7 @@ import sys
 import pytest
 from samples import RIGHT, TESTS, fenced, header, make_leap, runtime
 
-from habilis import Progress
+from habilis import ModelError, Progress
 from habilis.store import claims
 
 MANY_AT_ONCE = """
@@ -62,6 +62,19 @@ async def test_a_builder_that_died_is_overtaken(database, team, impatient):
     await database.write("INSERT INTO claims VALUES (?, 'dead', 7)", ("default/is_leap",))
     events = [event async for event in builder(team).stream("leap")]
     assert any(isinstance(each, Progress) and "waiting" in each.text for each in events)
+    assert "admitted" in events[-1].result.calls[0].result
+    assert await database.read("SELECT * FROM claims") == []
+
+
+async def test_a_resumed_run_does_not_wait_for_its_own_dead_claim(database, team):
+    staff = {"writer": [fenced(RIGHT)], "examiner": [fenced(TESTS)]}
+    agent = team(ModelError("down"), make_leap(), "done", **staff).agent
+    with pytest.raises(ModelError):
+        await agent.run("leap")
+    [(conversation,)] = await database.read("SELECT DISTINCT conversation FROM steps")
+    assert await claims.Claim(database, "default/is_leap", conversation).take(None)
+    events = [event async for event in agent.resuming(conversation)]
+    assert not any(isinstance(each, Progress) and "waiting" in each.text for each in events)
     assert "admitted" in events[-1].result.calls[0].result
     assert await database.read("SELECT * FROM claims") == []
 

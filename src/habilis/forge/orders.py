@@ -104,7 +104,7 @@ async def _turn(
     async def changed() -> bool:
         return await library.find(name) != before
 
-    claim = Claim(library.database, f"{library.toolset}/{name}")
+    claim = Claim(library.database, f"{library.toolset}/{name}", context.journal.conversation)
     if not await claim.take(changed):
         context.report(name, "another run is building it; waiting")
         while not await claim.take(changed):

@@ -17,10 +17,14 @@ MAX_WAIT_SECONDS = 600
 
 
 class Claim:
-    """It only saves work. A holder may be overtaken, so what it writes must be safe by itself."""
+    """It only saves work. A holder may be overtaken, so what it writes must be safe by itself.
 
-    def __init__(self, database: Database, subject: str) -> None:
-        self._database, self._subject, self._holder = database, subject, os.urandom(8).hex()
+    A conversation has one writer, so a claim that it made earlier is dead and is taken at once.
+    """
+
+    def __init__(self, database: Database, subject: str, conversation: str) -> None:
+        self._database, self._subject, self._kin = database, subject, f"{conversation}/"
+        self._holder = self._kin + os.urandom(8).hex()
         self._seen: tuple[str, int] | None = None
         self._seen_at = self._began = time.monotonic()
 
@@ -42,7 +46,7 @@ class Claim:
             return bool(await database.write(sql, mine))
         if rows[0] != self._seen:
             self._seen, self._seen_at = rows[0], now
-        elif now - self._seen_at > SILENT_SECONDS:
+        if rows[0][0].startswith(self._kin) or now - self._seen_at > SILENT_SECONDS:
             sql = "UPDATE claims SET holder = ? WHERE subject = ? AND holder = ? AND beat = ?"
             return bool(await database.write(sql, (*mine, *rows[0])))
         return now - self._began > MAX_WAIT_SECONDS
