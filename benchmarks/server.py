@@ -26,6 +26,7 @@ from habilis.settings import load_settings
 from habilis.transcript import ToolSpec, Usage
 
 TOKEN = "benchmark"
+HEADERS = {"authorization": f"Bearer {TOKEN}"}
 TURNS, REPLY_SECONDS = 4, 5
 VERBS = ["convert", "parse", "total", "check", "round", "sort", "split", "merge", "count", "plot"]
 NOUNS = ["invoice", "date", "ledger", "address", "recipe", "log", "price", "route", "name", "tax"]
@@ -151,9 +152,9 @@ async def library_page(http: aiohttp.ClientSession, url: str) -> None:
 
 
 async def main(conversations: int, rate: int, tools: int) -> None:
-    headers, unlimited = {"authorization": f"Bearer {TOKEN}"}, aiohttp.TCPConnector(limit=0)
+    unlimited = aiohttp.TCPConnector(limit=0)
     async with (
-        aiohttp.ClientSession(headers=headers, connector=unlimited) as http,
+        aiohttp.ClientSession(headers=HEADERS, connector=unlimited) as http,
         stand_in(rate) as model,
     ):
         print(f"{conversations} conversations, {rate} tokens a second each, 100 tools")

@@ -1,13 +1,11 @@
-"""Compare agent runtimes against a loopback mock (Linux). Prints a Markdown table of medians.
+"""Compare agent runtimes against a loopback mock (Linux). Prints Markdown tables of medians.
 
-    export PEERBENCH_VENVS=some/dir           # one venv per driver lives here
-    python run.py --install                   # needs uv on PATH
     python run.py [--rounds 3] [--only cold,warm,load] [DRIVER[+OPTION...] ...]
 
+Each driver has a venv under PEERBENCH_VENVS, or else the checkout's .cache/peers. Missing ones
+are installed with uv, and Habilis afresh each time. `--install` upgrades them and stops.
 The options `responses` and `messages` choose an API other than Chat Completions.
-A step is one model request. "ms" is client CPU per step, "us" client CPU per delta.
-W1 cold process, W2 4 tools, W3 100 tools, W4 100 steps (first and last ten), W5 200
-concurrent runs, W6 2,000 deltas in a burst ("paced": 500, 1 ms apart), W7 install size.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -20,7 +18,8 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
+
+from tables import Samples, against_targets, figures
 
 HERE = Path(__file__).resolve().parent
 PACKAGES = {
@@ -46,11 +45,14 @@ QUIET = {  # workers get this and nothing else: no keys, no proxies, no telemetr
     "OPENAI_AGENTS_DISABLE_TRACING": "true",
     "OTEL_SDK_DISABLED": "true",
 }
-Samples = dict[str, dict[str, list[float]]]
+VENVS = Path(os.environ.get("PEERBENCH_VENVS") or HERE.parents[1] / ".cache/peers").resolve()
+ON_EVERY_API = "agno", "habilis", "habilis+read_only"
+SPECS = [name for name in PACKAGES if name not in ON_EVERY_API]
+SPECS += [spec + api for api in ("", "+responses", "+messages") for spec in ON_EVERY_API]
 
 
 def venv(spec: str) -> Path:
-    return Path(os.environ["PEERBENCH_VENVS"]).resolve() / spec.split("+")[0]
+    return VENVS / spec.split("+")[0]
 
 
 def install(name: str, packages: str) -> None:
@@ -88,30 +90,21 @@ def measure(spec: str, workload: str, port: str) -> dict[str, float]:
     return result
 
 
-def table(samples: Samples) -> str:
-    def cell(values: list[float] | None) -> str:
-        return "-" if not values else format(m := median(values), ".3g" if m < 100 else ".0f")
-
-    columns = sorted({c for row in samples.values() for c in row})
-    rows = [["driver", *columns], ["---"] * (len(columns) + 1)]
-    rows += [[spec, *(cell(row.get(c)) for c in columns)] for spec, row in samples.items()]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("specs", nargs="*", default=list(PACKAGES))
+    parser.add_argument("specs", nargs="*", default=SPECS)
     parser.add_argument("--install", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="cold,warm,load")
     parser.add_argument("--json", type=Path, help="also write every sample here")
     args = parser.parse_args()
-    if args.install:
-        for name in args.specs:
+    for name in dict.fromkeys(venv(spec).name for spec in args.specs):
+        if args.install or name == "habilis" or not any(venv(name).glob("lib/*/*/*.dist-info")):
             install(name, PACKAGES[name])
-        return
+    if args.install:
+        return 0
     samples: Samples = {
         s: defaultdict(list, {k: [v] for k, v in footprint(s).items()}) for s in args.specs
     }
@@ -129,8 +122,10 @@ def main() -> None:
                     args.json.write_text(json.dumps(samples))
         finally:
             mock.terminate()
-    print(table(samples))
+    ratios, met = against_targets(samples)
+    print(figures(samples), ratios, sep="\n\n")
+    return int(not met)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
