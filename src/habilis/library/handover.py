@@ -58,7 +58,7 @@ class Handover:
         written = list(itertools.islice(_regular_files(self._work), MAX_FILES + self._files + 1))
         if len(written) > MAX_FILES + self._files:
             raise ToolError(f"The tool wrote more than {MAX_FILES:,} files.")
-        moves = {file: self._destination(file, outputs) for file in written}
+        moves = {file: self._destination(file, outputs) for file in written if self._counts(file)}
         moves = {file: to for file, to in moves.items() if not self._is_unchanged(file, to)}
         try:
             "".join(map(str, moves.values())).encode()
@@ -68,6 +68,11 @@ class Handover:
             str(file): str(_deliver(file, destination, destination in may_replace))
             for file, destination in moves.items()
         }
+
+    def _counts(self, file: Path) -> bool:
+        """A hidden folder is where a package keeps its cache, and perhaps its cookies."""
+        top, *below = file.relative_to(self._work).parts
+        return top == GRANTED or not (below and top.startswith("."))
 
     def _is_output(self, path: Path) -> bool:
         return path.is_relative_to(self._home / OUTPUTS)
