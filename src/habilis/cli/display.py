@@ -54,7 +54,8 @@ class Display:
                 if isinstance(event, Retrying):
                     self.line(f"! {event.reason}; trying again in {event.wait_seconds:.1f} s")
             case Notice(text):
-                self.line(f"! {text}")
+                for line in text.splitlines():
+                    self.line(f"! {line}")
             case Progress(_, tool, text):
                 self.line(f"  {tool}: {text}")
             case CallStarted():
