@@ -12,6 +12,7 @@ from habilis.errors import UsageError
 PREFIX = "HABILIS_"
 # A cloned repository brings its own .env, which must not be able to redirect a key or grant.
 DOTENV_SETTINGS = ("model", "writer_model", "examiner_model")
+MAX_FILE_BYTES = 2**20
 Megabytes = Annotated[int, msgspec.Meta(gt=0, le=10**9)]
 
 
@@ -76,6 +77,7 @@ def _dotenv() -> dict[str, str]:
         return {}
     import dotenv
 
+    _check_size(Path(".env"))
     try:
         # Interpolation would let the file copy any variable into a model name or a key.
         values = dotenv.dotenv_values(".env", interpolate=False, encoding="utf-8-sig")
@@ -89,7 +91,13 @@ def _config(path: Path) -> dict[str, Any]:
         return {}
     import tomllib
 
+    _check_size(path)
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read {path}: {error}") from error
+
+
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.")

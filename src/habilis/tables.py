@@ -6,13 +6,16 @@ import io
 import itertools
 import os
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from habilis.errors import UsageError
 
 MAX_BYTES = 16 * 2**20
-MAX_SHEET_ROWS = 50_000
+MAX_TEXT_ROWS, MAX_SHEET_ROWS = 1_000_000, 50_000
+MAX_UNPACKED_MB, MAX_PACKING, MAX_CELLS = 512, 100, 20_000_000
+_WIDEST_BELIEVED = 256
 _ENCODINGS = ["utf_8", "utf_16", "cp932", "euc_jp", "cp1252"]
 WORKBOOKS = (".xlsx", ".xlsm")
 SEPARATORS = ",\t;|"
@@ -28,8 +31,12 @@ class Sheet(NamedTuple):
 
     def show(self, row: list[str]) -> str:
         line = io.StringIO()
-        csv.writer(line, delimiter=self.separator or ",", lineterminator="").writerow(row)
+        csv.writer(line, delimiter=self.separator or ",", lineterminator="").writerow(row[:501])
         return line.getvalue()[:500]
+
+
+class WorkbookTooLarge(UsageError):
+    """Only a tool, which has limits of its own, may open it."""
 
 
 class Text(NamedTuple):
@@ -41,16 +48,21 @@ class Text(NamedTuple):
 def read_sheets(path: Path, max_bytes: int = MAX_BYTES) -> list[Sheet]:
     """The rows in about the first `max_bytes`, or nothing if the file is not a table."""
     if path.suffix.lower() in WORKBOOKS:
-        return read_workbook(path, min(MAX_SHEET_ROWS, max_bytes // 100))
+        try:
+            return read_workbook(path, min(MAX_SHEET_ROWS, max_bytes // 100))
+        except WorkbookTooLarge:
+            return []
     read = read_text(path, max_bytes) if path.suffix.lower() not in _PROSE else None
     separator = read and separator_of(read.text, path.suffix.lower() in (".csv", ".tsv"))
     if not read or not separator:
         return []
+    reader = csv.reader(io.StringIO(read.text, newline=""), delimiter=separator)
     try:
-        rows = list(csv.reader(io.StringIO(read.text, newline=""), delimiter=separator))
+        rows = list(itertools.islice(reader, MAX_TEXT_ROWS))
     except csv.Error:
         return []
-    return [Sheet(f"{read.form}, separated by {separator!r}", rows, separator)]
+    part = f", only the first {MAX_TEXT_ROWS:,} rows" * (len(rows) == MAX_TEXT_ROWS)
+    return [Sheet(f"{read.form}, separated by {separator!r}{part}", rows, separator)]
 
 
 def preview(path: Path, characters: int) -> str:
@@ -82,7 +94,8 @@ def read_text(path: Path, max_bytes: int) -> Text | None:
             size = path.stat().st_size
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}") from error
-    is_partial = size > len(data)
+    if is_partial := size > len(data):
+        data = _whole_characters(data)
     part = f", of which this describes the first {len(data):,}" * is_partial
     # Valid UTF-8 is UTF-8, though a few control codes make it look less likely than Shift JIS.
     is_utf8 = b"\0" not in data and data.decode(errors="replace").encode() == data
@@ -90,6 +103,16 @@ def read_text(path: Path, max_bytes: int) -> Text | None:
     if best is None or "\0" in (text := str(best)):
         return None
     return Text(text, f"{best.encoding}{' with BOM' * best.bom}, {size:,} bytes{part}", is_partial)
+
+
+def _whole_characters(data: bytes) -> bytes:
+    """A very long line, such as minified JSON, may have been cut inside a character."""
+    for encoding in _ENCODINGS:
+        decoder = codecs.getincrementaldecoder(encoding)()
+        with suppress(UnicodeError):
+            decoder.decode(data)
+            return data[: len(data) - len(decoder.getstate()[0])]
+    return data
 
 
 def separator_of(text: str, named_as_table: bool) -> str | None:
@@ -110,16 +133,37 @@ def read_workbook(path: Path, max_rows: int) -> list[Sheet]:
 
     try:
         with path.open("rb") as file:
+            _check_packing(file, path)
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             return [
-                Sheet(
-                    f"Excel sheet {sheet.title!r}",
-                    [
-                        ["" if cell is None else str(cell) for cell in row]
-                        for row in itertools.islice(sheet.iter_rows(values_only=True), max_rows)
-                    ],
-                )
+                Sheet(f"Excel sheet {sheet.title!r}", _rows_of(sheet, max_rows, path))
                 for sheet in book.worksheets[:10]
             ]
+    except WorkbookTooLarge:
+        raise
     except Exception as error:  # openpyxl has no one error for a damaged or encrypted file.
         raise UsageError(f"Cannot read {path} as an Excel workbook: {error}") from error
+
+
+def _check_packing(file: BinaryIO, path: Path) -> None:
+    """The sizes that an archive declares can be trusted, since `zipfile` reads no further."""
+    import zipfile
+
+    with zipfile.ZipFile(file) as archive:
+        unpacked = sum(each.file_size for each in archive.infolist())
+    if unpacked > min(MAX_UNPACKED_MB * 2**20, max(MAX_PACKING * path.stat().st_size, 2**22)):
+        raise WorkbookTooLarge(
+            f"{path} unpacks to over {MAX_UNPACKED_MB} MB or {MAX_PACKING} times its size. "
+            "Save it as CSV."
+        )
+
+
+def _rows_of(sheet: Any, max_rows: int, path: Path) -> list[list[str]]:
+    if (sheet.max_column or 0) > _WIDEST_BELIEVED:
+        sheet.reset_dimensions()  # One stray cell would pad every row out to 16,384.
+    rows, cells = [], 0
+    for row in itertools.islice(sheet.iter_rows(values_only=True), max_rows):
+        if (cells := cells + len(row)) > MAX_CELLS:
+            raise WorkbookTooLarge(f"{path} has a sheet of over {MAX_CELLS:,} cells. Split it.")
+        rows.append(["" if cell is None else str(cell) for cell in row])
+    return rows

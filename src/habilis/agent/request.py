@@ -24,13 +24,14 @@ File = str | os.PathLike[str]
 
 
 def checked(prompt: str, files: Iterable[File], allow: Allow | None, settings: Settings) -> Asked:
-    attached = [_attachable(file, Path(settings.home)) for file in _each(files, "file to attach")]
-    if not prompt.strip() and not attached:
+    named = _each(files, "file to attach")
+    if not prompt.strip() and not named:
         raise UsageError("The request is empty.")
     if len(prompt) > MAX_PROMPT:
         raise UsageError(f"The request is over {MAX_PROMPT:,} characters. Attach it as a file.")
-    if len(attached) > MAX_FILES:
+    if len(named) > MAX_FILES:
         raise UsageError(f"More than {MAX_FILES} files are attached. Attach their folder instead.")
+    attached = [_attachable(file, Path(settings.home)) for file in named]
     try:
         "".join([prompt, *attached]).encode()
     except UnicodeError:

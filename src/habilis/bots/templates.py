@@ -41,7 +41,7 @@ class Template:
                 try:
                     shown = _FORMATTER.convert_field(value, conversion)
                     text = "" if value is None else format(shown, spec or "")
-                except (ValueError, TypeError) as error:
+                except (ValueError, TypeError, OverflowError) as error:
                     raise ToolError(f"Invalid argument {name!r}: {error}") from None
                 pieces.append(escape(text))
         return "".join(pieces)

@@ -13,6 +13,7 @@ from rich.table import Table
 from habilis.cli.terminal import safe
 
 MAX_NESTING = 14  # Deeper, the margins may leave no room for the text.
+MAX_CHARACTERS, MAX_TOKENS = 50_000, 20_000  # More would take rich many seconds to lay out.
 # Rich shows nothing for HTML, such as `List<String>`, or for a link's definition.
 _parser = MarkdownIt("js-default").disable("reference")
 _blocks = MarkdownIt("js-default").disable(["reference", "inline", "text_join"])
@@ -71,8 +72,9 @@ class Markdown(markdown.Markdown):
 
     def __init__(self, text: str) -> None:
         super().__init__("", hyperlinks=False)
-        self.parsed = _parser.parse(text)
-        if any(block.level > MAX_NESTING for block in self.parsed):
+        self.parsed = _parser.parse(text) if len(text) <= MAX_CHARACTERS else []
+        too_large = len(text) > MAX_CHARACTERS or len(self.parsed) > MAX_TOKENS
+        if too_large or any(block.level > MAX_NESTING for block in self.parsed):
             self.parsed = [Token("code_block", "code", 0, content=text)]
         for block in self.parsed:
             _keep_literal(block.children or ())

@@ -9,8 +9,10 @@ from habilis.models import Model
 from habilis.prompts import prompt
 from habilis.transcript import Message, Reply
 
+_OPENING = re.compile(r"^(`{3,})[^`\n]*\n", re.MULTILINE)
+_CLOSING = re.compile(r"^(`{3,})[ \t]*\r?$", re.MULTILINE)
 _FENCED = re.compile(r"^(`{3,})[^`\n]*\n(.*?)^\1[ \t]*\r?$", re.MULTILINE | re.DOTALL)
-_WORD = re.compile(r"^\W*(QUESTION|GIVE UP|DISPUTE)\b[\s:*]*(.*)", re.MULTILINE | re.DOTALL)
+_WORD = re.compile(r"^[^\w\n]*(QUESTION|GIVE UP|DISPUTE)\b[\s:*]*(.*)", re.MULTILINE | re.DOTALL)
 
 
 class Said(NamedTuple):
@@ -35,8 +37,8 @@ class Colleague:
         reply = await self._call.consult(f"{self._role}.{self._turns}", self._model, self._context)
         self._context.append(reply if reply.text else Reply("(no text)"))
         self._turns += 1
-        word = _WORD.search(_FENCED.sub("", reply.text))
-        files = [match[2] for match in _FENCED.finditer(reply.text)]
+        prose, files = prose_and_blocks(reply.text)
+        word = _WORD.search(prose)
         if word and word[1] == "DISPUTE":
             return Said(dispute=word[2].strip() or "No reason given.")
         if files or not word:
@@ -47,3 +49,16 @@ class Colleague:
         if word[1] == "QUESTION":
             raise NotAdmitted(f"Ask the person this, then try again with their answer: {reason}")
         raise NotAdmitted(f"The {self._role} gave up: {reason}")
+
+
+def prose_and_blocks(text: str) -> tuple[str, list[str]]:
+    """A fence that never closes is prose, and is told at once: a looping model writes many."""
+    last_closing = {match[1]: match.start() for match in _CLOSING.finditer(text)}
+    prose, blocks, at = [], [], 0
+    for opening in _OPENING.finditer(text):
+        closes = opening.start() >= at and last_closing.get(opening[1], 0) >= opening.end()
+        if closes and (block := _FENCED.match(text, opening.start())):
+            prose.append(text[at : block.start()])
+            blocks.append(block[2])
+            at = block.end()
+    return "".join([*prose, text[at:]]), blocks

@@ -36,7 +36,7 @@ def profile(path: Path) -> Profile:
         return _of_text(path)
     quoted = [row for sheet in sheets for row in sheet.rows[:HEAD_ROWS] + sheet.rows[-TAIL_ROWS:]]
     # A header has to be copied; it is told from data by having no number in it.
-    data = [row for row in quoted if any(re.fullmatch(r"[\W\d]*\d[\W\d]*", cell) for cell in row)]
+    data = [row for row in quoted if any(re.fullmatch(r"\W*\d[\W\d]*", cell) for cell in row)]
     return Profile("\n".join(_describe(path, sheet) for sheet in sheets), data)
 
 

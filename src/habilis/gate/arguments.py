@@ -37,6 +37,12 @@ class Checker:
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments, mended if that is unambiguous. Raises ToolError naming what is wrong."""
+        try:
+            return self._mended(arguments)
+        except (ValueError, RecursionError) as error:  # Such as half a surrogate pair.
+            raise ToolError(f"Invalid arguments: {error}") from error
+
+    def _mended(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if self._validator.is_valid(arguments):
             return arguments
         mended: dict[str, Any] = _mend(arguments, self._schema, self._schema)
@@ -50,16 +56,21 @@ class Checker:
         return mended
 
 
-def alternatives(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
+def alternatives(schema: Any, root: Schema) -> list[Schema]:
     """The plain schemas that a value may fit, with unions and local references opened."""
-    if not isinstance(schema, dict) or depth > MAX_DEPTH:
-        return []
-    if isinstance(reference := schema.get("$ref"), str):
-        return alternatives(root.get("$defs", {}).get(reference.split("/")[-1]), root, depth + 1)
-    union = schema.get("anyOf") or schema.get("oneOf")
-    if not union:
-        return [schema]
-    return [each for member in union for each in alternatives(member, root, depth + 1)]
+    found, waiting, seen = [], [schema], set()
+    while waiting:
+        # Each is opened once: a recursive union would otherwise double at every level.
+        if not isinstance(each := waiting.pop(), dict) or id(each) in seen:
+            continue
+        seen.add(id(each))
+        if isinstance(reference := each.get("$ref"), str):
+            waiting.append(root.get("$defs", {}).get(reference.split("/")[-1]))
+        elif union := each.get("anyOf") or each.get("oneOf"):
+            waiting += reversed(union)
+        else:
+            found.append(each)
+    return found
 
 
 def child_schema(options: list[Schema], key: str | int) -> Schema:
@@ -76,11 +87,12 @@ def child_schema(options: list[Schema], key: str | int) -> Schema:
 
 def _mend(value: Any, schema: Schema, root: Schema) -> Any:
     """Decode JSON in a string where only a structure fits, and drop nulls that mean "left out"."""
-    options = alternatives(schema, root)
+    if not (options := alternatives(schema, root)):
+        return value
     if isinstance(value, str) and _wants_structure(options):
         try:
             value = msgspec.json.decode(value)
-        except (msgspec.DecodeError, RecursionError):
+        except (ValueError, RecursionError):
             return value
         _check_depth(value)
     if isinstance(value, list):

@@ -7,7 +7,7 @@ from habilis.errors import NotAdmitted
 
 _LABEL = r"[a-z0-9_]([a-z0-9_-]*[a-z0-9])?"
 # A wildcard needs two labels after it, so that nobody is asked to allow "*.com".
-_HOST = re.compile(rf"((\*\.{_LABEL}\.)?{_LABEL}(\.{_LABEL})*|\[[0-9a-f:]+\])(:\d{{1,5}})?")
+_HOST = re.compile(rf"((\*\.{_LABEL}\.)?{_LABEL}(\.{_LABEL})*|\[[0-9a-f:]+\])(:[0-9]{{1,5}})?")
 
 
 def checked_host(host: str) -> str:

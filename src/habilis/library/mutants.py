@@ -30,6 +30,7 @@ _OPERATORS: dict[type[ast.AST], type[ast.AST]] = {
 }
 _OPPOSITES = {"min": "max", "max": "min", "any": "all", "all": "any"}
 _CONTEXT = 40
+_LONGEST_CHAIN = 10
 _TYPE_FIELDS = ("annotation", "returns")
 
 
@@ -65,24 +66,24 @@ def _mutant(tree: ast.Module, site: _Site) -> Mutant:
     return mutant
 
 
-def _testable(node: ast.AST) -> Iterator[ast.AST]:
+def _testable(tree: ast.AST) -> Iterator[ast.AST]:
     """Tests do not see types, the wording of errors, `fetch` or a script's main block."""
-    match node:
-        case ast.Raise() | ast.FunctionDef(name="fetch") | ast.AsyncFunctionDef(name="fetch"):
-            return
-        case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
-            return
-    yield node
-    types = [getattr(node, field, None) for field in _TYPE_FIELDS]
-    for child in ast.iter_child_nodes(node):
-        if child not in types:
-            yield from _testable(child)
+    waiting = [tree]
+    while waiting:
+        match node := waiting.pop():
+            case ast.Raise() | ast.FunctionDef(name="fetch") | ast.AsyncFunctionDef(name="fetch"):
+                continue
+            case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
+                continue
+        yield node
+        types = [getattr(node, field, None) for field in _TYPE_FIELDS]
+        waiting += reversed([each for each in ast.iter_child_nodes(node) if each not in types])
 
 
 def _sites(node: ast.AST) -> Iterator[_Site]:
     match node:
         case ast.Compare(ops=operators):
-            for at, operator in enumerate(operators):
+            for at, operator in enumerate(operators[:_LONGEST_CHAIN]):
                 other = _OPERATORS[type(operator)]()
                 yield _Site(node, "ops", [*operators[:at], other, *operators[at + 1 :]])
         case ast.BinOp(op=op) | ast.BoolOp(op=op) | ast.AugAssign(op=op) if type(op) in _OPERATORS:

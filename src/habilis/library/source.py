@@ -4,9 +4,9 @@ import ast
 import keyword
 import re
 import sys
-import tokenize
 import tomllib
 import warnings
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,8 +18,10 @@ from habilis.library.secrets import SECRET_NAME
 from habilis.library.version import Needs
 
 MAX_CHARACTERS = 200_000
-# The block's syntax is PEP 723's.
-_HEADER = re.compile(r"(?m)^# /// script$\s(?P<content>(^#(| .*)$\s)+?)^# ///$")
+# Within these two, `ast.unparse` can write a tree out again.
+MAX_DEPTH, MAX_NUMBER_BITS = 100, 14_000
+# The block's syntax is PEP 723's. One that never ends matches too, so that it is read only once.
+_HEADER = re.compile(r"(?m)^# /// script\n(?P<content>((?!# ///$)#( .*)?\n)*)(?P<end># ///$)?")
 _TAKEN_MODULES = sys.stdlib_module_names | {"pytest", "conftest", "msgspec", "habilis", "fetch"}
 
 
@@ -59,9 +61,24 @@ def parse(source: str, what: str) -> ast.Module:
         raise NotAdmitted(f"{what} is longer than {MAX_CHARACTERS:,} characters.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+            tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise NotAdmitted(f"{what} is not valid Python: {error}") from error
+    _check_extent(tree, what)
+    return tree
+
+
+def _check_extent(tree: ast.Module, what: str) -> None:
+    waiting: list[tuple[ast.AST, int]] = [(tree, 0)]
+    for node, depth in waiting:
+        if depth > MAX_DEPTH:
+            raise NotAdmitted(f"{what} nests or chains more than {MAX_DEPTH} deep")
+        if not isinstance(node, ast.Constant):
+            for child in ast.iter_child_nodes(node):
+                is_elif = isinstance(node, ast.If) and node.orelse == [child]
+                waiting.append((child, depth + (not is_elif)))
+        elif isinstance(node.value, int) and node.value.bit_length() > MAX_NUMBER_BITS:
+            raise NotAdmitted(f"{what} has a number of more than {MAX_NUMBER_BITS:,} bits")
 
 
 def read_files(file: Path) -> dict[str, Any]:
@@ -78,11 +95,11 @@ def read_source(path: Path) -> str:
     try:
         if not path.is_file():
             raise UsageError(f"There is no file {path}.")
-        with tokenize.open(path) as file:
-            text = file.read(MAX_CHARACTERS + 1)
+        fits = path.stat().st_size <= 4 * MAX_CHARACTERS  # A character has up to four bytes.
+        text = decode_source(path.read_bytes()) if fits else ""
     except (OSError, SyntaxError, UnicodeError, LookupError) as error:
         raise UsageError(f"Cannot read {path} as Python source: {error}") from error
-    if len(text) > MAX_CHARACTERS:
+    if not fits or len(text) > MAX_CHARACTERS:
         raise UsageError(f"{path} is longer than {MAX_CHARACTERS:,} characters.")
     return text
 
@@ -113,7 +130,7 @@ def checked_needs(needs: Needs) -> Needs:
 
 
 def _read_header(source: str) -> _Header:
-    blocks = [match["content"] for match in _HEADER.finditer(source)]
+    blocks = [match["content"] for match in _HEADER.finditer(source) if match["end"]]
     if len(blocks) > 1:
         raise NotAdmitted("There is more than one `# /// script` header.")
     text = "\n".join(line[2:] for block in blocks for line in block.split("\n"))

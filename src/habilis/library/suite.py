@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from habilis.library.source import parse
@@ -9,6 +10,7 @@ from habilis.sandbox import CaseResult, Report
 
 _TOP_LEVEL_TEST = re.compile(r"^((?:async def|def|class) +)([Tt]est\w*)", re.MULTILINE)
 _CALLS_REPORTED = 20
+_Test = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 def names_in(tests: str) -> set[str]:
@@ -22,12 +24,13 @@ def top_level(case: str) -> str:
 
 def renamed_apart(additions: str, tests: str) -> str:
     """A second function with a name already in use would silently replace the first."""
-    taken = names_in(tests)
+    taken, repeats = names_in(tests), Counter[str]()
 
     def renamed(match: re.Match[str]) -> str:
         name = match[2]
         while name in taken:
-            name += "_more"
+            repeats[match[2]] += 1
+            name = f"{match[2]}_more{repeats[match[2]] if repeats[match[2]] > 1 else ''}"
         taken.add(name)
         return match[1] + name
 
@@ -43,7 +46,7 @@ def joined(tests: str, additions: str) -> str:
 def without(tests: str, names: Collection[str]) -> str:
     lines = tests.split("\n")
     for node in reversed(parse(tests, "The test file").body):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name in names:
+        if isinstance(node, _Test) and node.name in names:
             del lines[_span(node)]
     return "\n".join(lines)
 
@@ -87,7 +90,7 @@ def _drop_assertion(test: ast.FunctionDef, tool: str, ran: list[CaseResult]) -> 
     return True
 
 
-def _span(node: ast.FunctionDef | ast.ClassDef) -> slice:
+def _span(node: _Test) -> slice:
     return slice(min(each.lineno for each in [node, *node.decorator_list]) - 1, node.end_lineno)
 
 

@@ -171,8 +171,8 @@ class _Reader(Reader):
                     texts.append(delta.text)
             elif event.type == "content_block_start" and (block := event.content_block):
                 self._blocks[event.index], self._deltas[event.index] = block, []
-                if block.get("text"):
-                    texts.append(block["text"])
+                if (text := block.get("text")) and isinstance(text, str):
+                    texts.append(text)
             else:
                 self._take(event)
         return texts

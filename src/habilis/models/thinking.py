@@ -9,6 +9,7 @@ class ThinkFilter:
     def __init__(self) -> None:
         self.passing = False
         self._held = ""
+        self._leading_space: list[str] = []
         self._opened = self._closed = False
 
     def feed(self, text: str) -> str:
@@ -17,9 +18,11 @@ class ThinkFilter:
         self._held += text
         if not self._opened:
             start = self._held.lstrip()
+            self._leading_space.append(self._held.removesuffix(start))
+            self._held = start
             if not start.startswith(_OPEN):
                 self.passing = not _OPEN.startswith(start)
-                return self._held if self.passing else ""
+                return "".join([*self._leading_space, start]) if self.passing else ""
             self._opened = True
         if not self._closed:
             _, tag, rest = self._held.partition(_CLOSE)

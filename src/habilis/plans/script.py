@@ -2,7 +2,10 @@
 
 import ast
 import builtins
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from habilis.errors import NotAdmitted
@@ -22,6 +25,7 @@ class Script:
         except NotAdmitted as error:
             hint = " Inside an f-string, use the other kind of quote." * ("f-string" in str(error))
             raise NotAdmitted(f"{error}.{hint}") from None
+        self._encoded = self.code.encode()  # A node's columns count bytes.
         self._given = dict(self._leading())
         self.parameters = {n: as_json(ast.literal_eval(v)) for n, v in self._given.items()}
 
@@ -72,7 +76,7 @@ class Script:
         return Script(heading + self._replaced(places))
 
     def _leading(self) -> Iterator[tuple[str, ast.expr]]:
-        bindings, seen = list(self._bindings()), set()
+        bindings, seen = Counter(self._bindings()), set()
         for statement in self._tree.body:
             match statement:
                 case ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant()):
@@ -85,10 +89,10 @@ class Script:
                     return
             try:
                 value = as_json(ast.literal_eval(node))
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, OverflowError):
                 return
             # `rows = []` and `total = 0` are where results gather.
-            gathers = not value and (value in (None, [], {}) or bindings.count(name) > 1)
+            gathers = not value and (value in (None, [], {}) or bindings[name] > 1)
             if not gathers and not any(map(_changes_in_json, ast.walk(node))):
                 yield name, node
 
@@ -123,24 +127,28 @@ class Script:
     def _is_whole(self, node: ast.Constant) -> bool:
         """False for the fixed part of an f-string."""
         try:
-            written = ast.literal_eval(f"({ast.get_source_segment(self.code, node)})")
+            written = ast.literal_eval(f"({self._encoded[self._span(node)].decode()})")
         except (SyntaxError, ValueError):
             return False
         return bool(written == node.value)
 
     def _replaced(self, names: Mapping[ast.expr, str]) -> str:
-        source = self.code.encode()
-        starts = [0, 0]
-        for line in source.split(b"\n"):
-            starts.append(starts[-1] + len(line) + 1)
+        source = bytearray(self._encoded)
         for node in sorted(names, key=lambda n: (n.lineno, n.col_offset), reverse=True):
-            assert node.end_lineno is not None and node.end_col_offset is not None
+            assert node.end_lineno is not None
             breaks = "\n" * (node.end_lineno - node.lineno)
             text = f"({names[node]}{breaks})" if breaks else names[node]
-            start = starts[node.lineno] + node.col_offset
-            end = starts[node.end_lineno] + node.end_col_offset
-            source = source[:start] + text.encode() + source[end:]
+            source[self._span(node)] = text.encode()
         return source.decode()
+
+    def _span(self, node: ast.expr) -> slice:
+        assert node.end_lineno is not None and node.end_col_offset is not None
+        first, last = self._line_starts[node.lineno - 1], self._line_starts[node.end_lineno - 1]
+        return slice(first + node.col_offset, last + node.end_col_offset)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *accumulate(len(line) + 1 for line in self._encoded.split(b"\n"))]
 
 
 def _changes_in_json(node: ast.AST) -> bool:
