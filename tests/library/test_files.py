@@ -222,3 +222,17 @@ async def test_a_call_with_side_effects_that_any_limit_cuts_off_is_in_doubt(desk
     writing = await direct("loud", {"path": "open/b", "text": ""}, allow=Allow(write=("open",)))
     assert writing.error.endswith("limit of 1 MB. It may still have taken effect.")
     assert (await direct("loud", {"path": "b", "text": ""})).error.endswith("limit of 1 MB")
+
+
+async def test_a_hidden_cache_folder_is_no_artifact():
+    source = """
+    from pathlib import Path
+
+    def cache() -> None:
+        "Write two files."
+        Path(".cache").mkdir()
+        Path(".cache/cookies").write_text("x")
+        Path(".gitignore").write_text("x")
+    """
+    await add("cache", source)
+    assert [Path(each).name for each in (await direct("cache", {})).artifacts] == [".gitignore"]

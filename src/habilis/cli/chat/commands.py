@@ -82,7 +82,7 @@ async def _continue(chat: Chat, conversation: str) -> None:
         await chat.open(conversation)
         chat.tell(f"Continuing conversation {conversation}. /history shows it.")
     else:
-        summaries = await history.recent(chat.agent.runtime.database, LISTED)
+        summaries = await history.recent(chat.agent.runtime.database, LISTED, chats_only=True)
         out("\n".join(map(logbook.summary_line, summaries)) or "There are no conversations yet.")
 
 
