@@ -203,3 +203,15 @@ async def test_a_resumed_run_keeps_its_limits_and_stays_readable(answer):
     await later.resume(paused.conversation, {"c1": answer})
     assert (await later.resume(paused.conversation)).cut_short
     assert not model.requests[1].use_tools and len(paid) == (answer is True)
+
+
+async def test_a_call_with_side_effects_is_synced_first_and_runs_share_a_sync(monkeypatch):
+    log = []
+    monkeypatch.setattr("habilis.store.sqlite._sync_file", lambda _: log.append("sync"))
+
+    async def send():
+        log.append("send")
+
+    agents = [Agent(ScriptedModel(call("send"), "ok"), tools=[send]) for _ in range(3)]
+    await asyncio.gather(*(agent.run("go") for agent in agents))
+    assert log == ["sync", "send", "send", "send"]

@@ -1,5 +1,7 @@
 """The default database: one SQLite file in WAL mode, used inline from the event loop."""
 
+import asyncio
+import itertools
 import os
 import sqlite3
 import threading
@@ -15,6 +17,7 @@ from habilis.store.migrations import MIGRATIONS, check_not_newer, migrate
 
 T = TypeVar("T")
 BUSY_SECONDS = 30
+_sync_file = getattr(os, "fdatasync", os.fsync)
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -47,12 +50,16 @@ class SqliteDatabase:
         self.location = str(path)
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.Lock()
+        self._ticks, self._synced = itertools.count(1), 0
 
     async def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return self._use(lambda connection: connection.execute(sql, parameters).fetchall())
 
     async def write(self, sql: str, parameters: Sequence[Any], *, durable: bool = False) -> int:
-        return self._use(lambda connection: connection.execute(sql, parameters).rowcount, durable)
+        changed = self._use(lambda connection: connection.execute(sql, parameters).rowcount)
+        if durable:
+            await self._sync()
+        return changed
 
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         return self._use(lambda connection: _atomically(connection, work), durable=True)
@@ -72,6 +79,15 @@ class SqliteDatabase:
 
     def shared_steps(self, conversation: str) -> None:
         return None
+
+    async def _sync(self) -> None:
+        """What `synchronous=FULL` adds to a commit, once for all runs that are ready together."""
+        commit = next(self._ticks)
+        await asyncio.sleep(0)
+        if self._synced < commit:
+            began = next(self._ticks)
+            self._use(lambda _: _sync_file(self._log))
+            self._synced = began
 
     def _use(self, work: Callable[[sqlite3.Connection], T], durable: bool = False) -> T:
         try:
@@ -98,6 +114,11 @@ class SqliteDatabase:
         connection.execute("PRAGMA secure_delete=ON")
         if version < len(MIGRATIONS):
             _atomically(connection, migrate)
+        else:
+            connection.execute("SELECT 1 FROM migrations").fetchall()  # A read makes the log.
+        # SQLite takes no lock on this file, so closing it cannot drop one.
+        self._log = os.open(f"{self.location}-wal", os.O_RDWR)
+        weakref.finalize(self, os.close, self._log)
         self._connection = connection
         return connection
 
