@@ -1,6 +1,7 @@
 """The trial that every tool faces before it is stored, whoever wrote it."""
 
 import ast
+import asyncio
 import math
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
@@ -78,12 +79,11 @@ class Admission:
         except NotAdmitted as error:
             raise WeakTests(str(error)) from None
         stub = Program(program.name, _DO_NOTHING.format(name=program.name), program.lock)
-        idle = await self._run(stub, tests)
+        idle, report = await asyncio.gather(self._run(stub, tests), self._run(program, tests))
         if not idle.cases:
             raise WeakTests(f"The test file does not run: {idle.error or 'it has no tests'}")
         if idle.passed:
             raise WeakTests("A function that does nothing passes these tests.")
-        report = await self._run(program, tests)
         if report.passed:
             if not idle.error and len(report.cases) != len(idle.cases):
                 return Report(report.cases, "The tool changed which tests were run.")

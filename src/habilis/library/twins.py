@@ -1,6 +1,7 @@
 """Whether two tools do one job: each passes the other's tests."""
 
 import ast
+import asyncio
 import json
 import re
 from typing import Any, NamedTuple
@@ -74,10 +75,10 @@ async def find_twin(library: Library, new: Version) -> Version | None:
     stored = {each.name: each for each in [*offered, *await library.latest(MAX_RECENT)] if each}
     alike = [each for each in stored.values() if is_comparable(each) and shape(each) == form]
     alike.sort(key=lambda each: -likeness(wording, words(each)))
-    for each in alike[:MAX_TRIED]:
-        if (await compare(library, new, each)).passed and (
-            await compare(library, each, new)
-        ).passed:
+    tried = alike[:MAX_TRIED]
+    reports = await asyncio.gather(*(compare(library, new, each) for each in tried))
+    for each, report in zip(tried, reports, strict=True):
+        if report.passed and (await compare(library, each, new)).passed:
             return each
     return None
 
