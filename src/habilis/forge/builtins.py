@@ -27,10 +27,10 @@ class MakeTool(_ForgeTool):
     spec = ToolSpec(
         "make_tool",
         "Have a general tool written and kept. signature: (year: int) -> bool; files are Path. "
-        "requirement: the rules and exact result shape; bad input raises, never skipped; omit "
-        "encodings; with hosts, add fetch()'s signature and sample reply. needs: {packages,hosts,"
-        "secrets} lists. examples: only the person's {arguments,result}. first_call: arguments to "
-        "run now.",
+        "requirement: the rules and exact result shape; bad input raises, never skipped; leave "
+        "encodings out; quote any known API reply. needs: {packages,hosts,secrets} lists; "
+        "*.a.com is fine. examples: only the person's {arguments,result}. first_call: arguments "
+        "to run now.",
         parameters(
             {"name": STRING, "signature": STRING, "requirement": STRING},
             needs=OBJECT,

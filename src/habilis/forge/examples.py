@@ -8,7 +8,7 @@ from habilis.entries import Asked
 from habilis.forge.examination import Examination
 from habilis.forge.feedback import described
 from habilis.gate import CallContext
-from habilis.gate.results import as_text
+from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
 from habilis.library import Example, suite
 from habilis.library.admission import same_value
@@ -65,11 +65,12 @@ async def retire_disputed(
     failing = [case for case in report.failures if suite.top_level(case.name) in kept]
     if not {suite.top_level(case.name) for case in failing} & set(re.findall(r"\w+", reason)):
         return False
+    calls = [case.observations[-1].shown if case.observations else case.name for case in failing]
     await context.confirm(
         examination.tool,
-        f"The repaired {examination.tool} fails these stored tests. Are they wrong, and to go?\n"
-        + "\n".join(map(described, failing)),
-        f"The writer, a model, says: {reason}",
+        f"The repaired {examination.tool} fails stored tests. Are these results right, and the "
+        "tests to go?\n" + "\n".join(f"- {clip(each, 300)}" for each in calls),
+        "\n".join([*map(described, failing), f"The writer, a model, says: {reason}"]),
     )
     names = ", ".join(case.name for case in failing)
     await examination.overrule(failing, report, f"The person says that {names} must go.")
