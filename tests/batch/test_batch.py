@@ -251,3 +251,14 @@ def test_the_command_reports_failures_and_keeps_the_input(habilis, served):
     assert clash.code == 2 and Path("in.csv").read_text() == "n\na\nb\n"
     ran = habilis("batch", "in.csv", "--prompt", "{n}", "--concurrency", 1, "-o", "out.csv")
     assert ran.code == 1 and "Line 3 failed" in ran.err and "1 done, 1 failed" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [("a\n" * 300_000, "200,000 rows"), ("a," * 1001 + "\n1", "1,000 columns")],
+    ids=["rows", "columns"],
+)
+def test_a_table_past_a_limit_is_refused(tmp_path, text, told):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(UsageError, match=told):
+        read_table(tmp_path / "a.csv", [])

@@ -21,7 +21,9 @@ from habilis.gate.arguments import parse
 MAX_MB = 64
 MAX_ROWS = 200_000
 HEADER_WITHIN = 30
+MAX_COLUMNS = 1000
 FILE = "file"
+_ENOUGH_TO_REFUSE = MAX_ROWS + HEADER_WITHIN + 1
 
 
 class Row(NamedTuple):
@@ -72,7 +74,8 @@ def read_table(path: Path, wanted: Collection[str]) -> Table:
     elif path.suffix.lower() in (".jsonl", ".ndjson", ".json") or read.text.startswith("{"):
         table = _json_lines(path, read.text)
     else:
-        table = _with_header(path, list(_records(read.text, _separator(read.text, wanted))), wanted)
+        records = _records(read.text, _separator(read.text, wanted))
+        table = _with_header(path, list(itertools.islice(records, _ENOUGH_TO_REFUSE)), wanted)
     return _checked(table, f"{path} has no rows.")
 
 
@@ -102,7 +105,8 @@ def _json_lines(path: Path, text: str) -> Table:
     if text.lstrip().startswith("[") or text.lstrip().partition("\n")[0].strip() == "{":
         raise UsageError(f"{path} is not JSON Lines, which has one whole object on each line.")
     lines = enumerate(io.StringIO(text, newline=None), 1)
-    rows = [_json_row(number, line) for number, line in lines if line.strip()]
+    filled = (_json_row(number, line) for number, line in lines if line.strip())
+    rows = list(itertools.islice(filled, _ENOUGH_TO_REFUSE))
     columns = dict.fromkeys(key for row in rows for key in row.values)
     return Table(str(path.resolve()), list(columns), rows, typed=True)
 
@@ -115,7 +119,7 @@ def _json_row(number: int, line: str) -> Row:
 
 
 def _sheet(path: Path) -> list[_Record]:
-    sheets = tables.read_workbook(path, MAX_ROWS + HEADER_WITHIN + 1)
+    sheets = tables.read_workbook(path, _ENOUGH_TO_REFUSE)
     filled = [sheet for sheet in sheets if any(map(any, sheet.rows))]
     if len(filled) > 1:
         raise UsageError(f"{path} has several sheets. Save the one that you mean as CSV.")
@@ -191,13 +195,16 @@ def _columns(
 ) -> dict[int, str]:
     """By position. A column with no name is kept if it holds anything."""
     columns, seen = {}, Counter[str]()
+    filled = {at for record in body for at, cell in enumerate(record.cells) if cell}
     for at, cell in enumerate(header.cells):
-        if cell.strip() or any(record.cells[at : at + 1] not in ([], [""]) for record in body):
+        if cell.strip() or at in filled:
             name = cell.strip() or f"column {at + 1}"
             seen[key := normal(name)] += 1
             if seen[key] > 1 and key in map(normal, wanted):
                 raise UsageError(f"{path} has two columns named {name}. Rename one.")
             columns[at] = name if seen[key] == 1 else f"{name} ({seen[key]})"
+    if len(columns) > MAX_COLUMNS:
+        raise UsageError(f"{path} has more than {MAX_COLUMNS:,} columns.")
     return columns
 
 

@@ -12,10 +12,12 @@ def set_secret(name: str, home: Home) -> None:
     """Store a secret, typed unseen or piped in."""
     import getpass
 
+    from habilis.library.secrets import MAX_SECRET
+
     if sys.stdin.isatty():
         value = getpass.getpass(f"{name}: ")
     else:
-        value = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
+        value = sys.stdin.buffer.read(4 * MAX_SECRET + 1).decode("utf-8-sig", "surrogateescape")
     home.runtime().library.secrets.set(name, value.rstrip("\r\n"))
     note(f"Stored {name}. A tool gets it only once you grant it.")
 

@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus
 
 from habilis.errors import StoreError, ToolError, UsageError
 
+MAX_SECRET = 32_000
 SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 
 
@@ -27,6 +28,8 @@ class Secrets:
     def set(self, name: str, value: str) -> None:
         if not value:
             raise UsageError("The secret is empty, so nothing was stored.")
+        if len(value) > MAX_SECRET:
+            raise UsageError(f"The secret is over {MAX_SECRET:,} characters.")
         if re.search("[\0\ud800-\udfff]", value):
             raise UsageError("The secret is not UTF-8 text, so nothing was stored.")
         path = self._path(name)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from habilis.agent.request import MAX_PROMPT
 from habilis.cli.asking import attended
 from habilis.cli.chat import commands
 from habilis.cli.chat.mentions import PathFinder
@@ -15,6 +16,8 @@ from habilis.cli.chat.session import Chat
 from habilis.cli.terminal import fail
 from habilis.errors import HabilisError, UsageError
 from habilis.store import history
+
+MAX_LINE_BYTES = 4 * MAX_PROMPT
 
 
 async def converse(chat: Chat) -> int:
@@ -48,9 +51,11 @@ async def _with_pipe(chat: Chat) -> None:
     """A line may be anyone's text, so it attaches nothing, just as it approves nothing."""
     while sys.stdin and not chat.over:
         with _on_interrupt(signal.default_int_handler):
-            data = sys.stdin.buffer.readline()
+            data = sys.stdin.buffer.readline(MAX_LINE_BYTES)
         if not data:
             return
+        if len(data) == MAX_LINE_BYTES:
+            raise UsageError(f"A piped line is over {MAX_PROMPT:,} characters. Use --file.")
         line = data.decode("utf-8-sig", "surrogateescape").strip()
         for path in PathFinder().find(line):
             chat.tell(f"! Piped input does not attach {path}. Pass it with --file.")
