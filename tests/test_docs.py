@@ -1,0 +1,85 @@
+import ast
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from web.support import TOKEN, running
+
+from habilis.testing import ScriptedModel, call
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def blocks(page, language="python"):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))
+
+
+async def run_examples(page):
+    assert blocks(page)
+    for block in blocks(page):
+        code = compile(block, page, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if inspect.iscoroutine(pending := eval(code, {"__name__": __name__})):
+            await pending
+
+
+async def test_the_python_examples_run(served, capsys):
+    served(
+        *(call("add", a=3, b=5), "8", "16"),
+        *(call("pay", payee="Sato", yen=500), "Paid."),
+        *("Hello", '{"country": "Japan", "city": "Tokyo"}'),
+    )
+    await run_examples("docs/python.md")
+    printed = capsys.readouterr().out
+    assert 'pay(payee="Sato", yen=500)' in printed and printed.endswith("Hello")
+
+
+@pytest.mark.parametrize(
+    ("page", "requests"),
+    [("README.md", 1), ("README.ja.md", 1), ("docs/bots.md", 1), ("docs/models.md", 0)],
+)
+async def test_other_pages_examples_run(served, monkeypatch, page, requests):
+    model, *_ = served("はい")
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    Path("bots").symlink_to(ROOT / "bots")
+    await run_examples(page)
+    assert len(model.requests) == requests
+
+
+def test_the_library_pages_tool_and_commands(habilis):
+    Path("tax.py").write_text(blocks("docs/library.md")[0], encoding="utf-8")
+    commands = re.findall(r"\$ habilis (.*)", blocks("docs/library.md", "console")[0])
+    _, ran, found = (habilis(*shlex.split(command)).out for command in commands)
+    assert ran == "120\n" and found.startswith("tax(")
+
+
+def test_the_bots_pages_manifest_asks_before_it_acts(habilis, served):
+    Path("lamp.yaml").write_text(blocks("docs/bots.md", "yaml")[0])
+    served(call("switch", state="on"))
+    assert habilis("run", "Lamp on", "--bot", "lamp.yaml").code == 3
+
+
+async def test_the_plans_pages_plan(team):
+    def total(file: str, month: str):
+        return 120_000
+
+    def post(text: str): ...
+
+    crew = team(call("run_plan", code=blocks("docs/plans.md")[0]), tools=[total, post])
+    assert (await crew.agent.run("Sales?")).answer == "Sales for 2026-03: 120,000 yen"
+
+
+def test_the_server_pages_client(capsys):
+    with running({"model": ScriptedModel("No.")}) as api:
+        example = blocks("docs/server.md")[0].replace("http://127.0.0.1:8642", api.url)
+        exec(example, names := {"token": TOKEN})
+        names["client"].close()
+    assert capsys.readouterr().out == "No.\n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|data:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
