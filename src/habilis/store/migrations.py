@@ -10,6 +10,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             number INTEGER NOT NULL,
             at DOUBLE PRECISION NOT NULL,
             entries TEXT NOT NULL,
+            origin TEXT,
             PRIMARY KEY (conversation, number)
         )""",
         "CREATE INDEX first_steps ON steps (at) WHERE number = 0",
@@ -89,9 +90,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             conversation TEXT NOT NULL,
             PRIMARY KEY (toolset, name, request)
         )""",
-    ),
-    (
-        "ALTER TABLE steps ADD COLUMN origin TEXT",
         "CREATE TABLE batches (job TEXT PRIMARY KEY, start TEXT NOT NULL)",
         """CREATE TABLE claims (
             subject TEXT PRIMARY KEY,
