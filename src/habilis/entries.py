@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from habilis.constants import DEFAULT_ROUNDS
 from habilis.transcript import Message, Reply, ToolResult, Usage
 
 Answer = Literal["yes", "no", "always"]
 Status = Literal["done", "paused", "failed"]
-DEFAULT_ROUNDS = 25
 INTERRUPTED = "Interrupted."  # The error of a run that was stopped from outside.
 
 

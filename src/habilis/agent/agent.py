@@ -13,7 +13,8 @@ from habilis.agent.blocking import block_on
 from habilis.agent.output import Output
 from habilis.agent.role import Role
 from habilis.agent.runtime import Events, Runtime, result_of, take_over
-from habilis.entries import DEFAULT_ROUNDS, Allow, Answer
+from habilis.constants import DEFAULT_ROUNDS
+from habilis.entries import Allow, Answer
 from habilis.errors import UsageError
 from habilis.events import Result
 from habilis.gate import Approver, Budget, Gate, Source, Tool

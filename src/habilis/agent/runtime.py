@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from habilis.agent.request import File, checked, resolved
+from habilis.constants import BUILDERS, OUTPUTS
 from habilis.entries import Allow, Answer, Asked, Decided, Resumed
 from habilis.errors import UsageError
 from habilis.events import Event, Result, RunFinished
@@ -32,7 +33,7 @@ class Runtime:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.home = Path(settings.home)
-        self.outputs = self.home / "outputs"
+        self.outputs = self.home / OUTPUTS
         self.database = open_database(self.home, settings.database_url)
 
     @classmethod
@@ -92,7 +93,7 @@ class Runtime:
         from habilis.agent.outfit import configured_forge
         from habilis.library.adding import AddTool
 
-        forging = any(call.name in ("make_tool", "fix_tool") for _, call in journal.unanswered)
+        forging = any(call.name in BUILDERS for _, call in journal.unanswered)
         listed = configured_forge(self) if forging else [AddTool(self.library)]
         catalog = Catalog(listed, [self.library])
         gate = Gate(catalog, journal, self.outputs, Budget(), approve, stream=False)

@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 
+from habilis.constants import OUTPUTS
 from habilis.errors import UsageError
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 48
-_STATE = ("secrets", "config.toml", "habilis.db", "outputs")
+_STATE = ("secrets", "config.toml", "habilis.db", OUTPUTS)
 
 
 class Fault(UsageError):

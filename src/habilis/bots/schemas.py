@@ -7,11 +7,10 @@ from typing import Any
 import msgspec
 
 from habilis.bots.files import Tree, blaming, read_data
+from habilis.constants import BUILT_INS
 from habilis.errors import ToolError
 from habilis.gate.arguments import Checker
 from habilis.tools.functions import NAME
-
-BUILT_IN = ("run_plan", "find_tools", "use_tool", "make_tool", "fix_tool")
 
 
 class Function(msgspec.Struct):
@@ -39,7 +38,7 @@ def read_functions(
         with blaming(manifest, key):
             if not NAME.fullmatch(function.name):
                 raise ValueError("models take a name of at most 64 ASCII letters, digits, _ or -")
-            if function.name in functions or function.name in BUILT_IN:
+            if function.name in functions or function.name in BUILT_INS:
                 raise ValueError("another function, or a built-in tool, has this name")
             if function.parameters is not None:
                 for name in _mend(function, function.parameters, agents):

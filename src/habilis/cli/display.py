@@ -9,6 +9,7 @@ from contextvars import ContextVar
 
 from habilis.agent.runtime import Events
 from habilis.cli.terminal import note, out
+from habilis.constants import BUILDERS
 from habilis.entries import CallFinished, CallStarted
 from habilis.errors import HabilisError, UsageError
 from habilis.events import (
@@ -24,7 +25,6 @@ from habilis.events import (
 from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
 
-BUILDERS = ("make_tool", "fix_tool")
 LINE = 160
 
 

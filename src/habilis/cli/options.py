@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from habilis.cli.declaring import Option
+from habilis.constants import DEFAULT_ROUNDS
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Permissions:
 
 @dataclass
 class Bounds:
-    max_rounds: Annotated[int, Option(min=0, help="Rounds of tool calls.")] = 25
+    max_rounds: Annotated[int, Option(min=0, help="Rounds of tool calls.")] = DEFAULT_ROUNDS
     budget_tokens: Annotated[int | None, Option(min=1, help="Stop at this many tokens.")] = None
     budget_dollars: Annotated[float | None, Option(min=0, help="Stop at this cost.")] = None
     budget_seconds: Annotated[float | None, Option(min=0, help="Stop after this long.")] = None

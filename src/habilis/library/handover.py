@@ -13,8 +13,9 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from habilis.constants import OUTPUTS
 from habilis.errors import ToolError
-from habilis.library.reach import OUTPUTS, Place, is_env_file, is_protected
+from habilis.library.reach import Place, is_env_file, is_protected
 
 MAX_FILES = 20_000
 GRANTED = ".granted"

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from habilis.constants import OUTPUTS
 from habilis.errors import ToolError
 from habilis.gate.arguments import Schema, alternatives, child_schema
 
-OUTPUTS = "outputs"
 _NOT_FILES = ("/proc", "/sys", "/dev")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from habilis.constants import BUILT_INS
 from habilis.errors import NotAdmitted, ToolError
 from habilis.library.source import parse
 from habilis.tools.finding import OBJECT, STRING, parameters
@@ -29,7 +30,7 @@ ADD_TOOL = ToolSpec(
     Path(__file__).with_name("add_tool.md").read_text(encoding="utf-8").strip(),
     parameters({"source": STRING, "tests": STRING}),
 )
-_BUILT_IN = {"find_tools", "use_tool", "add_tool", "make_tool", "fix_tool", "run_plan"}
+_BUILT_IN = {*BUILT_INS, "add_tool"}
 
 
 def direct_call(tool: str, arguments: dict[str, Any]) -> ToolCall:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from habilis.constants import BUILT_INS
 from habilis.entries import Asked, CallFinished
 from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.gate.results import clip
@@ -26,7 +27,7 @@ from habilis.store import Journal
 from habilis.transcript import ToolSpec
 
 MAX_LITERALS_SHOWN = 40
-BUILT_IN = {*HELPERS, "run_plan", "find_tools", "make_tool", "fix_tool", "add_tool"}
+BUILT_IN = {*HELPERS, *BUILT_INS, "add_tool"}
 _UNAVAILABLE = {
     "ask_model": "ask_model needs a model, and a routine runs without one",
     "result": "result() reads this conversation, and a routine runs outside it",

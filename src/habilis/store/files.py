@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
+from habilis.constants import OUTPUTS
 from habilis.errors import StoreError, UsageError
 from habilis.store.database import Transaction
 
@@ -25,7 +26,7 @@ class Folders(NamedTuple):
 
     @classmethod
     def of(cls, conversation: str, home: Path, attached: Path | None = None) -> "Folders":
-        outputs = home / "outputs" / checked_id(conversation)
+        outputs = home / OUTPUTS / checked_id(conversation)
         return cls(attached or outputs / "attached", outputs)
 
     def path(self, name: str) -> Path:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import msgspec
 
 from habilis.entries import Entry
-from habilis.errors import UsageError
 from habilis.store.database import Database, Transaction
-from habilis.store.journal import decode_entries
+from habilis.store.journal import decode_entries, no_such
 from habilis.store.revisions import mark_changed
 
 CONVERSATIONS_RECALLED = 50
@@ -85,7 +84,7 @@ async def require(database: Database, conversation: str) -> None:
     if not conversation.isprintable() or not await database.read(
         "SELECT 1 FROM steps WHERE conversation = ? LIMIT 1", (conversation,)
     ):
-        raise UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
+        raise no_such(conversation)
 
 
 async def delete(database: Database, conversation: str) -> None:

@@ -29,6 +29,10 @@ decode_entries = msgspec.json.Decoder(list[Entry]).decode
 _encode = msgspec.json.Encoder().encode
 
 
+def no_such(conversation: str) -> UsageError:
+    return UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
+
+
 def taken_over(conversation: str) -> StoreError:
     return StoreError(f"Another run has taken over conversation {conversation}.")
 
@@ -59,7 +63,7 @@ class Journal:
     async def load(cls, database: Database, conversation: str) -> "Journal":
         if journal := await cls.find(database, conversation):
             return journal
-        raise UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
+        raise no_such(conversation)
 
     @classmethod
     async def find(cls, database: Database, conversation: str) -> "Journal | None":

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from habilis.constants import BUILDERS
 from habilis.entries import Asked, CallFinished, CallStarted, Consulted, Ended, Entry, Resumed
 from habilis.errors import ToolError
 from habilis.events import Event, ModelReplied, Notice, Progress, Retrying, RunFinished, TextDelta
@@ -18,7 +19,6 @@ from habilis.store import Journal
 from habilis.transcript import Reply, Usage
 from habilis.web.markup import fenced_in, highlighted, rendered
 
-BUILDERS = ("make_tool", "fix_tool")
 # A plan may make thousands of calls. The timeline has them all.
 MAX_CARDS = 200
 

@@ -8,6 +8,7 @@ import msgspec
 
 from habilis import errors
 from habilis.agent import Runtime
+from habilis.constants import DEFAULT_ROUNDS
 from habilis.entries import Allow, Answer, Record
 from habilis.errors import HabilisError, ModelError, UsageError
 from habilis.events import Event
@@ -35,7 +36,7 @@ class Order(Record, frozen=True):
     files: dict[str, str] = {}  # noqa: RUF012
     allow: Allow = Allow()
     budget: Budget = Budget()
-    max_rounds: int = 25
+    max_rounds: int = DEFAULT_ROUNDS
     watched: bool = False
     deltas: bool = False
 

@@ -14,6 +14,7 @@ from habilis.agent.agent import RunOptions
 from habilis.agent.blocking import block_on
 from habilis.agent.output import Output
 from habilis.agent.runtime import Events, result_of
+from habilis.constants import DEFAULT_ROUNDS
 from habilis.entries import Allow, Answer, CallFinished, Ended
 from habilis.errors import OutputMismatch, UsageError
 from habilis.events import Event, Notice, Result, RunFinished, RunStarted
@@ -45,7 +46,7 @@ class QueuedAgent:
         self,
         *,
         bot: str | None = None,
-        max_rounds: int = 25,
+        max_rounds: int = DEFAULT_ROUNDS,
         budget: Budget | None = None,
         allow: Allow | None = None,
         approve: Approver | None = None,

@@ -1,0 +1,6 @@
+"""Values that several packages must agree on. It imports nothing, so `--help` can read it."""
+
+DEFAULT_ROUNDS = 25
+OUTPUTS = "outputs"  # The folder in the home for the files that calls make.
+BUILDERS = ("make_tool", "fix_tool")
+BUILT_INS = ("run_plan", "find_tools", "use_tool", *BUILDERS)
