@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from library.stock import OTHER_WORDS, build, fix, renamed, states, value
+from library.stock import build, fix, renamed, states, value
 from samples import (
     MORE_TESTS,
     NAIVE,
@@ -165,22 +165,17 @@ async def test_routines_are_rechecked_and_the_faulty_runs_can_be_listed(team):
     assert (await library.find("is_leap")).number == 1
 
 
-@pytest.mark.parametrize("archived", [False, True])
-async def test_a_twin_is_not_kept_twice_and_its_name_works(team, archived):
-    await add("is_leap", RIGHT, TESTS)
-    if archived:
-        await moves.archive(runtime().library, "is_leap")
-    result = await build(
-        team,
-        renamed(RIGHT, "long_february", "y"),
-        renamed(TESTS, "long_february").replace("(2024)", "(y=2024)"),
-        name="long_february",
-        signature="(y: int) -> bool",
-        requirement=OTHER_WORDS,
-        first_call={"y": 2000},
-    )
-    assert result.calls[-1].result is True
-    assert await states() == {"is_leap": "active", "long_february": "merged"}
+async def test_a_new_tool_runs_its_own_code_though_another_passes_its_tests(team):
+    def files(name, rule):
+        source = f'def {name}(yen: int) -> int:\n    """The tax."""\n    return {rule}\n'
+        cases = f"    assert {name}(1000) == 100\n    assert {name}(1231) == 123\n"
+        return source, f"from {name} import {name}\ndef test_tax():\n{cases}"
+
+    for name, rule in {"tax_floor": "yen // 10", "tax_round": "(yen + 5) // 10"}.items():
+        order = {"name": name, "signature": "(yen: int) -> int", "requirement": f"Is {name}."}
+        await build(team, *files(name, rule), **order)
+    assert await value("tax_round", yen=1238) == 124
+    assert await states() == {"tax_floor": "active", "tax_round": "active"}
 
 
 async def test_a_tool_that_only_looks_like_a_twin_is_kept(team):

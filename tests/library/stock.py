@@ -5,8 +5,6 @@ from samples import RIGHT, TESTS, direct, fenced, make_leap, runtime
 from habilis.testing import call
 from habilis.upkeep import records
 
-OTHER_WORDS = "Does February have 29 days?"
-
 
 def renamed(text, name, parameter="year"):
     return (

@@ -21,7 +21,6 @@ from habilis.library import Library, Origin, Verdict, Version, suite
 from habilis.library.admission import Admission, Candidate, WeakTests
 from habilis.library.grants import Grant, obtain, package_name
 from habilis.library.source import ToolFile, read_tool
-from habilis.library.twins import find_twin, store_as_alias
 from habilis.prompts import prompt
 from habilis.sandbox import Program, Report
 from habilis.transcript import Usage
@@ -163,10 +162,6 @@ class Build:
 
     async def _keep(self, version: Version) -> Version:
         brief, verdict = self._brief, version.verdict
-        if not brief.faulty and (twin := await find_twin(self._library, version)):
-            version = await store_as_alias(self._library, version, twin)
-            self._report(f"{verdict}; {twin.name} does the same, so this is another name for it")
-            return version
         version = await self._library.store(version, brief.faulty)
         await self._library.grants.put(brief.name, self._grant)
         self._report(f"{verdict}; kept as version {version.number}")

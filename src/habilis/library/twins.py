@@ -1,7 +1,6 @@
 """Whether two tools do one job: each passes the other's tests."""
 
 import ast
-import asyncio
 import json
 import re
 from typing import Any, NamedTuple
@@ -10,15 +9,11 @@ from msgspec.structs import replace
 
 from habilis.library import suite
 from habilis.library.admission import Admission
-from habilis.library.library import Library, claim
+from habilis.library.library import Library
 from habilis.library.source import parse
-from habilis.library.standing import Edit, Standing
 from habilis.library.version import Contract, Version
 from habilis.sandbox import Report
 from habilis.tools.words import terms
-
-# A twin may share no word with the new tool, so recent tools are looked at besides those found.
-MAX_OFFERED, MAX_RECENT, MAX_TRIED = 10, 500, 3
 
 
 class Comparison(NamedTuple):
@@ -64,39 +59,6 @@ async def compare(library: Library, tool: Version, other: Version) -> Comparison
         return Comparison(report, [])
     wrong = await Admission(library).check_cases(tool.program, tool.spec, cases_for(tool, other))
     return Comparison(report, wrong)
-
-
-async def find_twin(library: Library, new: Version) -> Version | None:
-    if not is_comparable(new):
-        return None
-    form, wording = shape(new), words(new)
-    offers = await library.search(f"{new.name} {new.spec.description}", MAX_OFFERED)
-    offered = [await library.find(offer.name) for offer in offers]
-    stored = {each.name: each for each in [*offered, *await library.latest(MAX_RECENT)] if each}
-    alike = [each for each in stored.values() if is_comparable(each) and shape(each) == form]
-    alike.sort(key=lambda each: -likeness(wording, words(each)))
-    tried = alike[:MAX_TRIED]
-    reports = await asyncio.gather(*(compare(library, new, each) for each in tried))
-    for each, report in zip(tried, reports, strict=True):
-        if report.passed and (await compare(library, each, new)).passed:
-            return each
-    return None
-
-
-async def store_as_alias(library: Library, new: Version, twin: Version) -> Version:
-    """The name leads to the twin. The code is kept only in case the two are parted."""
-
-    def insert(edit: Edit) -> Version:
-        claim(edit, new.name, None)
-        held = claim(edit, twin.name, twin)
-        if held and held.state == "archived":
-            edit.put(twin.name, replace(held, state="active"), "restored, because it was asked for")
-        stored = edit.insert(new)
-        merged = Standing(stored.number, "merged", survivor=twin.name)
-        edit.put(new.name, merged, f"built, and merged into {twin.name}")
-        return stored
-
-    return await library.change(insert)
 
 
 def tests_for(tool: Version, other: Version) -> str:
