@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from habilis.entries import CallFinished
+from habilis.store.filesystem import atomic_write, make_private_folders
 
 MAX_SHOWN = 12_000
 MAX_ERROR = 8_000
@@ -40,9 +41,10 @@ def clip(text: str, limit: int) -> str:
 
 def save_whole(result: Any, folder: Path) -> str:
     """Keep a result that is too long to show, and return the file's path."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_private_folders(folder)
     path = folder / f"whole-result.{'txt' if isinstance(result, str) else 'json'}"
-    path.write_text(as_text(result), encoding="utf-8")
+    with atomic_write(path, private=True) as draft:
+        draft.write_text(as_text(result), encoding="utf-8")
     return str(path)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from habilis.constants import OUTPUTS
 from habilis.errors import StoreError, UsageError
 from habilis.store.database import Transaction
+from habilis.store.filesystem import atomic_write, make_private_folders
 
 if TYPE_CHECKING:
     from habilis.store.postgres import PostgresDatabase
@@ -89,10 +89,8 @@ async def download(
 
 
 async def _fetch(database: "PostgresDatabase", key: tuple[str, str], parts: int, to: Path) -> None:
-    to.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=to.parent) as folder:
-        with open(draft := Path(folder, "draft"), "wb") as file:
-            for part in range(parts):
-                sql = f"SELECT data FROM files {_FILE} AND part = ?"
-                file.writelines(data for (data,) in await database.read(sql, (*key, part)))
-        draft.replace(to)
+    make_private_folders(to.parent)
+    with atomic_write(to, private=True) as draft, draft.open("wb") as file:
+        for part in range(parts):
+            sql = f"SELECT data FROM files {_FILE} AND part = ?"
+            file.writelines(data for (data,) in await database.read(sql, (*key, part)))

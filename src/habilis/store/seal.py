@@ -2,12 +2,12 @@
 
 import hmac
 import os
-import tempfile
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from habilis.errors import StoreError
+from habilis.store.filesystem import atomic_write, make_private_folders
 
 
 class Seal:
@@ -30,11 +30,10 @@ class Seal:
             raise StoreError(f"Cannot use {self._path}: {error}") from error
 
     def _create_key(self) -> None:
-        """By a link, so that processes that start together end up with one whole key."""
-        self._path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._path.parent.mkdir(mode=0o700, exist_ok=True)
-        with tempfile.NamedTemporaryFile(prefix=".", dir=self._path.parent, buffering=0) as draft:
-            draft.write(os.urandom(32))
-            os.fsync(draft.fileno())
-            with suppress(FileExistsError):
-                os.link(draft.name, self._path)
+        """Write a new key, unless a process that started at the same time has done so."""
+        make_private_folders(self._path.parent)
+        with (
+            suppress(FileExistsError),
+            atomic_write(self._path, private=True, overwrite=False) as draft,
+        ):
+            draft.write_bytes(os.urandom(32))
