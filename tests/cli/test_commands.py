@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from click import Group
 from click.testing import CliRunner
 from samples import RIGHT, TESTS, fenced, make_leap, use
@@ -97,3 +98,29 @@ def test_every_command_in_the_table_loads_and_has_help():
 
     results = [CliRunner().invoke(app, [*path, "--help"]) for path in paths(app)]
     assert len(results) > 40 and all("Options:" in result.output for result in results)
+
+
+@pytest.mark.parametrize("flag", ["--approve", "--model", "--allow-write"])
+def test_a_flag_without_its_value_is_a_usage_error(flag):
+    ran = CliRunner().invoke(app, ["resume", "abc", flag])
+    assert ran.exit_code == 2
+    assert flag in ran.output
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="this system has no /dev/full")
+@pytest.mark.parametrize("arguments", [["--help"], ["tools", "list", "--json"]])
+def test_output_to_a_full_disk_ends_in_one_line(arguments, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "habilis", *arguments]
+        ran = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert ran.returncode == 1
+    assert len(ran.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_the_home_is_the_owners_alone_from_the_first_command(habilis, exists):
+    if exists:
+        Path("state").mkdir(0o755)
+    assert habilis("secrets", "set", "KEY", "--home", "state", stdin="value").code == 0
+    assert Path("state").stat().st_mode & 0o777 == 0o700

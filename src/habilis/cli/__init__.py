@@ -2,12 +2,16 @@
 
 
 def main() -> None:
+    import os
     import sys
 
     from habilis.cli.app import app
-    from habilis.cli.terminal import fail
+    from habilis.cli.terminal import fail, fail_on_system_error
     from habilis.errors import HabilisError, UsageError
 
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # Started with that stream closed.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):  # Cron's locale may not be able to print Japanese.
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
@@ -16,3 +20,5 @@ def main() -> None:
         app(prog_name="habilis", help_option_names=["-h", "--help"])
     except HabilisError as error:
         sys.exit(fail(error))
+    except OSError as error:
+        sys.exit(fail_on_system_error(error))

@@ -95,6 +95,6 @@ def _for_click(parameter: inspect.Parameter) -> click.Parameter:
     if isinstance(mark, Argument):
         return click.Argument([parameter.name], nargs=-1 if is_list else 1, **settings)
     names = [*(mark.flags or [f"--{parameter.name.replace('_', '-')}"]), parameter.name]
-    return click.Option(
-        names, is_flag=kind is bool, multiple=is_list, show_default=True, **settings
-    )
+    # Given `is_flag=False`, click would let the option's value be left out.
+    is_flag = True if kind is bool else None
+    return click.Option(names, is_flag=is_flag, multiple=is_list, show_default=True, **settings)

@@ -1,8 +1,10 @@
 """Writing to the terminal. Results go to standard output, and all else to standard error."""
 
 import json
+import os
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 from habilis.errors import HabilisError, UsageError
@@ -18,7 +20,7 @@ def safe(text: str) -> str:
 
 
 def out(text: str, end: str = "\n") -> None:
-    print(safe(text), end=end, flush=True)
+    _write(safe(text) + end)
 
 
 def note(text: str) -> None:
@@ -26,10 +28,34 @@ def note(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    text = json.dumps(value, ensure_ascii=False)
-    print(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+    print_json_text(json.dumps(value, ensure_ascii=False))
+
+
+def print_json_text(text: str) -> None:
+    _write(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n")
 
 
 def fail(error: HabilisError) -> int:
     note(f"habilis: {error}")
     return EXIT_USAGE if isinstance(error, UsageError) else EXIT_CODES["failed"]
+
+
+def fail_on_system_error(error: OSError) -> int:
+    """Report a full disk or the like in one line, and return the exit code."""
+    place = f"{error.filename}: " if error.filename else ""
+    with suppress(OSError):
+        note(f"habilis: {place}{error.strerror or error}")
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return EXIT_CODES["failed"]
+
+
+def _write(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        error.filename = "standard output"
+        raise
