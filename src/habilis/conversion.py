@@ -9,6 +9,7 @@ import math
 import typing
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from datetime import date, datetime, timedelta
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -17,9 +18,13 @@ import msgspec
 Schema = dict[str, Any]
 
 
-def to_json(value: object) -> Any:
+def to_json(value: object, spell_path: Callable[[PurePath], str] = str) -> Any:
     """`value` as dicts, lists and scalars. Raises TypeError or ValueError if any would be lost."""
-    plain = msgspec.to_builtins(value, enc_hook=_encode_unknown)
+
+    def encode(unknown: object) -> object:
+        return spell_path(unknown) if isinstance(unknown, PurePath) else _encode_unknown(unknown)
+
+    plain = msgspec.to_builtins(value, enc_hook=encode)
     return _checked(plain)
 
 
@@ -105,13 +110,50 @@ def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _encode_unknown(value: Any) -> object:
-    if isinstance(value, PurePath):
-        return str(value)
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
-    if type(value).__module__ == "numpy":
-        return value.tolist()
+    if isinstance(value, date | timedelta):
+        return _plain_time(value)
+    if type(value).__module__.partition(".")[0] == "numpy" and hasattr(value, "tolist"):
+        return _plain_numpy(value)
     raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
+
+
+def _plain_time(value: date | timedelta) -> object:
+    """Convert a subclass of a date or a duration, such as pandas's Timestamp or Timedelta."""
+    if value != value:  # NaT
+        return None
+    if isinstance(value, timedelta):
+        plain = timedelta(value.days, value.seconds, value.microseconds)
+        if plain != value:
+            raise ValueError(f"the duration {value} is finer than a microsecond")
+        return plain
+    day = date(value.year, value.month, value.day)
+    if not isinstance(value, datetime):
+        return day
+    if getattr(value, "nanosecond", 0):
+        return value.isoformat()
+    return datetime.combine(day, value.timetz())
+
+
+def _plain_numpy(value: Any) -> object:
+    """Convert an array or a scalar. `tolist` alone turns times in nanoseconds into integers."""
+    kind, fields = value.dtype.kind, value.dtype.names
+    if kind not in "mM" and not fields:
+        return value.tolist()
+    if value.ndim:
+        return list(value)
+    if fields:
+        return [value[field] for field in fields]
+    if not isinstance(plain := value.tolist(), int):
+        return plain
+    if kind == "M":
+        rounded = value.astype("datetime64[us]")
+        exact = rounded == value and isinstance(rounded.tolist(), datetime)
+        return rounded.tolist() if exact else str(value)
+    if value.dtype == "timedelta64[ns]" and plain % 1000 == 0:
+        return timedelta(microseconds=plain // 1000)
+    raise ValueError(f"the duration {value} is not a whole number of microseconds")
 
 
 def _decode_unknown(kind: type, value: Any) -> object:
@@ -151,7 +193,7 @@ def _inline(node: Any, definitions: Schema, within: tuple[str, ...], recursive: 
     if not isinstance(node, dict):
         return node
     if node.get("format") == "decimal":  # Models write amounts as numbers as often as strings.
-        return {"anyOf": [{"type": "number"}, {"type": "string"}]}
+        return {"anyOf": [{"type": "number"}, {"type": "string"}], "format": "decimal"}
     inlined = {
         key: value
         if key in ("default", "const") and "properties" not in within[-1:]

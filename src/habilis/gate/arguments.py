@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from habilis.errors import ToolError
+from habilis.gate.numbers import Arguments, as_written, decode_exact, has_literals, is_rounded
 
 MAX_CHARACTERS = 16_000_000
 MAX_DEPTH = 64
@@ -13,7 +14,7 @@ Schema = dict[str, Any]
 
 
 def parse(arguments: Any) -> dict[str, Any]:
-    """Arguments from JSON text or a value. Empty or null means none."""
+    """Read arguments from JSON text or a value. Empty or null means none."""
     for _ in range(2):  # Some models encode the object twice.
         if isinstance(arguments, str):
             arguments = _decode(arguments) if arguments.strip() else None
@@ -22,7 +23,31 @@ def parse(arguments: Any) -> dict[str, Any]:
     if not isinstance(arguments, dict):
         raise ToolError("The arguments must be a JSON object of names and values.")
     _check_depth(arguments)
-    return arguments
+    return with_decimals(arguments, {}) if has_literals(arguments) else arguments
+
+
+def with_decimals(arguments: dict[str, Any], parameters: Schema) -> dict[str, Any]:
+    """Turn each number's literal into text if its parameter is a Decimal, or else into a float.
+
+    Objects keep their literals on the side, since they may be the arguments of a further call.
+    """
+
+    def convert(value: Any, schema: Schema) -> Any:
+        if not has_literals(value):
+            return value
+        options = alternatives(schema, parameters)
+        if isinstance(value, list):
+            return [convert(item, child_schema(options, at)) for at, item in enumerate(value)]
+        if isinstance(value, dict):
+            plain = {key: convert(item, child_schema(options, key)) for key, item in value.items()}
+            return Arguments(plain, value)
+        literal = bytes(value).decode()
+        # Pydantic, among others, describes a Decimal as no more than a number or a string.
+        unmarked = {"number", "string"} <= _types(options) and is_rounded(literal)
+        return literal if unmarked or _is_decimal(schema) else float(literal)
+
+    converted: dict[str, Any] = convert(as_written(arguments), parameters)
+    return converted
 
 
 class Checker:
@@ -43,10 +68,13 @@ class Checker:
             raise ToolError(f"Invalid arguments: {error}") from error
 
     def _mended(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(arguments, Arguments):
+            arguments = with_decimals(arguments, self._schema)
         if self._validator.is_valid(arguments):
             return arguments
-        mended: dict[str, Any] = _mend(arguments, self._schema, self._schema)
+        mended = _mend(as_written(arguments), self._schema, self._schema)
         _check_depth(mended)
+        mended = with_decimals(mended, self._schema)
         problems = [
             f"{'.'.join(map(str, error.instance_path)) or 'arguments'}: {error.message[:300]}"
             for error in itertools.islice(self._validator.iter_errors(mended), 5)
@@ -91,7 +119,7 @@ def _mend(value: Any, schema: Schema, root: Schema) -> Any:
         return value
     if isinstance(value, str) and _wants_structure(options):
         try:
-            value = msgspec.json.decode(value)
+            value = decode_exact(value)
         except (ValueError, RecursionError):
             return value
         _check_depth(value)
@@ -115,6 +143,12 @@ def _may_drop(key: str, options: list[Schema], root: Schema) -> bool:
     return optional and not kinds & {"null", "any"}
 
 
+def _is_decimal(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    return schema.get("format") == "decimal" or any(map(_is_decimal, schema.get("anyOf", ())))
+
+
 def _wants_structure(options: list[Schema]) -> bool:
     kinds = _types(options)
     return bool(kinds & {"object", "array"}) and not kinds & {"string", "any"}
@@ -134,7 +168,7 @@ def _decode(text: str) -> Any:
     if len(text) > MAX_CHARACTERS:
         raise ToolError(f"The arguments are longer than {MAX_CHARACTERS:,} characters.")
     try:
-        return msgspec.json.decode(text)
+        return decode_exact(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise ToolError(f"The arguments are not valid JSON ({error}). Nothing ran.") from error
 
