@@ -1,5 +1,8 @@
 import pytest
+from msgspec.structs import replace
 from samples import NAIVE, RIGHT, TESTS, add, direct, leap, runtime
+
+from habilis.constants import BUILT_INS
 
 ADMISSION = """business_days_between free_slots invoice_total is_valid_isbn parse_jp_amount slugify
 sum_by_column wareki_to_iso"""
@@ -49,3 +52,41 @@ async def test_dates_decimals_and_tuples_cross_as_json():
     await add("due", source)
     result = await direct("due", {"day": "2026-12-31", "amount": 0.1})
     assert result.calls[0].result == ["2027-01-01", "0.3"]
+
+
+@pytest.mark.parametrize("name", [*BUILT_INS, "add_tool"])
+async def test_a_built_ins_name_is_refused(name):
+    result = await direct("add_tool", {"name": name, "source": RIGHT.replace("is_leap", name)})
+    assert result.status == "failed"
+    assert await runtime().library.all() == []
+
+
+async def test_a_tool_that_was_stored_as_use_tool_fails_cleanly():
+    await add("is_leap", RIGHT)
+    library = runtime().library
+    version = await library.find("is_leap")
+    await library.store(replace(version, spec=replace(version.spec, name="use_tool")))
+    assert (await direct("use_tool", {"year": 4})).status == "failed"
+
+
+async def test_a_file_is_loaded_under_the_limits_that_its_calls_get(monkeypatch):
+    order = {"name": "is_leap", "source": f"import mmap\nSPACE = mmap.mmap(-1, 3 * 2**30)\n{RIGHT}"}
+    assert (await direct("add_tool", order)).status == "failed"
+    monkeypatch.setenv("HABILIS_TOOL_MEMORY_MB", "8192")
+    assert (await direct("add_tool", order)).status == "done"
+
+
+async def test_a_tool_may_not_change_which_tests_run():
+    tests = """
+import is_leap as module, pytest
+
+CASES = [(2023, False), (2024, True), (1900, False)]
+
+@pytest.mark.parametrize(("year", "leap"), CASES[: vars(module).get("CASES_TO_RUN")])
+def test_year(year, leap):
+    assert module.is_leap(year) is leap
+"""
+    order = {"name": "is_leap", "tests": tests}
+    fewer = await direct("add_tool", order | {"source": f"CASES_TO_RUN = 2\n{NAIVE}"})
+    assert fewer.status == "failed"
+    assert (await direct("add_tool", order | {"source": RIGHT})).status == "done"

@@ -67,7 +67,7 @@ class Admission:
         packages = file.needs.packages
         lock = await self._sandbox.lock(packages, progress) if packages else ""
         program = Program(file.name, file.source, lock)
-        described = await self._sandbox.describe(program)
+        described = await self._sandbox.describe(program, self._library.limits)
         spec = spec_from_docstring(file.name, described.docstring, described.parameters)
         Checker(spec.parameters)
         return Candidate(file, program, spec)

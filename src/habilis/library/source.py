@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from habilis.constants import BUILT_INS
 from habilis.errors import NotAdmitted, UsageError
 from habilis.library.hosts import checked_host
 from habilis.library.secrets import SECRET_NAME
@@ -22,6 +23,7 @@ MAX_CHARACTERS = 200_000
 MAX_DEPTH, MAX_NUMBER_BITS = 100, 14_000
 # The block's syntax is PEP 723's. One that never ends matches too, so that it is read only once.
 _HEADER = re.compile(r"(?m)^# /// script\n(?P<content>((?!# ///$)#( .*)?\n)*)(?P<end># ///$)?")
+RESERVED_NAMES = frozenset({*BUILT_INS, "add_tool"})
 _TAKEN_MODULES = sys.stdlib_module_names | {"pytest", "conftest", "msgspec", "habilis", "fetch"}
 
 
@@ -52,6 +54,8 @@ class ToolFile(NamedTuple):
 def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) or keyword.iskeyword(name):
         raise NotAdmitted(f"{name!r} is no tool name: use up to 64 ASCII letters, digits and _.")
+    if name in RESERVED_NAMES:
+        raise NotAdmitted(f"{name} is the name of a built-in tool. Choose another.")
     if name in _TAKEN_MODULES or name.startswith("test"):
         raise NotAdmitted(f"{name!r} would be taken for a Python module or a test. Rename it.")
 
