@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -27,6 +28,20 @@ def home(request, tmp_path, tmp_path_factory, monkeypatch):
     if os.environ.get("HABILIS_TEST_ON_POSTGRES"):
         request.getfixturevalue("postgres")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def dns(monkeypatch):
+    """Example domains have only the addresses that a test gives them here. No server is asked."""
+    addresses, resolve = {}, socket.getaddrinfo
+
+    def stub(host, *rest, **named):
+        if host not in addresses and ".example." in f".{host}.":
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return resolve(addresses.get(host, host), *rest, **named)
+
+    monkeypatch.setattr(socket, "getaddrinfo", stub)
+    return addresses
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from samples import add, direct, fenced, header, runtime, use
 from sandbox.support import QuietHandler, serving
 
 from habilis import Allow, UsageError
+from habilis.store.lease import Lease, current_lease
 from habilis.testing import call
 
 SOURCE = '''
@@ -217,3 +219,61 @@ def test_a_secret_that_cannot_be_stored_is_refused_and_a_byte_order_mark_dropped
         with pytest.raises(UsageError, match="not UTF-8"):
             secrets.set("KEY", value)
     assert secrets.values(["KEY"]) == {"KEY": "value"}
+
+
+async def test_always_ends_when_code_with_a_secret_changes_even_under_a_flag(shop, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "k3y")
+    code = source(shop, secrets=["SHOP_KEY"])
+    await add("price", code, allow=shop.allow)
+    await direct("price", {"item": "a"}, by_person=False, approve=lambda _: "always")
+    assert (await direct("price", {"item": "b"}, by_person=False)).status == "done"
+    await add("price", f"{code}# Changed.", allow=shop.allow)
+    assert (await direct("price", {"item": "c"}, by_person=False)).status == "paused"
+
+
+async def approved(shop, name):
+    """Add the tool under another name for the shop, and return the questions that it asked."""
+    questions, code = [], source(shop, read_only=True).replace("127.0.0.1", name)
+    await add("price", code, approve=lambda question: questions.append(question.text) or "yes")
+    return questions
+
+
+@pytest.mark.parametrize(
+    ("name", "asked"), [("localhost", 1), ("wiki", 1), ("wiki.internal", 1), ("wiki.example", 2)]
+)
+async def test_a_private_host_is_called_so_and_a_yes_is_enough(shop, dns, name, asked):
+    dns[name] = "127.0.0.1"
+    questions = await approved(shop, name)
+    assert len(questions) == asked
+    assert "private" in questions[-1]
+    assert (await direct("price", {"item": "a"})).calls[0].result == 120
+
+
+async def test_a_name_that_becomes_private_later_is_refused(shop, dns):
+    [question] = await approved(shop, "shop.example")
+    assert "private" not in question
+    dns["shop.example"] = "127.0.0.1"
+    result = await direct("price", {"item": "a"}, approve=lambda _: "yes")
+    assert result.status == "failed"
+    assert shop.seen == []
+
+
+async def test_no_name_is_looked_up_before_it_is_approved(shop, monkeypatch):
+    names = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda name, *rest, **more: names.append(name))
+    order = {"name": "price", "source": source(shop).replace("127.0.0.1", "data.shop.example")}
+    assert (await direct("add_tool", order)).status == "paused"
+    assert "data.shop.example" not in names
+
+
+async def test_a_yes_opens_no_private_host_of_a_worker(shop):
+    await approved(shop, "localhost")
+    await runtime().library.grants.revoke("price")
+    lease = Lease("run", 1, "conversation", "", Allow(), Path.cwd())
+    token = current_lease.set(lease)
+    try:
+        result = await direct("price", {"item": "a"}, approve=lambda _: "yes")
+    finally:
+        current_lease.reset(token)
+    assert result.status == "failed"
+    assert shop.seen == []

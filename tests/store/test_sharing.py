@@ -1,6 +1,7 @@
 """PostgreSQL alone: lost connections, its password, and what other homes have written."""
 
 import asyncio
+import json
 import time
 from contextlib import closing
 from pathlib import Path
@@ -83,13 +84,25 @@ async def test_tools_are_shared_and_grants_are_the_givers(postgres):
 
 async def test_a_grant_from_another_home_opens_nothing_of_this_one(postgres):
     local = {"secrets": ("KEY",), "write": ("/data",), "internal_hosts": ("db",), "always": True}
-    grant = Grant(hosts=("example.com",), **local)
+    grant = Grant(hosts=("example.com",), update=("/data/a",), **local)
     there, here = elsewhere("there").library.grants, elsewhere("here").library.grants
     await there.put("tool", grant)
     assert await there.get("tool") == grant
     assert await here.get("tool") == Grant(hosts=("example.com",))
     administer(postgres, "UPDATE grants SET body = replace(body, 'example.com', 'example.org')")
     assert await there.get("tool") == Grant(hosts=("example.org",))
+
+
+async def test_a_grant_signed_before_updates_existed_verifies_and_cannot_gain_one(postgres):
+    here = elsewhere("here")
+    fields = (), (), (), ("KEY",), ("/data",), False, True, "code"
+    signature = here.database.seal.sign("default", "tool", fields)
+    body = {"secrets": ["KEY"], "write": ["/data"], "always": True, "source": "code"}
+    await here.library.grants.put("tool", Grant())
+    for added, expected in [({}, Grant(*fields)), ({"update": ["/data"]}, Grant(source="code"))]:
+        text = json.dumps(body | added | {"signature": signature})
+        await here.database.write("UPDATE grants SET body = ?", (text,))
+        assert await here.library.grants.get("tool") == expected
 
 
 async def test_steps_from_another_home_name_no_file_bot_or_permission(postgres):

@@ -1,8 +1,9 @@
 """What the person has allowed each tool, and asking them for the rest."""
 
-import re
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict, astuple, replace
@@ -10,17 +11,26 @@ from msgspec.structs import asdict, astuple, replace
 from habilis.entries import Allow, Record
 from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.gate import CallContext
-from habilis.library.hosts import covers
+from habilis.library.hosts import (
+    covers,
+    is_localhost,
+    is_numeric,
+    is_plainly_private,
+    private_addresses,
+)
 from habilis.library.version import Needs, Version
+from habilis.sandbox.requirements import parse_requirement
 from habilis.store import Database
 from habilis.store.lease import current_lease
 
 
 class Grant(Record, frozen=True):
-    """`source` is the code that was last allowed: secrets and folders are granted to it alone.
+    """What the person has allowed one tool.
 
+    `source` is the code that was last allowed: secrets and folders are granted to it alone.
     `read_only` says that the person accepted the tool's claim to change nothing on its hosts,
-    and `always` that its calls need not ask.
+    and `always` that its calls need not ask. `update` names the files, and the folders of files,
+    that it may replace without asking.
     """
 
     packages: tuple[str, ...] = ()
@@ -31,6 +41,7 @@ class Grant(Record, frozen=True):
     read_only: bool = False
     always: bool = False
     source: str = ""
+    update: tuple[str, ...] = ()
 
 
 class _Stored(Grant, frozen=True):
@@ -60,9 +71,9 @@ class Grants:
         return {tool: self._decoded(tool, body) for tool, body in rows}
 
     async def put(self, tool: str, grant: Grant) -> None:
-        seal, fields = self._database.seal, astuple(grant)
-        if seal and not current_lease.get():
-            grant = _Stored(**asdict(grant), signature=seal.sign(self._toolset, tool, fields))
+        if (seal := self._database.seal) and not current_lease.get():
+            signature = seal.sign(self._toolset, tool, _signed_fields(grant))
+            grant = _Stored(**asdict(grant), signature=signature)
         await self._database.write(
             "INSERT INTO grants VALUES (?, ?, ?, ?) "
             "ON CONFLICT (owner, toolset, tool) DO UPDATE SET body = excluded.body",
@@ -70,8 +81,20 @@ class Grants:
             durable=True,
         )
 
-    async def widen(self, version: Version, *, always: bool, internal_hosts: list[str]) -> None:
-        """For the person's own command: nothing that a model says leads here."""
+    async def widen(
+        self,
+        version: Version,
+        *,
+        always: bool,
+        internal_hosts: list[str],
+        update: Sequence[str] = (),
+    ) -> None:
+        """Add to a tool's grant. Only the person's own command leads here, never a model."""
+        if update and (version.routine or version.needs.read_only):
+            raise UsageError(f"{version.name} writes no file itself. Name the tool that does.")
+        if not all(update):
+            raise UsageError("The path to update is empty.")
+        paths = [os.path.realpath(os.path.expanduser(path)) for path in update]
         if strangers := set(internal_hosts) - set(version.needs.hosts):
             raise UsageError(f"{version.name} does not declare {', '.join(sorted(strangers))}.")
         held = await self.get(version.name)
@@ -80,6 +103,8 @@ class Grants:
             always=held.always or always,
             internal_hosts=_union(held.internal_hosts, internal_hosts),
             source=held.source or version.source,
+            write=_union(held.write, paths),
+            update=_union(held.update, paths),
         )
         await self.put(version.name, grant)
 
@@ -96,13 +121,35 @@ class Grants:
         grant, seal = msgspec.json.decode(body, type=Grant), self._database.seal
         if seal is None:
             return grant
-        if lease := current_lease.get():
-            lent = tuple(host for host in grant.internal_hosts if host in lease.lent.internal_hosts)
-            return replace(grant, internal_hosts=lent, write=())
+        if current_lease.get():
+            return replace(_within_lease(grant), write=())
         signature = msgspec.json.decode(body, type=_Stored).signature
-        if seal.signed(signature, self._toolset, tool, astuple(grant)):
+        if seal.signed(signature, self._toolset, tool, _signed_fields(grant)):
             return grant
-        return replace(grant, internal_hosts=(), secrets=(), write=(), always=False)
+        return replace(grant, internal_hosts=(), secrets=(), write=(), always=False, update=())
+
+
+def _within_lease(grant: Grant) -> Grant:
+    """On a worker, drop the private hosts that its operator has not opened to runs."""
+    if (lease := current_lease.get()) is None:
+        return grant
+    lent = tuple(host for host in grant.internal_hosts if host in lease.lent.internal_hosts)
+    return replace(grant, internal_hosts=lent)
+
+
+def _signed_fields(grant: Grant) -> tuple[object, ...]:
+    """Leave out an empty `update`, so that signatures made without that field still verify."""
+    return astuple(grant) if grant.update else astuple(grant)[:-1]
+
+
+class Missing(NamedTuple):
+    """What a tool needs and the person has not allowed yet."""
+
+    packages: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    private_hosts: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
 
 
 async def obtain(
@@ -114,7 +161,7 @@ async def obtain(
     *,
     testing: bool = False,
 ) -> Grant:
-    """A grant that covers `needs`, asking once for whatever `held` and the run's flags do not.
+    """Return a grant that covers `needs`, asking for whatever `held` and the run's flags do not.
 
     Tests get no secret and no folder, so while `testing` a change of code is not asked about:
     the grant stays with the code that was shown, and the first call asks.
@@ -122,40 +169,109 @@ async def obtain(
     _require_lent(name, needs)
     allow = context.journal.allow
     changed = held.source != source and not testing
-    wants = _missing(held, needs, allow, changed)
-    if wants:
+    wanted = missing(held, needs, allow, changed=changed)
+    if any(wanted):
         verb = "has changed. Allow it to" if changed and held.source else "wants to"
-        text = "\n".join([f"{name} {verb}:", *(f"- {each}" for each in wants)])
-        await context.confirm(name, text, _code_or_diff(name, held.source, source))
-    elif needs.hosts == needs.secrets == needs.packages == () and held == Grant():
+        text = "\n".join([f"{name} {verb}:", *_described(wanted, needs.read_only)])
+        detail = _code_or_diff(name, held.source, source)
+        await context.confirm(name, text, detail)
+        unchecked = [host for host in wanted.hosts if not covers(held.internal_hosts, host)]
+        private = await _confirm_private(name, unchecked, detail, context)
+        wanted = wanted._replace(private_hosts=(*wanted.private_hosts, *private))
+    return _within_lease(merge(held, needs, allow, source, approved=wanted, testing=testing))
+
+
+def missing(held: Grant, needs: Needs, allow: Allow, *, changed: bool) -> Missing:
+    """Return what neither `held` nor the run's flags allow. `changed` says that the code is new."""
+    installable = set(map(package_name, held.packages + allow.packages)) if needs.packages else ()
+    # A claim to be read-only stops calls from asking, so a new claim is asked about too.
+    reachable = held.hosts if held.read_only or not needs.read_only else ()
+    reachable += allow.hosts + allow.internal_hosts
+    internal = held.internal_hosts + allow.internal_hosts
+    hosts = [
+        host
+        for host in needs.hosts
+        if not covers(reachable, host) or (is_localhost(host) and not covers(internal, host))
+    ]
+    readable = allow.secrets if changed else allow.secrets + held.secrets
+    return Missing(
+        packages=tuple(name for name in needs.packages if package_name(name) not in installable),
+        hosts=tuple(host for host in hosts if not is_plainly_private(host)),
+        private_hosts=tuple(filter(is_plainly_private, hosts)),
+        secrets=tuple(name for name in needs.secrets if name not in readable),
+        folders=tuple(
+            folder
+            for folder in held.write
+            if changed and not any(map(Path(folder).is_relative_to, allow.write))
+        ),
+    )
+
+
+def merge(
+    held: Grant, needs: Needs, allow: Allow, source: str, *, approved: Missing, testing: bool
+) -> Grant:
+    """Return the grant that results once the person has `approved` what was missing.
+
+    `always` and `update` are withdrawn when the tool needs more, or when code that holds a secret
+    or a folder changes.
+    """
+    if held == Grant() and not (needs.hosts or needs.secrets or needs.packages):
         return held
-    sensitive = bool(needs.secrets or held.write)
-    seen = not testing or not held.source or not sensitive
+    sensitive = bool(needs.secrets or held.write or held.update)
+    withdrawn = any(approved) or (sensitive and held.source != source and not testing)
+    keeps_old_code = testing and sensitive and bool(held.source)
     internal = [host for host in needs.hosts if covers(allow.internal_hosts, host)]
+    # The sandbox needs no internal grant for a host that is granted by its address.
+    internal += [host for host in approved.private_hosts if not is_numeric(host)]
     return replace(
         held,
         packages=_union(held.packages, map(package_name, needs.packages)),
         hosts=_union(held.hosts, needs.hosts),
         internal_hosts=_union(held.internal_hosts, internal),
-        secrets=needs.secrets if seen else _union(held.secrets, needs.secrets),
+        secrets=_union(held.secrets, needs.secrets) if keeps_old_code else needs.secrets,
         read_only=needs.read_only,
-        always=held.always and not wants and not (sensitive and changed),
-        source=source if seen else held.source,
+        always=held.always and not withdrawn,
+        update=() if withdrawn else held.update,
+        source=held.source if keeps_old_code else source,
     )
 
 
 def package_name(requirement: str) -> str:
     """The name as an index knows it, without a version. Extras stay: they bring more packages."""
-    match = re.fullmatch(
-        r"\s*([A-Za-z0-9][\w.-]*)\s*(\[[\w.,\s-]*\])?[\s\w.,*+!<>=~]*", requirement
-    )
-    if not match:
-        raise NotAdmitted(f"{requirement!r} is not a plain package name with an optional version.")
-    return re.sub(r"[-_.]+", "-", match[1]).lower() + (match[2] or "")
+    from packaging.utils import canonicalize_name
+
+    try:
+        parsed = parse_requirement(requirement)
+    except ValueError as error:
+        raise NotAdmitted(f"{error}.") from None
+    name = canonicalize_name(parsed.name)
+    extras = ",".join(sorted(map(canonicalize_name, parsed.extras)))
+    return f"{name}[{extras}]" if extras else name
+
+
+async def _confirm_private(
+    name: str, hosts: list[str], detail: str, context: CallContext
+) -> list[str]:
+    """Ask about those of the hosts just approved that turn out to be private, and return them.
+
+    No name is looked up before it is approved, since a look-up sends it to its domain's owner.
+    The finding is journaled, so a name that becomes private later is not offered on a resume.
+    """
+    names = [host for host in hosts if not is_numeric(host)]
+    if not names or current_lease.get():  # Only its operator opens a worker's network.
+        return []
+    key = f"private addresses of {' '.join(names)}"
+    found = {} if (context.id, key) in context.journal.noted else await private_addresses(names)
+    if private := await context.note(key, lambda: found):
+        lines = [
+            f"- connect to {host}, at the private address {at}" for host, at in private.items()
+        ]
+        await context.confirm(name, "\n".join([f"{name} also wants to:", *lines]), detail)
+    return list(private)
 
 
 def _require_lent(name: str, needs: Needs) -> None:
-    """No grant opens a worker's environment, which holds its model's key too."""
+    """Refuse a secret that a worker does not lend. Its environment holds its model's key too."""
     if (lease := current_lease.get()) and (kept := set(needs.secrets) - set(lease.lent.secrets)):
         raise ToolError(
             f"{name} needs {', '.join(sorted(kept))}, which this worker does not lend. Whoever "
@@ -163,28 +279,16 @@ def _require_lent(name: str, needs: Needs) -> None:
         )
 
 
-def _missing(held: Grant, needs: Needs, allow: Allow, changed: bool) -> list[str]:
-    installable = {*held.packages, *map(package_name, allow.packages)}
-    packages = [each for each in needs.packages if package_name(each) not in installable]
-    # A claim to be read-only stops calls from asking, so a new claim is asked about too.
-    reachable = held.hosts if held.read_only or not needs.read_only else ()
-    reachable += allow.hosts + allow.internal_hosts
-    hosts = [each for each in needs.hosts if not covers(reachable, each)]
-    readable = allow.secrets + (() if changed else held.secrets)
-    secrets = [each for each in needs.secrets if each not in readable]
-    folders = [
-        folder
-        for folder in held.write
-        if changed and not any(Path(folder).is_relative_to(each) for each in allow.write)
-    ]
-    effect = "it says it only reads, so calls will not ask" if needs.read_only else "calls will ask"
-    wants = {
-        "install {}": packages,
-        f"connect to {{}} ({effect})": hosts,
-        "read the secret {}": secrets,
-        "write in {}": folders,
+def _described(wanted: Missing, read_only: bool) -> list[str]:
+    effect = "it says it only reads, so calls will not ask" if read_only else "calls will ask"
+    lines = {
+        "- install {}": wanted.packages,
+        f"- connect to {{}} ({effect})": wanted.hosts,
+        f"- connect to {{}}, on this machine or a private network ({effect})": wanted.private_hosts,
+        "- read the secret {}": wanted.secrets,
+        "- write in {}": wanted.folders,
     }
-    return [text.format(", ".join(values)) for text, values in wants.items() if values]
+    return [line.format(", ".join(values)) for line, values in lines.items() if values]
 
 
 def _code_or_diff(name: str, old: str, new: str) -> str:

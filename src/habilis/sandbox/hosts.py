@@ -12,17 +12,39 @@ _SPECIAL = (ipaddress.IPv6Network("::/8"), ipaddress.IPv6Network("fec0::/10"))
 
 
 class Target(NamedTuple):
+    """A host and port. In a pattern, the name may be `*.NAME`, and port 0 means 80 and 443."""
+
     name: str
     port: int
 
     @classmethod
     def parse(cls, authority: str, default_port: int) -> "Target":
-        """Raises ValueError."""
+        """Parse `NAME`, `NAME:PORT` or `[ADDRESS]:PORT`. Raises ValueError."""
         match = _AUTHORITY.fullmatch(authority.lower())
-        if not match or not 0 < int(match[3] or 1) < 65536:
+        if not match or not 0 < int(match[3] or 1) < 65536 or not is_address(match[2] or "::"):
             raise ValueError(f"{authority[:80]!r} is not a host name with an optional port")
         name = (match[1] or match[2]).removesuffix(".").encode("idna").decode()
         return cls(name, int(match[3] or default_port))
+
+    @classmethod
+    def pattern(cls, text: str) -> "Target":
+        """Parse a host as it is declared or granted. Raises ValueError."""
+        pattern = cls.parse(text, 0)
+        if "*" in pattern.name.removeprefix("*."):
+            raise ValueError(f"{pattern.name!r} may have a * only as its whole first label")
+        return pattern
+
+    def covers(self, other: "Target") -> bool:
+        """Whether this pattern allows all that `other` does. `*.NAME` does not cover `NAME`."""
+        if other.port != self.port and (self.port or other.port not in _WEB_PORTS):
+            return False
+        if self.name.startswith("*."):
+            return other.name.endswith(self.name[1:]) and not is_address(other.name)
+        return other.name == self.name
+
+    @property
+    def is_localhost(self) -> bool:
+        return f".{self.name}".endswith(".localhost")
 
     @property
     def authority(self) -> str:
@@ -34,25 +56,13 @@ class Target(NamedTuple):
 
 
 class Grants:
-    """Each is `NAME` or `*.NAME`, with an optional port. `*.NAME` does not cover `NAME`."""
+    """The host patterns that one call may reach."""
 
     def __init__(self, hosts: Iterable[str]) -> None:
-        self._granted = [Target.parse(host, 0) for host in hosts]
-        for name, _ in self._granted:
-            if "*" in name.removeprefix("*."):
-                raise ValueError(f"{name!r} may have a * only as its whole first label")
+        self._granted = [Target.pattern(host) for host in hosts]
 
     def cover(self, target: Target) -> bool:
-        return "*" not in target.name and any(
-            target.port in ((port,) if port else _WEB_PORTS) and _matches(name, target.name)
-            for name, port in self._granted
-        )
-
-
-def _matches(pattern: str, name: str) -> bool:
-    if pattern.startswith("*."):
-        return name.endswith(pattern[1:]) and not is_address(name)
-    return name == pattern
+        return "*" not in target.name and any(grant.covers(target) for grant in self._granted)
 
 
 def is_address(name: str) -> bool:

@@ -130,7 +130,7 @@ class Proxy:
         target = request.target
         if not self._granted.cover(target):
             raise Refused("is not among the granted hosts")
-        if f".{target.name}".endswith(".localhost") and not self._internal.cover(target):
+        if target.is_localhost and not self._internal.cover(target):
             raise Refused("is this machine, and was not granted as internal")
         proxies = urllib.request.getproxies_environment()
         url = proxies.get("http" if request.path else "https") or proxies.get("all")
