@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -113,10 +114,6 @@ async def test_writing_asks_and_says_what_would_be_overwritten(desk, team):
     assert Path("open/a.txt").read_text() == "A"
     await agent.resume(paused.conversation, {"c1": "always"})
     assert Path("open/a.txt").read_text() == "B"
-
-    later = await team(use("put", path="open/a.txt", text="C"), "ok").agent.run("go")
-    assert later.calls[0].result == str(desk / "open/a (2).txt")
-    assert (Path("open/a.txt").read_text(), Path("open/a (2).txt").read_text()) == ("B", "C")
 
 
 async def test_changed_code_with_a_write_grant_asks_again(desk):
@@ -236,3 +233,46 @@ async def test_a_hidden_cache_folder_is_no_artifact():
     """
     await add("cache", source)
     assert [Path(each).name for each in (await direct("cache", {})).artifacts] == [".gitignore"]
+
+
+async def test_a_link_to_a_granted_file_is_counted_and_any_other_is_reported(desk, habilis):
+    Path("books/march").mkdir(parents=True)
+    Path("books/shared.txt").write_text("S")
+    Path("books/march/inside.txt").symlink_to("../shared.txt")
+    Path("books/march/outside.txt").symlink_to(desk / "private.txt")
+    Path("books/march/folder").symlink_to(desk / "open")
+    Path("books/march/broken").symlink_to("nowhere")
+    order = "--args", '{"path": "books/march"}', "--allow-read", "books", "--json"
+    ran = habilis("tools", "run", "cat", *order)
+    assert ran.json["result"] == {"inside.txt": "S"}
+    assert re.findall(r"march/([\w.]*\w)", ran.err) == ["broken", "folder", "outside.txt"]
+
+
+REPORT = """
+from pathlib import Path
+
+def report(name: str) -> list:
+    "Write a file, and name it in several ways."
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("R")
+    return [name, Path(name), Path(name).resolve(), Path("unwritten")]
+"""
+
+
+async def test_text_stays_text_even_if_it_is_the_name_of_a_written_file():
+    await add("report", REPORT)
+    result = await direct("report", {"name": "sato"})
+    [saved] = result.artifacts
+    assert result.calls[0].result == ["sato", saved, saved, "unwritten"]
+
+
+async def test_a_written_file_can_be_named_by_the_text_that_its_tool_returned(desk, team):
+    await add("report", REPORT)
+    crew = team(use("report", name="out/r.txt"), use("cat", path="out/r.txt"), "ok")
+    assert (await crew.agent.run("go")).calls[1].result == {"r.txt": "R"}
+
+
+async def test_outputs_are_the_owners_alone(home):
+    await add("report", REPORT)
+    await direct("report", {"name": "out/r.txt"})
+    assert {path.stat().st_mode & 0o777 for path in (home / "outputs").rglob("*")} == {0o600, 0o700}

@@ -9,15 +9,19 @@ from habilis.agent.runtime import Events
 from habilis.cli import display
 from habilis.cli.options import Home, as_flags
 from habilis.cli.terminal import EXIT_CODES, note, out, print_json
-from habilis.events import Event, Progress, Result, RunStarted
+from habilis.events import Event, Notice, Progress, Result, RunStarted
 from habilis.gate.results import as_text
 
 
 class _Quiet(display.Display):
-    """For a direct call, whose result is the output: only a slow stage is worth a line."""
+    """Shows only some kinds of event, for a direct call, whose result is the output."""
+
+    def __init__(self, *kinds: type) -> None:
+        super().__init__()
+        self._kinds = kinds
 
     def show(self, event: Event) -> None:
-        if isinstance(event, Progress):
+        if isinstance(event, self._kinds):
             super().show(event)
 
 
@@ -40,7 +44,8 @@ async def report_run(events: Events, as_json: bool, settings: Home) -> int:
 
 
 async def report_call(events: Events, as_json: bool, settings: Home) -> int:
-    result, code = await display.follow(events, None if as_json else _Quiet())
+    shown = _Quiet(Notice) if as_json else _Quiet(Notice, Progress)
+    result, code = await display.follow(events, shown)
     value = _value(result)
     if as_json:
         whole = reports.as_json(result)

@@ -16,12 +16,14 @@ _NOT_FILES = ("/proc", "/sys", "/dev")
 class Place(NamedTuple):
     """A path argument. `folder` is the write-granted folder that holds it, if one does.
 
-    A `new` place is a bare name for a file that the call will make in its working folder.
+    A `new` place is a bare name for a file that the call will make in its working folder. A link
+    inside a folder is followed if it leads to a file in that folder or in one of the `granted`.
     """
 
     path: Path
     folder: Path | None = None
     new: bool = False
+    granted: tuple[str, ...] = ()
 
 
 class Reach(NamedTuple):
@@ -48,8 +50,9 @@ class Reach(NamedTuple):
         handed = self.anywhere or str(path) in self.files or self._is_made(path)
         if is_env_file(given) or is_protected(path, self.home, outputs_too=not handed):
             raise ToolError(f"{named} is never given to a tool: it holds keys or Habilis's state.")
+        granted = tuple(dict.fromkeys([*self.read, *self.write])) if os.path.isdir(path) else ()
         if (folder := _holder(path, self.write)) and not path.is_relative_to(self.home):
-            return Place(path, folder)
+            return Place(path, folder, granted=granted)
         bare = named == Path(named).name and named not in ("", "..")
         if bare and not exists:
             return Place(Path(named), new=True)
@@ -60,18 +63,23 @@ class Reach(NamedTuple):
             )
         if not exists:
             raise ToolError(f"There is no file {named}. To create it, --allow-write is needed.")
-        return Place(path)
+        return Place(path, granted=granted)
 
     def _is_made(self, path: Path) -> bool:
         return self.outputs is not None and path.is_relative_to(self.outputs)
 
     def _known(self, named: str) -> Path | None:
-        """Models shorten a path to its name, and compose the kana that macOS stores decomposed."""
+        """Find an attached or made file by its path, its name, or its path in a call's outputs.
+
+        Models shorten a path to its name, and compose the kana that macOS stores decomposed.
+        """
         wanted = unicodedata.normalize("NFC", named)
-        for file in reversed(self.files):
-            spelling = unicodedata.normalize("NFC", file)
-            if wanted == spelling or (wanted == Path(spelling).name and not self.anywhere):
-                return Path(file)
+        for file in map(Path, reversed(self.files)):
+            spellings = [str(file)] if self.anywhere else [str(file), file.name]
+            if self.outputs and self._is_made(file) and not self.anywhere:
+                spellings.append("/".join(file.relative_to(self.outputs).parts[1:]))
+            if wanted and wanted in (unicodedata.normalize("NFC", text) for text in spellings):
+                return file
         return None
 
 

@@ -2,19 +2,28 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from habilis.errors import ToolError
 from habilis.gate.arguments import Schema
+from habilis.library.file_use import FileUse
 from habilis.library.reach import Place, map_paths
-from habilis.library.secrets import beginnings, masks, replace_in
-from habilis.sandbox import Access, Limits, Program, Sandbox
+from habilis.library.secrets import beginnings, map_json, masks, replace_in
+from habilis.sandbox import Access, Limits, Program, Sandbox, Workspace
+
+if TYPE_CHECKING:
+    from habilis.library.handover import Handover
 
 
 class Job(NamedTuple):
-    """`places` has each path argument. Without `outputs`, written files are dropped."""
+    """One call to make. `places` has each path argument.
+
+    Without `outputs`, written files are dropped. An existing file is replaced only if it is in
+    `may_replace`, or in a folder that is.
+    """
 
     program: Program
     parameters: Schema
@@ -29,38 +38,57 @@ class Runner:
     def __init__(self, sandbox: Sandbox, home: Path, limits: Limits) -> None:
         self._sandbox, self._home, self._limits = sandbox, home, limits
 
-    async def run(self, job: Job) -> tuple[Any, list[str]]:
-        """The result and the files made, in the person's own paths and with secrets masked."""
+    async def run(self, job: Job, use: FileUse | None = None) -> tuple[Any, list[str]]:
+        """Return the result and the files made, in the person's own paths, with secrets masked.
+
+        `use` gets the account of the call's files, even if the call fails.
+        """
         from habilis.library.handover import Handover
 
-        hidden = masks(job.access.secrets)
+        use, secrets = use or FileUse(), job.access.secrets
         with self._sandbox.workspace() as space:
-            handover = Handover(space.inputs, space.work, self._home, self._limits.disk_mb)
-            arguments, made = job.arguments, {}
+            handover = Handover(space.inputs, space.work, self._home, self._limits.disk_mb, use)
             try:
-                if job.places:
-                    staged = await asyncio.to_thread(handover.copy_in, job.places)
-                    arguments = map_paths(arguments, job.parameters, staged.__getitem__)
-                result = await self._sandbox.call(
-                    job.program, arguments, space, job.access, self._limits
-                )
-                if job.outputs and os.listdir(space.work):
-                    made = await asyncio.to_thread(handover.copy_out, job.outputs, job.may_replace)
+                result = await self._call(job, space, handover)
             except OSError as error:
                 raise ToolError(f"A file could not be copied: {error}") from None
             except ToolError as error:
-                hidden |= beginnings(job.access.secrets) | handover.originals()
-                raise type(error)(replace_in(str(error), hidden)) from None
-        if made:
-            result = _full_paths(result, {os.path.relpath(f, space.work): made[f] for f in made})
-            hidden[str(space.work)] = str(job.outputs)  # For the folders that it made.
-        return replace_in(result, hidden | handover.originals() | made), list(made.values())
+                message = _workspace_paths(str(error), space)
+                hidden = masks(secrets) | beginnings(secrets, message) | handover.originals()
+                error.args = (replace_in(message, hidden),)
+                raise error from None
+            finally:
+                use.artifacts = list(dict.fromkeys(handover.saved.values()))
+        paths = handover.originals() | handover.saved
+        if not job.outputs:
+            paths[f"{space.work}/"] = ""
+        elif handover.saved:
+            paths[str(space.work)] = str(job.outputs)  # For the folders that it made.
+        if paths:
+            result = _workspace_paths(result, space)
+        return replace_in(result, masks(secrets) | paths), use.artifacts
+
+    async def _call(self, job: Job, space: Workspace, handover: "Handover") -> Any:
+        from habilis.library.saving import exclusive_use
+
+        arguments = job.arguments
+        writable = [place.path for place in job.places.values() if place.folder]
+        async with exclusive_use(writable, self._home):
+            if job.places:
+                staged = await asyncio.to_thread(handover.copy_in, job.places)
+                arguments = map_paths(arguments, job.parameters, staged.__getitem__)
+            result = await self._sandbox.call(
+                job.program, arguments, space, job.access, self._limits
+            )
+            if job.outputs and (writable or os.listdir(space.work)):
+                await asyncio.to_thread(handover.copy_out, job.outputs, job.may_replace)
+        return result
 
 
-def _full_paths(value: Any, paths: Mapping[str, str]) -> Any:
-    """A tool names what it wrote relative to a working folder that no longer exists."""
-    if isinstance(value, list):
-        return [_full_paths(each, paths) for each in value]
-    if isinstance(value, dict):
-        return {key: _full_paths(each, paths) for key, each in value.items()}
-    return paths.get(value, value) if isinstance(value, str) else value
+def _workspace_paths(value: Any, space: Workspace) -> Any:
+    """Rewrite paths that a tool resolved while its workspace was moved to a deeper folder."""
+    root = space.root
+    moved = re.compile(rf"{re.escape(str(root.parent))}(?:/\w+)+?/{re.escape(root.name)}")
+    return map_json(
+        value, lambda leaf: moved.sub(lambda _: str(root), leaf) if isinstance(leaf, str) else leaf
+    )

@@ -1,18 +1,21 @@
 """Secrets: where their values come from, and keeping them out of results."""
 
 import base64
+import html
 import json
 import os
 import re
-import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from habilis.errors import StoreError, ToolError, UsageError
+from habilis.store.filesystem import atomic_write, make_private_folders
 
 MAX_SECRET = 32_000
+# A shorter part of a secret, or of its encoding, would also turn up by chance.
+MIN_FRAGMENT = 6
 SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 
 
@@ -34,11 +37,9 @@ class Secrets:
             raise UsageError("The secret is not UTF-8 text, so nothing was stored.")
         path = self._path(name)
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            handle, draft = tempfile.mkstemp(prefix=".", dir=self._folder)
-            with open(handle, "w", encoding="utf-8") as file:
-                file.write(value)
-            os.replace(draft, path)
+            make_private_folders(self._folder)
+            with atomic_write(path, private=True) as draft:
+                draft.write_text(value, encoding="utf-8")
         except OSError as error:
             raise StoreError(f"Cannot store the secret: {error}") from error
 
@@ -66,45 +67,76 @@ class Secrets:
 
 
 def masks(secrets: Mapping[str, str]) -> dict[str, str]:
-    """Each secret, in the spellings that turn up in URLs and errors, and what replaces it."""
+    """Map each spelling of each secret to the text that replaces it."""
     return {
         spelling: f"[secret {name}]"
         for name, value in secrets.items()
-        for spelling in (
-            value,
-            value.strip() or value,
-            quote(value),
-            quote(value, safe=""),
-            quote_plus(value),
-            json.dumps(value)[1:-1],
-            repr(value)[1:-1],
-            base64.b64encode(value.encode()).decode(),
-        )
+        for form in (value, value.strip())
+        if form
+        for spelling in _spellings(form)
     }
 
 
-def beginnings(secrets: Mapping[str, str]) -> dict[str, str]:
-    """Masks for an error message, which may have been cut off in the middle of a secret."""
-    return {
-        value[:length]: f"[secret {name}]"
-        for name, value in secrets.items()
-        for length in range(6, min(len(value), 200))
-    }
+def beginnings(secrets: Mapping[str, str], message: str) -> dict[str, str]:
+    """Return masks for the secrets that an error message has cut off in the middle."""
+    found = {}
+    for spelling, mask in masks(secrets).items():
+        for match in re.finditer(re.escape(spelling[:MIN_FRAGMENT]), message):
+            rest = message[match.start() : match.start() + len(spelling)]
+            found[os.path.commonprefix([spelling, rest])] = mask  # noqa: RUF071 (these are no paths)
+    return found
 
 
 def replace_in(value: Any, replacements: Mapping[str, str]) -> Any:
-    """Replace within every string of a JSON value, the longest match first."""
+    """Replace within every string of a JSON value, the longest match first.
+
+    A long integer is replaced if its digits are a key, since a server may echo one as a number.
+    """
     if not replacements:
         return value
     pattern = re.compile("|".join(map(re.escape, sorted(replacements, key=len, reverse=True))))
 
-    def walk(node: Any) -> Any:
-        if isinstance(node, str):
-            return pattern.sub(lambda match: replacements[match[0]], node)
-        if isinstance(node, list):
-            return [walk(each) for each in node]
-        if isinstance(node, dict):
-            return {walk(key): walk(each) for key, each in node.items()}
-        return node
+    def replaced(leaf: Any) -> Any:
+        if isinstance(leaf, str):
+            return pattern.sub(lambda match: replacements[match[0]], leaf)
+        if isinstance(leaf, int) and leaf >= 10 ** (MIN_FRAGMENT - 1):
+            return replacements.get(str(leaf), leaf)
+        return leaf
 
-    return walk(value)
+    return map_json(value, replaced)
+
+
+def map_json(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """Apply `convert` to every key and scalar of a JSON value."""
+    if isinstance(value, list):
+        return [map_json(item, convert) for item in value]
+    if isinstance(value, dict):
+        return {convert(key): map_json(item, convert) for key, item in value.items()}
+    return convert(value)
+
+
+def _spellings(secret: str) -> Iterator[str]:
+    """Yield the secret as it turns up in URLs, headers, JSON, HTML and Python's errors."""
+    data = os.fsencode(secret)
+    in_json = json.dumps(secret)[1:-1]
+    yield from (secret, in_json, in_json.replace("/", "\\/"), html.escape(secret))
+    yield from (json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1], repr(data)[2:-1])
+    for quoted in (quote(data), quote(data, safe=""), quote_plus(data)):
+        yield from (quoted, re.sub("%..", lambda match: match[0].lower(), quoted))
+    yield base64.b64encode(data).decode()
+    encodings = [data.hex(), data.hex().upper(), *_in_base64(data)]
+    if max(secret) <= "\xff":  # requests encodes a login as Latin-1.
+        encodings += _in_base64(secret.encode("latin-1"))
+    yield from (encoding for encoding in encodings if len(encoding) >= MIN_FRAGMENT)
+
+
+def _in_base64(data: bytes) -> Iterator[str]:
+    """Yield what `data` becomes inside a longer base64 text, such as a `Basic` login.
+
+    That depends on its offset, and the characters at its edges depend on its neighbours too.
+    """
+    for offset, shared in enumerate((0, 2, 3)):
+        encoded = base64.b64encode(bytes(offset) + data).decode()
+        inner = encoded[shared : (offset + len(data)) * 4 // 3]
+        for text in (encoded[shared:], encoded[shared:].rstrip("="), inner):
+            yield from (text, text.replace("+", "-").replace("/", "_"), quote(text, safe=""))

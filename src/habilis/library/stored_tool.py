@@ -1,13 +1,20 @@
 """A library version as a tool: what it must ask before it runs, and running it."""
 
+import os
+import shlex
 import time
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from habilis.errors import Outage, ToolError
+from habilis.errors import CutOff, Outage, ToolError
+from habilis.events import Notice
 from habilis.gate import CallContext, Tool
+from habilis.gate.arguments import Checker
+from habilis.gate.catalog import USE_TOOL
+from habilis.library.file_use import FileRecord, FileUse, NotSaved, listed
 from habilis.library.grants import Grant, obtain
 from habilis.library.reach import Place, Reach, paths_in
 from habilis.library.runner import Job
@@ -57,6 +64,12 @@ class StoredTool(Tool):
         self._library, self._version, self._grant = library, version, grant
         self._may_replace: list[Path] = []
 
+    @cached_property
+    def checker(self) -> Checker:
+        if self.spec.name == USE_TOOL:  # The gate would take its arguments for another call.
+            raise ToolError(f"{USE_TOOL} is a built-in's name. Add the tool under another.")
+        return Checker(self.spec.parameters)
+
     def is_read_only(self, arguments: dict[str, Any], context: CallContext) -> bool:
         writes = any(place.folder for place in self._places(arguments, context).values())
         return not writes and not self._sends
@@ -73,18 +86,17 @@ class StoredTool(Tool):
         written = [place for place in self._places(arguments, context).values() if place.folder]
         if not written and not self._sends:
             return
-        existing = [place.path for place in written if place.path.is_file()]
-        why = [f"It can change things at {', '.join(version.needs.hosts)}."] * self._sends
-        why += [f"It may write {place.path}." for place in written if place.path not in existing]
-        why += [f"It may overwrite {path}." for path in existing]
-        # With nobody to ask, a call that is already allowed writes beside the file instead.
-        allowed = grant.always or context.typed_by_person
-        if not allowed or (existing and context.gate.attended):
+        paths = list(dict.fromkeys(place.path for place in written))
+        if self._must_ask(paths, context):
             answer = await context.confirm_call(
-                version.name, arguments, " ".join(why), offers_always=not grant.always
+                version.name, arguments, self._effects(paths), offers_always=True
             )
-            self._may_replace = existing
-            grant = replace(grant, always=grant.always or answer == "always")
+            self._may_replace = paths
+            if answer == "always":
+                named = dict.fromkeys([*grant.update, *map(str, paths)])
+                grant = replace(grant, always=True, update=tuple(named))
+        else:
+            self._may_replace = list(map(Path, grant.update))
         folders = dict.fromkeys([*grant.write, *(str(place.folder) for place in written)])
         await self._remember(replace(grant, write=tuple(folders), source=version.source))
 
@@ -113,16 +125,72 @@ class StoredTool(Tool):
             ),
             self._may_replace,
         )
-        began = time.perf_counter()
+        began, use = time.perf_counter(), FileUse()
         try:
-            result, context.artifacts = await library.runner.run(job)
+            result, _ = await library.runner.run(job, use)
         except Outage as error:
             raise Outage(f"{OUTAGE} {error}") from None
+        except NotSaved as error:
+            raise self._explained(error, use) from None
         except ToolError:
             await library.record_use(version, context.journal, time.perf_counter() - began, False)
             raise
+        finally:
+            context.artifacts = use.artifacts
+            if job.places:
+                self._report_files(use, context)
         await library.record_use(version, context.journal, time.perf_counter() - began, True)
         return result
+
+    def _must_ask(self, paths: list[Path], context: CallContext) -> bool:
+        """Whether a call that can change a host or the `paths` needs a question first."""
+        grant = self._grant
+        unnamed = [path for path in paths if not any(map(path.is_relative_to, grant.update))]
+        if not (grant.always or context.typed_by_person):
+            return self._sends or bool(unnamed)
+        # Unattended, the call goes ahead, since it may only read them: it fails if it changes one.
+        # But an "always" that names no file at all has yet to be asked about replacing any.
+        can_ask = context.gate.attended or (grant.always and not grant.update)
+        return can_ask and any(path.exists() for path in unnamed)
+
+    def _effects(self, paths: list[Path]) -> str:
+        hosts = ", ".join(self._version.needs.hosts)
+        effects = [f"It can change things at {hosts}."] if self._sends else []
+        for path in paths:
+            if path.is_dir():
+                effects.append(f"It may write and overwrite files in {path}.")
+            else:
+                effects.append(f"It may {'overwrite' if path.exists() else 'write'} {path}.")
+        if paths:
+            effects.append("Always lets later calls overwrite there too. Earlier content is kept.")
+        return " ".join(effects)
+
+    def _explained(self, error: NotSaved, use: FileUse) -> ToolError:
+        kept = [path for path in use.artifacts if path not in use.changed]
+        outcome = f"Only {listed([*use.changed])} was" if use.changed else "Nothing was"
+        message = (
+            f"{error} {outcome} saved in place, and the call's version is kept as {listed(kept)}. "
+            "Do not fix or rebuild the tool for this."
+        )
+        if error.unapproved:
+            path = os.path.commonpath(error.unapproved)
+            command = ["habilis", "tools", "grants", self.spec.name, "--update", path]
+            message += f" The person can allow it with: {shlex.join(command)}"
+        # What has partly happened must not be taken for a call that is safe to make again.
+        return CutOff(message) if self._sends or use.changed else NotSaved(message)
+
+    def _report_files(self, use: FileUse, context: CallContext) -> None:
+        name, warning = self.spec.name, ""
+        if use.left_out:
+            warning = (
+                f"{name} was not handed {listed(use.left_out)}. Only ordinary files, and links "
+                "to granted files, are copied from a folder."
+            )
+            context.gate.emit(Notice(warning))
+        if use.backups:
+            context.report(name, f"the earlier content is in {os.path.commonpath(use.backups)}")
+        record = FileRecord(tuple(use.inputs), use.changed, self._sends, warning)
+        record.add_to(context.journal, context.id)
 
     @property
     def _sends(self) -> bool:
