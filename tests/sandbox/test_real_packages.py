@@ -99,3 +99,32 @@ async def test_yfinance_through_the_proxy(call, monkeypatch, looked_up):
         with pytest.raises(Outage, match=r"yahoo\.com"):
             await call(quote, access, symbol="AAPL")
     assert set(looked_up) <= {"127.0.0.1"}
+
+
+async def test_numpys_and_pandass_times_come_back_as_times(call, lock):
+    times = tool(
+        """
+        import numpy as np, pandas as pd
+
+        def times():
+            day, fine = "2026-01-05", "2026-01-05T00:00:00.000000001"
+            return {
+                "scalars": [np.datetime64(day, "ns"), pd.Timestamp(day), np.datetime64(day)],
+                "array": np.array([[day, "NaT"]], "datetime64[ns]"),
+                "records": np.array([(day, 1)], [("at", "datetime64[ns]"), ("n", int)]),
+                "keys": {pd.Timestamp(day, tz="Asia/Tokyo"): pd.NaT},
+                "fine": [np.datetime64(fine), pd.Timestamp(fine)],
+                "durations": [np.timedelta64(90 * 10**9, "ns"), pd.Timedelta(seconds=90)],
+            }
+        """,
+        lock,
+    )
+    midnight = "2026-01-05T00:00:00"
+    assert await call(times) == {
+        "scalars": [midnight, midnight, "2026-01-05"],
+        "array": [[midnight, None]],
+        "records": [[midnight, 1]],
+        "keys": {f"{midnight}+09:00": None},
+        "fine": [f"{midnight}.000000001"] * 2,
+        "durations": ["PT90S"] * 2,
+    }

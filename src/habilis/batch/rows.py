@@ -8,7 +8,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ import msgspec
 from habilis import tables
 from habilis.errors import ToolError, UsageError
 from habilis.gate.arguments import parse
+from habilis.gate.numbers import as_written, decode_exact
 
 MAX_MB = 64
 MAX_ROWS = 200_000
@@ -27,7 +28,10 @@ _ENOUGH_TO_REFUSE = MAX_ROWS + HEADER_WITHIN + 1
 
 
 class Row(NamedTuple):
-    """`line` is where it starts in the file. One with a `problem` is reported, and not run."""
+    """`line` is where it starts in the file. One with a `problem` is reported, and not run.
+
+    Its values may hold the literals of numbers (see `gate.numbers`).
+    """
 
     line: int
     values: dict[str, Any]
@@ -49,9 +53,11 @@ def normal(column: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", column).strip().casefold())
 
 
-def files_matching(pattern: str) -> Table:
+def files_matching(pattern: str, skip: Callable[[str], bool] = lambda _: False) -> Table:
+    """Make a table with a row for each file that matches, but for those to `skip`."""
     pattern = os.path.expanduser(pattern)
-    found = (path for path in glob.iglob(pattern, recursive=True) if os.path.isfile(path))
+    matches = glob.iglob(pattern, recursive=True)
+    found = (path for path in matches if os.path.isfile(path) and not skip(path))
     rows = [
         Row(number, {FILE: path}) if _is_text(path) else _misnamed(number, path)
         for number, path in enumerate(sorted(itertools.islice(found, MAX_ROWS + 1)), 1)
@@ -113,7 +119,8 @@ def _json_lines(path: Path, text: str) -> Table:
 
 def _json_row(number: int, line: str) -> Row:
     try:
-        return Row(number, parse(msgspec.json.decode(line, type=dict[str, Any])))
+        values = msgspec.convert(decode_exact(line), dict[str, Any])
+        return Row(number, as_written(parse(values)))
     except (msgspec.DecodeError, RecursionError, ToolError) as error:
         return Row(number, {}, f"Not a usable JSON object ({error}): {line.strip()[:200]}")
 

@@ -1,25 +1,20 @@
-"""Running a task over a table. A row's conversation is its record, so a batch keeps no other."""
+"""Running a task over a table. Each row's conversation is its record."""
 
 import asyncio
-import hashlib
-import os
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-import msgspec
-
 from habilis import models
+from habilis.batch.conversations import Conversations
 from habilis.batch.rows import Row, Table, normal
+from habilis.batch.staleness import Staleness, has_side_effects, records_of
 from habilis.batch.tasks import Task
 from habilis.entries import Status
 from habilis.errors import HabilisError, ModelError, QuotaExhausted, StoreError, UsageError
 from habilis.gate import Budget
 from habilis.loop import account
 from habilis.store import Journal
-from habilis.store.history import BATCH_ROW
 from habilis.store.lease import reserving
 from habilis.transcript import Usage
 
@@ -30,7 +25,8 @@ _HOPELESS = (401, 403, 404)
 class Outcome(NamedTuple):
     """`result` is the answer, or the tool's value. A row that is `waiting` has not had its turn.
 
-    `earlier` says that it was done already when this sitting began.
+    `earlier` says that it was done already when this sitting began. An `outdated` row is not done
+    again because it had side effects. `note` explains that, and names files that were left out.
     """
 
     row: Row
@@ -40,6 +36,8 @@ class Outcome(NamedTuple):
     artifacts: tuple[str, ...] = ()
     conversation: str | None = None
     earlier: bool = False
+    outdated: bool = False
+    note: str = ""
 
 
 class Batch:
@@ -65,46 +63,42 @@ class Batch:
         self.outcomes = [Outcome(row) for row in table.rows]
         self.usage, self.stopped = Usage(), ""
         self._dollars = 0.0
+        self._conversations = Conversations(task, table)
 
     async def run(
         self, on_outcome: Callable[[Outcome], None] = lambda _: None, *, restart: bool = False
     ) -> None:
-        """Rows that are done stay done, unless `restart`. All others are taken up again."""
+        """Do the rows that are unfinished or out of date, or with `restart` all of them."""
         self._began, self._on_outcome = time.monotonic(), on_outcome
-        ids = await asyncio.to_thread(list, self._conversations(await self._start(restart)))
+        await self._conversations.load(restart=restart)
+        staleness = Staleness(self._task.runtime, local_files=not self._task.queue)
         pending = []
-        for at, conversation in enumerate(ids):
-            if problem := self._table.rows[at].problem:
-                self._settle(at, Outcome(self._table.rows[at], "failed", error=problem))
-            elif (journal := await Journal.find(self._database, conversation)) and _done(journal):
-                self._settle(at, (await self._outcome(at, journal))._replace(earlier=True))
-            else:
+        for at, row in enumerate(self._table.rows):
+            if row.problem:
+                self._settle(at, Outcome(row, "failed", error=row.problem))
+            elif conversation := await self._keep_or_schedule(at, staleness):
                 pending.append((at, conversation))
         turns = iter(pending)
         async with asyncio.TaskGroup() as lanes:
             for _ in range(min(self._concurrency, len(pending))):
                 lanes.create_task(self._lane(turns))
 
-    async def _start(self, restart: bool) -> str:
-        """What sets this batch's conversations apart from those of any other."""
-        task, database = self._task, self._database
-        whose = await database.role(), task.runtime.settings.toolset
-        job = _digest(whose, self._table.source, task.identity)
-        conflict = "UPDATE SET start = excluded.start" if restart else "NOTHING"
-        sql = f"INSERT INTO batches VALUES (?, ?) ON CONFLICT (job) DO {conflict}"
-        await database.write(sql, (job, os.urandom(8).hex()), durable=True)
-        [(start,)] = await database.read("SELECT start FROM batches WHERE job = ?", (job,))
-        return str(start)
-
-    def _conversations(self, start: str) -> Iterator[str]:
-        """By content, so that rows may be added, mended or sorted between sittings."""
-        seen = Counter[str]()
-        for row in self._table.rows:
-            files = []
-            with suppress(UsageError, OSError, ValueError):  # The row's own run reports it.
-                files = [_content(file) for file in self._task.files(row) if os.path.isfile(file)]
-            seen[content := _digest(row.values, files, bool(row.problem))] += 1
-            yield BATCH_ROW + _digest(start, content, seen[content])[:19]
+    async def _keep_or_schedule(self, at: int, staleness: Staleness) -> str | None:
+        """Settle a row with its earlier result, or return the conversation in which to run it."""
+        conversation, journal = await self._conversations.find(at)
+        if journal is None or not _done(journal):
+            return conversation
+        reason = await staleness.reason(journal)
+        if not self._task.is_same_request(journal, self._table.rows[at], self._table):
+            reason = reason or "done with other arguments"
+        if reason and not has_side_effects(journal):
+            return self._conversations.new_id(conversation)
+        outcome = (await self._outcome(at, journal))._replace(earlier=True)
+        if reason:
+            note = f"It was {reason}, and is not repeated because it had side effects."
+            outcome = outcome._replace(outdated=True, note=f"{note} {outcome.note}".strip())
+        self._settle(at, outcome)
+        return None
 
     async def _lane(self, turns: Iterator[tuple[int, str]]) -> None:
         for at, conversation in turns:
@@ -118,6 +112,7 @@ class Batch:
 
     async def _run_row(self, at: int, conversation: str) -> Outcome:
         task, row, failure = self._task, self._table.rows[at], None
+        await self._conversations.link(at, conversation)
         try:
             if task.queue and await task.queue.is_open(conversation):
                 await task.queue.resume(conversation)
@@ -148,7 +143,9 @@ class Batch:
             value = result.calls[0].result if journal.asked.direct else result.answer
         asked = " ".join(f"{each.call}: {each.text}" for each in result.questions)
         error, made = result.error or asked or None, tuple(result.artifacts)
-        return Outcome(self._table.rows[at], result.status, value, error, made, result.conversation)
+        warnings = dict.fromkeys(record.warning for record in records_of(journal))
+        row, note = self._table.rows[at], " ".join(filter(None, warnings))
+        return Outcome(row, result.status, value, error, made, result.conversation, note=note)
 
     def _settle(self, at: int, outcome: Outcome) -> None:
         self.outcomes[at] = outcome
@@ -175,12 +172,3 @@ class Batch:
 
 def _done(journal: Journal) -> bool:
     return journal.ended is not None and journal.ended.status == "done"
-
-
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
-
-
-def _content(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

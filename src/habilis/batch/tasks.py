@@ -14,14 +14,15 @@ from habilis.agent import Agent, Runtime
 from habilis.agent.runtime import result_of
 from habilis.batch.rows import FILE, Row, Table, normal
 from habilis.entries import Allow
-from habilis.errors import UsageError
+from habilis.errors import ToolError, UsageError
 from habilis.gate import Approver
-from habilis.gate.arguments import alternatives, child_schema
+from habilis.gate.arguments import alternatives, child_schema, parse, with_decimals
+from habilis.gate.numbers import as_written, decode_exact
 from habilis.gate.outcomes import grave_failure
 from habilis.gate.results import as_text
 from habilis.gate.retry import can_retry
 from habilis.store import Journal
-from habilis.transcript import ToolSpec
+from habilis.transcript import Reply, ToolSpec
 from habilis.worker import QueuedAgent
 
 # Braces around anything else, such as an example of JSON, are ordinary text.
@@ -52,6 +53,10 @@ class Task(ABC):
 
     @abstractmethod
     async def resume(self, journal: Journal, row: Row, table: Table) -> None: ...
+
+    def is_same_request(self, journal: Journal, row: Row, table: Table) -> bool:
+        """Whether a row's conversation was asked what the row would ask now."""
+        return True
 
     def files(self, row: Row) -> list[str]:
         return [str(cell) for column in self.attach if (cell := _cell(row, column))]
@@ -159,6 +164,13 @@ class ToolTask(Task):
         else:
             await result_of(self.runtime.resume_call(journal, {}, self._allow, self._approve))
 
+    def is_same_request(self, journal: Journal, row: Row, table: Table) -> bool:
+        """Compare the arguments, since a row's id does not cover digits that a float lacks."""
+        if not journal.asked.direct or (self.queue and self.attach):  # A worker respells paths.
+            return True
+        [call] = next(item for item in reversed(journal.entries) if isinstance(item, Reply)).calls
+        return parse(call.arguments) == self._arguments(row, table)
+
     def _arguments(self, row: Row, table: Table) -> dict[str, Any]:
         cells = {normal(column): value for column, value in row.values.items()}
         given = {
@@ -167,7 +179,7 @@ class ToolTask(Task):
         if not table.typed:
             required = self._spec.parameters.get("required", ())
             given = {n: self._value(n, text) for n, text in given.items() if text or n in required}
-        return given | self._fixed
+        return with_decimals(given | as_written(self._fixed), self._spec.parameters)
 
     def _value(self, name: str, text: str) -> Any:
         """Text that is not plainly of the parameter's type is left for the gate to refuse."""
@@ -180,8 +192,9 @@ class ToolTask(Task):
             word = word.lower() or "null"
         elif word.startswith(("[", "{")):
             word = text  # The text within it stays as it was written.
-        with suppress(msgspec.DecodeError, RecursionError):
-            return msgspec.json.decode(re.sub(r"^\+?(-?)0*(?=\d)", r"\1", word))
+        with suppress(msgspec.DecodeError, RecursionError, ToolError):
+            value = decode_exact(re.sub(r"^\+?(-?)0*(?=\d)", r"\1", word))
+            return as_written(parse({name: value}))[name]
         return text
 
     def _fits(self, name: str, key: str, value: str) -> bool:

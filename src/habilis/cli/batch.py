@@ -44,7 +44,7 @@ async def batch(
     """Run a prompt or a tool over many rows or files. Run it again to carry on."""
     from habilis.batch import Batch, PromptTask, ToolTask, files_matching, read_table
     from habilis.batch.rows import FILE
-    from habilis.batch.writing import check_output
+    from habilis.batch.writing import check_not_named, check_output, is_output
     from habilis.cli.tally import Tally
     from habilis.gate import Budget
 
@@ -66,7 +66,12 @@ async def batch(
         task = await _tool_task(tool, args, columns, models, permissions, tally.approver, queue)
     if glob and isinstance(task, ToolTask):
         task.take_files()
-    table = read_table(file, task.wanted) if file else files_matching(glob or "")
+    if file:
+        table = read_table(file, task.wanted)
+        if output:
+            check_not_named(output, table)
+    else:
+        table = files_matching(glob or "", skip=lambda path: is_output(path, output))
     budget = bounds.budget()
     # Workers bound themselves, and rows that they hold go on if this machine sleeps.
     at_once = concurrency or (len(table.rows) if queue and budget == Budget() else AT_ONCE)

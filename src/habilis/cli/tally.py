@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from pathlib import Path
 
+import msgspec
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -11,7 +12,7 @@ from habilis.batch import Batch, Outcome, Table
 from habilis.batch.writing import as_record, write_results
 from habilis.cli import asking
 from habilis.cli.display import count, one_line
-from habilis.cli.terminal import EXIT_CODES, note, print_json
+from habilis.cli.terminal import EXIT_CODES, note, print_json_text
 from habilis.entries import Answer, Question
 
 MAX_LISTED = 10
@@ -42,7 +43,10 @@ class Tally:
 
         def advance(_: Outcome) -> None:
             self._bar.advance(rows)
-            self._print(batch.outcomes, ready_only=True)
+            try:
+                self._print(batch.outcomes, ready_only=True)
+            except OSError as error:  # Raising it here would cut off the rows under way.
+                batch.stopped = str(error)
 
         try:
             with self._bar:
@@ -61,7 +65,8 @@ class Tally:
         while not self._output and self._printed < len(outcomes):
             if ready_only and outcomes[self._printed].status == "waiting":
                 return
-            print_json(as_record(outcomes[self._printed]))
+            record = msgspec.json.encode(as_record(outcomes[self._printed]))
+            print_json_text(msgspec.json.format(record, indent=0).decode())
             self._printed += 1
 
     async def _ask(self, question: Question) -> Answer:
@@ -77,14 +82,16 @@ class Tally:
             return answer
 
 
+def _trouble(outcome: Outcome) -> str:
+    told = " ".join(filter(None, [outcome.error, outcome.note]))
+    resume = f" (habilis resume {outcome.conversation})" if outcome.status == "paused" else ""
+    return f"Line {outcome.row.line} {outcome.status}: {one_line(told, 200)}{resume}"
+
+
 def _summary(batch: Batch) -> list[str]:
     statuses = Counter(each.status for each in batch.outcomes)
-    troubled = [each for each in batch.outcomes if each.status in ("failed", "paused")]
-    lines = [
-        f"Line {each.row.line} {each.status}: {one_line(each.error or '', 200)}"
-        + f" (habilis resume {each.conversation})" * (each.status == "paused")
-        for each in troubled[:MAX_LISTED]
-    ]
+    troubled = [row for row in batch.outcomes if row.status in ("failed", "paused") or row.note]
+    lines = [_trouble(outcome) for outcome in troubled[:MAX_LISTED]]
     if len(troubled) > MAX_LISTED:
         lines.append(f"The results have {len(troubled) - MAX_LISTED:,} more like these.")
     if batch.stopped:

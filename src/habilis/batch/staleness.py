@@ -1,0 +1,116 @@
+"""Whether a finished row's result still holds, and whether the row may be done again."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from habilis.agent import Runtime
+from habilis.entries import CallFinished
+from habilis.errors import UsageError
+from habilis.gate.outcomes import in_doubt
+from habilis.library import Version
+from habilis.library.file_use import FileRecord, Input
+from habilis.library.handover import current_digest
+from habilis.library.reach import paths_in
+from habilis.store import Journal
+
+
+class Staleness:
+    """Compares rows with the tools and files as they are now. Each is looked at once.
+
+    Without `local_files`, the rows ran on other machines, so only their tools are compared.
+    """
+
+    def __init__(self, runtime: Runtime, *, local_files: bool) -> None:
+        self._runtime, self._local_files = runtime, local_files
+        self._versions: dict[tuple[str, int | None], Version | None] = {}
+        self._digests: dict[tuple[str, tuple[str, ...]], str | None] = {}
+
+    async def reason(self, journal: Journal) -> str:
+        """Say what has changed since the row was done, or return "" if nothing has."""
+        calls = [call for call in journal.calls if call.error is None and call.version]
+        # A routine's own version stands for those that it pins. A row may also repair a tool.
+        latest = {call.name: call for call in calls if not _is_in_routine(call, journal)}
+        for name, call in latest.items():
+            used, current = await self._version(name, call.version), await self._version(name)
+            if used and current and _code(used) != _code(current):
+                return f"done by version {used.number} of {name}, which is now at {current.number}"
+        if self._local_files and (path := await self._changed_input(journal, calls)):
+            return f"done before {path} changed"
+        return ""
+
+    async def _changed_input(self, journal: Journal, calls: list[CallFinished]) -> str | None:
+        written = [Path(path) for record in records_of(journal) for path in record.changed]
+        for call in calls:
+            if (record := FileRecord.find(journal, call.id)) is None:
+                if unknown := await self._unrecorded_input(journal, call):
+                    return unknown
+                continue
+            for handed in record.inputs:
+                is_also_output = any(path.is_relative_to(handed.path) for path in written)
+                if not is_also_output and await self._digest(handed) != handed.digest:
+                    return handed.path
+        return None
+
+    async def _unrecorded_input(self, journal: Journal, call: CallFinished) -> str | None:
+        """A journal with no digests cannot vouch for a file, unless it was attached."""
+        version = await self._version(call.name, call.version)
+        if version is None or version.routine or has_side_effects(journal):
+            return None
+        attached = {*journal.files, *map(os.path.basename, journal.files)}
+        for named in paths_in(call.arguments, version.spec.parameters):
+            if attached.isdisjoint([named, os.path.realpath(named)]):
+                return named
+        return None
+
+    async def _digest(self, handed: Input) -> str | None:
+        if (key := (handed.path, handed.granted)) not in self._digests:
+            self._digests[key] = await asyncio.to_thread(current_digest, *key, self._runtime.home)
+        return self._digests[key]
+
+    async def _version(self, name: str, number: int | None = None) -> Version | None:
+        """Return that version of a tool, or the current one, or None if there is none."""
+        if (name, number) not in self._versions:
+            library = self._runtime.library
+            found = None
+            if number:
+                with suppress(UsageError):
+                    found = await library.version(name, number)
+            elif holder := await library.holder(name):
+                found = holder.version
+            self._versions[name, number] = found
+        return self._versions[name, number]
+
+
+def has_side_effects(journal: Journal) -> bool:
+    """Whether any of the row's calls changed something, or may have."""
+    for call_id in journal.started:
+        call, record = journal.finished.get(call_id), FileRecord.find(journal, call_id)
+        if not (call and call.error is None and record) or record.sends or record.changed:
+            return True
+    return False
+
+
+def may_have_written(journal: Journal, digests: dict[str, str]) -> bool:
+    """Whether the row's own calls explain its attached files having these digests now."""
+    written = {path: new for record in records_of(journal) for path, new in record.changed.items()}
+    # A call that was cut off may have written a file and not recorded it.
+    cut_off = any(
+        call not in journal.finished or in_doubt(journal.finished[call]) for call in journal.started
+    )
+    return cut_off or any(written.get(path) == digest for path, digest in digests.items())
+
+
+def records_of(journal: Journal) -> list[FileRecord]:
+    return [record for call in journal.calls if (record := FileRecord.find(journal, call.id))]
+
+
+def _is_in_routine(call: CallFinished, journal: Journal) -> bool:
+    parent = journal.finished.get(call.id.rpartition(".")[0])
+    return parent is not None and parent.version is not None
+
+
+def _code(version: Version) -> object:
+    """What decides a version's results. New tests alone change none."""
+    return version.source, version.lock, version.routine and version.routine.pins
