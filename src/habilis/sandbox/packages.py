@@ -7,24 +7,20 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from habilis.errors import Outage, PackageError, SandboxUnavailable
 from habilis.sandbox.folders import remove, try_lock
 from habilis.sandbox.jobs import Progress
 from habilis.sandbox.lifeline import Lifeline
+from habilis.sandbox.requirements import parse_requirement, without_logins
 
 MAX_REQUIREMENTS, _SECONDS = 50, 900
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,98}[A-Za-z0-9])?"
 _VERSION = r"[0-9][A-Za-z0-9.!+*]{0,50}"
-_SPECIFIER = rf"(?:==|!=|~=|<=|>=|<|>) *{_VERSION}"
-_REQUIREMENT = re.compile(
-    rf"({_NAME})(?: *\[{_NAME}(?: *, *{_NAME})*\])?(?: *{_SPECIFIER}(?: *, *{_SPECIFIER})*)?"
-)
-_PIN = re.compile(rf"({_NAME})=={_VERSION}")
-# uv takes a name that ends like an archive for a file.
-_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|zst)$", re.IGNORECASE)
+_PIN = re.compile(rf"{_NAME}=={_VERSION}")
 _INDEX_TROUBLE = re.compile(r"401 Unauthorized|403 Forbidden|network was disabled")
 _WRITERS_FAULT = re.compile(r"No solution found|Couldn't parse requirement|Failed to parse:")
 
@@ -33,12 +29,14 @@ async def resolve(requirements: Sequence[str], progress: Progress) -> str:
     """One `name==version` on each line."""
     if len(requirements) > MAX_REQUIREMENTS:
         raise PackageError(f"a tool may declare at most {MAX_REQUIREMENTS} packages")
-    wanted = [each.strip() for each in requirements]
-    _require(_REQUIREMENT, wanted, "a plain package name with an optional version")
+    try:
+        wanted = [str(parse_requirement(text)) for text in requirements]
+    except ValueError as error:
+        raise PackageError(str(error)) from None
     progress(f"Resolving {', '.join(wanted)}")
     output = await _uv("compile", ["-", "--no-header", "--no-annotate"], "\n".join(wanted))
     pins = [line for line in output.splitlines() if line and not line.startswith(("-", "#"))]
-    _require(_PIN, pins, "a released version from the index")
+    _require_pins(pins, "a released version from the index")
     return "".join(f"{pin}\n" for pin in pins)
 
 
@@ -50,7 +48,7 @@ def location(environments: Path, lock: str) -> Path:
 async def build(folder: Path, lock: str, progress: Progress) -> None:
     """The folder appears whole or not at all. Other builders wait their turn, and then find it."""
     pins = [line for line in lock.splitlines() if line]
-    _require(_PIN, pins, "a pinned version, so the tool's lock is damaged")
+    _require_pins(pins, "a pinned version, so the tool's lock is damaged")
     partial = folder.with_suffix(".partial")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -81,11 +79,12 @@ async def _install(target: Path, pins: list[str], progress: Progress) -> None:
     await _run([*compileall, "-x", rf"^{re.escape(str(target))}/.*/tests/", str(target)], "", {})
 
 
-def _require(pattern: re.Pattern[str], lines: list[str], expected: str) -> None:
+def _require_pins(lines: list[str], expected: str) -> None:
     for line in lines:
-        match = pattern.fullmatch(line) if len(line) <= 200 else None
-        if not match or _ARCHIVE.search(match[1]) or _ARCHIVE.search(line):
-            raise PackageError(f"{_without_logins(line)[:80]!r} is not {expected}")
+        with suppress(ValueError):
+            if _PIN.fullmatch(line) and parse_requirement(line):
+                continue
+        raise PackageError(f"{without_logins(line)[:80]!r} is not {expected}")
 
 
 async def _uv(verb: str, options: list[str], requirements: str) -> str:
@@ -99,7 +98,7 @@ async def _uv(verb: str, options: list[str], requirements: str) -> str:
     code, output, errors = await _run(command, requirements, variables)
     if not code:
         return output
-    reason = " ".join(_without_logins(errors).split()).removeprefix("error: ")[:1200]
+    reason = " ".join(without_logins(errors).split()).removeprefix("error: ")[:1200]
     if _WRITERS_FAULT.search(reason) and not _INDEX_TROUBLE.search(reason):
         raise PackageError(f"the packages cannot be installed from wheels: {reason}")
     raise Outage(f"the packages could not be fetched: {reason}")
@@ -127,7 +126,3 @@ async def _run(command: list[str], text: str, variables: dict[str, str]) -> tupl
         lifeline.cut(reaped=process.returncode is not None)
         code = await process.wait()
     return code, output.decode(errors="replace"), errors.decode(errors="replace")
-
-
-def _without_logins(text: str) -> str:
-    return re.sub(r"://[^/@\s]*@", "://", text)

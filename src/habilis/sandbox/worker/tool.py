@@ -3,9 +3,11 @@
 import errno
 import inspect
 import linecache
+import os
 import resource
 import sys
 from collections.abc import Callable
+from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
@@ -59,12 +61,18 @@ def call(job: Job, send: Send) -> object:
         import asyncio
 
         result = asyncio.run(result)
-    return msgspec.Raw(encode(result))
+    return msgspec.Raw(encode(result, _locate))
 
 
-def encode(result: object) -> bytes:
+def _locate(path: PurePath) -> str:
+    """Spell out the path of what the tool wrote, so that the host can tell it from mere text."""
+    is_inside = path.parts and not path.is_absolute() and ".." not in path.parts
+    return os.path.abspath(path) if is_inside and os.path.exists(path) else str(path)
+
+
+def encode(result: object, spell_path: Callable[[PurePath], str] = str) -> bytes:
     try:
-        return msgspec.json.encode(to_json(result))
+        return msgspec.json.encode(to_json(result, spell_path))
     except (TypeError, ValueError, RecursionError) as error:
         raise Fault(f"the result is not JSON: {error}") from error
 
