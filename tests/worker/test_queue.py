@@ -19,11 +19,11 @@ ROOT = Path(__file__).parents[2]
 SHOUT = '''
 from pathlib import Path
 
-def shout(source: Path) -> str:
+def shout(source: Path) -> Path:
     """Write a file's text, or that of a folder's files, in capitals."""
     files = sorted(source.rglob("*")) if source.is_dir() else [source]
     Path("loud.txt").write_text("".join(each.read_text().upper() for each in files))
-    return "loud.txt"
+    return Path("loud.txt")
 '''
 
 
