@@ -14,7 +14,10 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.13", "3.14", "3.15"]
+        include:
+          - os: macos-15-intel
+            python: "3.13"
     runs-on: ${{ matrix.os }}
     timeout-minutes: 20
     steps:

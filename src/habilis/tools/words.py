@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 # Looser likenesses count for less than the word itself.
@@ -43,10 +43,7 @@ _KINDS_OF_VALUE = {
 
 def terms(text: str) -> list[str]:
     """Stemmed words, and pairs of characters where a script has no spaces."""
-    from Stemmer import Stemmer
-
     found: list[str] = []
-    stem = Stemmer("english", 0).stemWord
     plain = _CAMEL_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold()
     for japanese, hiragana, word in _RUN.findall(plain):
         if japanese:
@@ -54,7 +51,7 @@ def terms(text: str) -> list[str]:
         elif hiragana:
             found += [pair for part in _GRAMMAR.split(hiragana) for pair in _pairs(part)]
         elif word not in _STOP:
-            found.append(stem(word))
+            found.append(_stem(word))
     return found
 
 
@@ -72,6 +69,15 @@ def with_likenesses(words: list[str]) -> list[str]:
 def kinds_of_value(request: str) -> list[str]:
     plain = unicodedata.normalize("NFKC", request)
     return terms(" ".join(kind for cue, kind in _KINDS_OF_VALUE.items() if re.search(cue, plain)))
+
+
+@lru_cache(2**14)
+def _stem(word: str) -> str:
+    """Stem an English word. A stemmer has state, so threads cannot share one."""
+    import snowballstemmer
+
+    stem: str = snowballstemmer.stemmer("english").stemWord(word)
+    return stem
 
 
 def _pairs(run: str) -> list[str]:
