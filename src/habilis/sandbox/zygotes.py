@@ -137,6 +137,9 @@ class Zygote:
             name: os.environ[name] for name in _INHERITED if name in os.environ
         }
         variables |= dict.fromkeys(("HOME", "TMPDIR", "MPLCONFIGDIR"), str(self._home))
+        if not self._profile.networked:
+            # With no proxy variable, urllib asks macOS for its settings, which can crash a fork.
+            variables["no_proxy"] = "*"
         if self._profile.certificates:
             readers = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "HTTPLIB2_CA_CERTS")
             variables |= dict.fromkeys(readers, str(self._certificates))

@@ -4,7 +4,7 @@ import os
 import struct
 import sys
 
-from habilis.sandbox.worker import landlock, libc, seccomp
+from habilis.sandbox.worker import landlock, libc, renaming, seccomp
 from habilis.sandbox.worker.confinement import Unconfined, is_beneath, readable, site_packages
 from habilis.sandbox.worker.settings import Job, Settings
 
@@ -30,7 +30,8 @@ class Linux:
             raise Unconfined(
                 f"this kernel offers no Landlock ({error.strerror}). Use Linux 5.13 or later with "
                 "landlock in its lsm= boot option; in a container, use Docker 23 or later, "
-                "without gVisor"
+                "without gVisor. On a Mac, where a container's kernel may lack it, run Habilis "
+                "outside the container"
             ) from error
         self._shared, self._given = readable(settings, _SYSTEM + _PACKAGE_STORES)
         self._worker_filter = seccomp.worker_filter(self._machine, settings.networked)
@@ -64,6 +65,8 @@ class Linux:
         self._worker_rules.allow(job.work, landlock.WRITE)
         self._worker_rules.allow(job.home, landlock.WRITE)
         self._worker_rules.enforce()
+        if self._abi == 1:
+            renaming.copy_between_folders()
 
     def _ruleset(self, to_read: list[str]) -> landlock.Ruleset:
         rules = landlock.Ruleset(self._abi)

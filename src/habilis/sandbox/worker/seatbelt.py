@@ -17,13 +17,18 @@ _SYSTEM = (
     "/private/var/db/timezone",
     "/opt/homebrew/Cellar",
     "/usr/local/Cellar",
+    "/opt/local/lib",
+    "/opt/local/libexec/openssl3",
+    "/nix/store",
 )
+# getcwd() needs to read the root folder itself.
 _BASE = """(version 1)
 (deny default)
 (deny process-info*)
 (allow process-info-pidinfo (target self))
 (allow signal (target self))
 (allow file-read-metadata)
+(allow file-read-data (literal "/"))
 (allow file-read-data file-write-data (literal "/dev/null"))
 (allow sysctl-read
   (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")

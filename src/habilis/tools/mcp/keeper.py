@@ -15,10 +15,22 @@ from contextlib import suppress
 GRACE_SECONDS = 1
 
 
+def wait_for_hang_up() -> None:
+    """Block until the other end of standard input is closed, without reading from it."""
+    if sys.platform == "darwin":
+        # Its poll() stops watching after the first message, and would miss the hang-up.
+        queue, flags = select.kqueue(), select.KQ_EV_ADD | select.KQ_EV_CLEAR
+        queue.control([select.kevent(0, select.KQ_FILTER_READ, flags)], 0)
+        while not any(event.flags & select.KQ_EV_EOF for event in queue.control(None, 1)):
+            pass
+    else:
+        watch = select.poll()
+        watch.register(0, select.POLLHUP)
+        watch.poll()
+
+
 def end_on_hang_up(server: "subprocess.Popen[bytes]") -> None:
-    watch = select.poll()
-    watch.register(0, select.POLLHUP)
-    watch.poll()
+    wait_for_hang_up()
     for stop in (server.terminate, server.kill):
         with suppress(subprocess.TimeoutExpired):
             server.wait(GRACE_SECONDS)
