@@ -12,16 +12,23 @@ class Collector(QuietHandler):
         self.reply(200)
 
 
-@pytest.mark.parametrize("content", ["false", "true"])
-def test_a_run_is_a_tree_of_spans_with_content_only_if_asked(habilis, served, monkeypatch, content):
-    steps = make_leap(first_call={"year": 2024}), use("is_leap", year="private"), "private answer"
-    served(*steps, writer=[fenced(RIGHT)], examiner=[fenced(TESTS)])
+@pytest.fixture
+def collector(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    with serving(Collector) as collector:
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{collector.port}")
-        monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", content)
-        assert habilis("run", "private request").code == 0
+    with serving(Collector) as server:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.port}")
+        yield server
+
+
+@pytest.mark.parametrize("content", ["false", "true"])
+def test_a_run_is_a_tree_of_spans_with_content_only_if_asked(
+    habilis, served, monkeypatch, collector, content
+):
+    steps = make_leap(first_call={"year": 2024}), use("is_leap", year="private"), "private answer"
+    served(*steps, writer=[fenced(RIGHT)], examiner=[fenced(TESTS)])
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", content)
+    assert habilis("run", "private request").code == 0
     sent = b"".join(collector.seen)
     batches = ExportTraceServiceRequest.FromString(sent).resource_spans
     spans = [span for batch in batches for scope in batch.scope_spans for span in scope.spans]
@@ -38,3 +45,15 @@ def test_a_run_is_a_tree_of_spans_with_content_only_if_asked(habilis, served, mo
     }
     assert b"gen_ai.usage.input_tokens" in sent
     assert (b"private" in sent) == (content == "true")
+
+
+@pytest.mark.parametrize(
+    ("exporter", "exports"), [("none", False), ("zipkin", False), ("console, OTLP", True)]
+)
+def test_spans_are_sent_only_if_otlp_is_a_chosen_exporter(
+    habilis, served, monkeypatch, collector, exporter, exports
+):
+    served("ok")
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", exporter)
+    assert habilis("run", "hello").code == 0
+    assert bool(collector.seen) is exports

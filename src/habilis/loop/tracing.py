@@ -23,8 +23,11 @@ _PROVIDERS = {"gemini": "gcp.gemini", "azure": "azure.ai.openai"}
 
 
 def is_wanted() -> bool:
-    """The program has loaded the SDK, or the environment names a collector."""
-    return _SDK in sys.modules or any(map(os.environ.get, _ENDPOINTS))
+    """Whether the program has loaded the SDK, or the environment asks for traces over OTLP."""
+    if _SDK in sys.modules:
+        return True
+    exporters = (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower().split(",")
+    return "otlp" in map(str.strip, exporters) and any(map(os.environ.get, _ENDPOINTS))
 
 
 async def traced(
