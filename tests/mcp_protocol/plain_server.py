@@ -17,11 +17,21 @@ if "ODD" in os.environ:
     TOOLS.append(
         {"name": "odd", "inputSchema": {"type": "object", "properties": {"a": {"type": 7}}}}
     )
+if "MIRROR" in os.environ:  # Its arguments are its reply.
+    fields = {"type": "object", "properties": {"content": {}, "structuredContent": {}}}
+    TOOLS.append({"name": "mirror", "inputSchema": fields})
+if "TASKS" in os.environ:
+    TOOLS += [
+        {"name": need, "inputSchema": TEXT, "execution": {"taskSupport": need}}
+        for need in ("optional", "required")
+    ]
 
 
 def call(name, arguments):
     with open(sys.argv[1], "a") as log:
         print(name, file=log)
+    if name == "mirror":
+        return arguments
     if name == "die":
         sys.exit("out of tea")
     if name == "hang":
@@ -36,7 +46,10 @@ def call(name, arguments):
 def reply(method, params):
     if method == "initialize":
         info = {"serverInfo": {"name": "plain", "version": "1"}, "capabilities": {"tools": {}}}
-        return {"result": info | {"protocolVersion": "2025-06-18"}}
+        return {
+            "result": info
+            | {"protocolVersion": "2025-11-25" if "TASKS" in os.environ else "2025-06-18"}
+        }
     if method == "tools/list":
         return {"result": {"tools": TOOLS} | ({"nextCursor": "1"} if "LOOP" in os.environ else {})}
     if method == "tools/call":

@@ -1,9 +1,17 @@
 import socket
+import sys
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import uvicorn
+
+
+def plain_server(log, **more):
+    """The configuration of `plain_server.py`."""
+    script = Path(__file__).with_name("plain_server.py")
+    return {"command": sys.executable, "args": [str(script), str(log)]} | more
 
 
 def eventually(holds):

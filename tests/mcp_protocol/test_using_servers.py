@@ -6,15 +6,18 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from mcp.server.mcpserver import MCPServer
 from mcp_protocol.shop_server import PNG, shop
-from mcp_protocol.support import eventually, listening
+from mcp_protocol.support import eventually, listening, plain_server
 from samples import add, use
 from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
 from habilis import Agent
 from habilis.errors import UsageError
@@ -33,10 +36,7 @@ def log(tmp_path):
 
 @pytest.fixture
 def plain(log):
-    def entry(**more):
-        return {"command": sys.executable, "args": [str(HERE / "plain_server.py"), str(log)]} | more
-
-    return entry
+    return partial(plain_server, log)
 
 
 def agent_with(servers, *steps, **options):
@@ -102,6 +102,44 @@ def test_http_with_headers_and_a_server_that_goes_away(log, monkeypatch):
 def test_an_http_refusal_gives_its_status():
     with listening(Starlette()) as url:
         assert "HTTP 404" in only_call(agent_with({"s": {"url": url}}, use("s__x"), "ok")).error
+
+
+@pytest.mark.parametrize("kind", ["http", "sse"])
+@pytest.mark.parametrize(("status", "advised"), [(401, True), (500, False)])
+def test_a_server_that_wants_sign_in_gets_advice(kind, status, advised):
+    with listening(Starlette(routes=[Route("/mcp", Response(status_code=status))])) as url:
+        error = only_call(agent_with({"s": {"type": kind, "url": url}}, use("s__x"), "ok")).error
+    assert ("mcp-remote" in error) is advised
+
+
+async def test_a_tool_that_runs_only_as_a_task_is_left_out(plain):
+    catalog = agent_with({"s": plain(env={"TASKS": "1"})}).catalog
+    assert await catalog.find("s__optional")
+    assert await catalog.find("s__required") is None
+
+
+def test_a_server_inherits_network_and_locale_settings_but_no_keys(plain, monkeypatch):
+    settings = {
+        "https_proxy": "http://127.0.0.1:1",
+        "NO_PROXY": "localhost",
+        "NODE_EXTRA_CA_CERTS": "/ca.pem",
+        "REQUESTS_CA_BUNDLE": "/ca.pem",
+        "LANG": "C.UTF-8",
+        "LC_TIME": "C",
+        "TZ": "Asia/Tokyo",
+    }
+    for name, value in (settings | {"SHOP_KEY": "secret"}).items():
+        monkeypatch.setenv(name, value)
+    agent = agent_with({"s": plain(trust=True, env={"LC_TIME": "POSIX"})}, use("s__whoami"), "ok")
+    seen = only_call(agent).result["env"]
+    assert {name: seen.get(name) for name in settings} == settings | {"LC_TIME": "POSIX"}
+    assert "SHOP_KEY" not in seen
+
+
+def test_a_proxys_password_stays_out_of_a_servers_errors(plain, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://me:open-sesame@127.0.0.1:1")
+    server = plain(args=["-c", "import os; exit(os.environ['HTTPS_PROXY'])"])
+    assert "http://***127.0.0.1:1" in only_call(agent_with({"s": server}, use("s__x"), "ok")).error
 
 
 def test_the_older_sse_transport():

@@ -18,8 +18,17 @@ MAX_SERVERS = 100
 MAX_FILE_BYTES = 16 * 2**20
 Given = Mapping[str, Any] | str | os.PathLike[str]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", re.ASCII)
+# VS Code asks the user for an ${input:NAME}. Here it is a variable that is never set.
+_VARIABLE = re.compile(r"\$\{(?:env:)?(input:\w[\w.-]*|\w+)(?::-([^}]*))?\}", re.ASCII)
+_URL_KEYS = ("url", "serverUrl", "httpUrl")
+_INHERITED = re.compile(
+    r"(?i:(https?|all|no)_proxy)|NODE_USE_ENV_PROXY"
+    r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|PIP_CERT|UV_(NATIVE_TLS|SYSTEM_CERTS)"
+    r"|NODE_(EXTRA_CA_CERTS|USE_SYSTEM_CA)"
+    r"|LANG(UAGE)?|LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)|TZ"
+)
 _CREDENTIALS = re.compile(r"(?<=//)[^/]*@|[?#].*")  # Where a URL may hold them.
+_LOGIN = re.compile(r"[^/]+@")  # A proxy's address may have no scheme.
 
 
 class Entry(msgspec.Struct, frozen=True, rename="camel"):
@@ -53,16 +62,27 @@ class ServerConfig(msgspec.Struct, frozen=True):
     problem: str = ""
 
     def redact(self, text: str) -> str:
-        for secret in self.secrets:
+        """Hide its secrets, and the credentials in the proxy settings that it inherits."""
+        proxies = [value for name, value in os.environ.items() if name.lower().endswith("_proxy")]
+        logins = [login for proxy in proxies for login in _LOGIN.findall(proxy)]
+        for secret in (*self.secrets, *logins):
             text = text.replace(secret, "***")
         return text
 
 
+def inherited_variables() -> dict[str, str]:
+    """Return the proxy, certificate, locale and time zone settings that a stdio server gets."""
+    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+
+
 def from_person(given: Given, files_in: Path, run_in: Path) -> list[ServerConfig]:
-    """From a mapping, JSON text or a JSON file's path. Raises UsageError."""
+    """Read servers from a mapping, JSON text or a JSON file's path. Raises UsageError."""
     try:
-        entries = _entries(given if isinstance(given, Mapping) else _decoded(given, files_in))
-        return apart(_expanded(name, entry, run_in) for name, entry in entries.items())
+        if isinstance(given, str) and given.lstrip().startswith("{"):
+            given = msgspec.json.decode(given, type=dict[str, Any])
+        if not isinstance(given, Mapping):
+            return _from_file(files_in / os.path.expanduser(given), run_in)
+        return apart(_expanded(name, entry, run_in) for name, entry in _entries(given).items())
     except (ValueError, OSError, RecursionError) as error:
         raise UsageError(f"The MCP servers cannot be read: {error}") from error
 
@@ -82,14 +102,33 @@ def apart(configs: Iterable[ServerConfig]) -> list[ServerConfig]:
     by_prefix: dict[str, ServerConfig] = {}
     for config in configs:
         if (other := by_prefix.setdefault(prefix(config.name), config)) is not config:
-            raise ValueError(f"the names {other.name!r} and {config.name!r} are too alike")
+            raise ValueError(_too_alike(other, config))
     return list(by_prefix.values())
 
 
-def _decoded(given: str | os.PathLike[str], folder: Path) -> Any:
-    if isinstance(given, str) and given.lstrip().startswith("{"):
-        return msgspec.json.decode(given)
-    path = folder / os.path.expanduser(given)
+def _from_file(path: Path, folder: Path) -> list[ServerConfig]:
+    """Read a file that another host may own. An entry that is not understood fails alone."""
+    document = _decoded(path)
+    servers = _servers_in(document)
+    if servers is document and not any(map(_is_server, servers.values())):
+        return []  # It holds only that host's other settings.
+    by_prefix: dict[str, ServerConfig] = {}
+    for name, given in _enabled(servers).items():
+        try:
+            config = _expanded(name, _entry(given), folder)
+        except ValueError as error:
+            config = ServerConfig(name, Entry(), "", "", problem=f"its entry is wrong: {error}")
+        if other := by_prefix.get(prefix(name)):
+            config = replace(other, problem=_too_alike(other, config))
+        by_prefix[prefix(name)] = config
+    return list(by_prefix.values())
+
+
+def _too_alike(first: ServerConfig, second: ServerConfig) -> str:
+    return f"the names {first.name!r} and {second.name!r} are too alike"
+
+
+def _decoded(path: Path) -> Any:
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
     if path.stat().st_size > MAX_FILE_BYTES:
@@ -102,25 +141,71 @@ def _decoded(given: str | os.PathLike[str], folder: Path) -> Any:
         raise ValueError(f"{path} is not JSON: {error}") from error
 
 
-def _entries(document: Any) -> dict[str, Entry]:
+def _servers_in(document: Any) -> Mapping[Any, Any]:
+    """Find the object that has a server under each name."""
     if isinstance(document, Mapping):
-        document = document.get("mcpServers", document)
+        if "mcpServers" in document:
+            document = document["mcpServers"] or {}
+        elif "servers" in document and not _is_server(document["servers"]):
+            document = document["servers"] or {}
     if not isinstance(document, Mapping):
         raise ValueError('they must be an object, such as {"NAME": {"command": "..."}}')
-    if len(document) > MAX_SERVERS:
+    return document
+
+
+def _is_server(given: Any) -> bool:
+    keys = ("command", *_URL_KEYS)
+    return isinstance(given, Mapping) and any(isinstance(given.get(key), str) for key in keys)
+
+
+def _enabled(servers: Mapping[Any, Any]) -> dict[str, Any]:
+    if len(servers) > MAX_SERVERS:
         raise ValueError(f"there are more than {MAX_SERVERS}")
-    entries = {str(name): _entry(name, given) for name, given in document.items()}
-    return {name: entry for name, entry in entries.items() if not entry.disabled}
+    return {
+        str(name): given
+        for name, given in servers.items()
+        if not (isinstance(given, Mapping) and given.get("disabled") is True)
+    }
 
 
-def _entry(name: str, given: Any) -> Entry:
+def _entries(document: Any) -> dict[str, Entry]:
+    entries = {}
+    for name, given in _enabled(_servers_in(document)).items():
+        try:
+            entries[name] = _entry(given)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from error
+    return entries
+
+
+def _entry(given: Any) -> Entry:
     try:
-        entry = msgspec.convert(msgspec.to_builtins(given, enc_hook=os.fspath), Entry)
+        fields = msgspec.to_builtins(given, enc_hook=os.fspath)
+        entry = msgspec.convert(_normalized(fields) if isinstance(fields, dict) else fields, Entry)
     except (msgspec.ValidationError, TypeError) as error:
-        raise ValueError(f"{name}: {error}") from error
-    if bool(entry.command) == bool(entry.url) and not entry.disabled:
-        raise ValueError(f"{name}: give either a command or a url")
+        raise ValueError(str(error)) from error
+    if bool(entry.command) == bool(entry.url):
+        raise ValueError("give either a command or a url")
     return entry
+
+
+def _normalized(fields: dict[str, Any]) -> dict[str, Any]:
+    """Rewrite what other hosts allow: other keys for the URL, and scalars in place of text."""
+    fields["url"] = next((fields[key] for key in _URL_KEYS if key in fields), "")
+    if isinstance(args := fields.get("args"), list | tuple):
+        fields["args"] = [_as_text(arg) for arg in args]
+    if isinstance(env := fields.get("env"), dict):
+        # An integer stays one, since remembered trust is bound to `env` as it was read.
+        fields["env"] = {
+            name: value if type(value) is int else _as_text(value)
+            for name, value in env.items()
+            if value is not None
+        }
+    return fields
+
+
+def _as_text(value: Any) -> Any:
+    return msgspec.json.encode(value).decode() if isinstance(value, int | float) else value
 
 
 def _expanded(name: str, written: Entry, folder: Path) -> ServerConfig:
@@ -128,6 +213,8 @@ def _expanded(name: str, written: Entry, folder: Path) -> ServerConfig:
     values, unset = [], []
 
     def value(match: re.Match[str]) -> str:
+        if match[1] == "userHome":
+            return str(Path.home())
         if found := os.environ.get(match[1]):
             values.append(found)
         elif match[2] is None:

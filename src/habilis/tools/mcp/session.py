@@ -22,10 +22,14 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from habilis.errors import ToolError
 from habilis.gate.outcomes import MAY_HAVE_RUN
 from habilis.gate.results import clip
-from habilis.tools.mcp.config import ServerConfig
+from habilis.tools.mcp.config import ServerConfig, inherited_variables
 
 MAX_TOOLS = 5000
 MAX_STDERR = 600
+SIGN_IN = (
+    "It wants credentials. Put a valid token in its `headers`, or, since Habilis has no OAuth "
+    "sign-in, run it through a bridge such as `npx mcp-remote URL`."
+)
 _KEEPER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
 
 # Failures reach the person as a call's error or a notice, not as tracebacks amid the answer.
@@ -38,7 +42,8 @@ class Session:
     def __init__(self, config: ServerConfig) -> None:
         self.usable, self.changed = True, True
         self._config, self._entry = config, config.entry
-        self._stderr, self._status, self._calls = b"", "", 0
+        self._stderr, self._calls = b"", 0
+        self._error_status: int | None = None
         self._client: asyncio.Future[Client] = asyncio.Future()
         self._over, self._stderr_ended = asyncio.Event(), asyncio.Event()
         # The SDK's contexts must be entered and left by one task.
@@ -125,7 +130,7 @@ class Session:
             server = StdioServerParameters(
                 command=_KEEPER[0],
                 args=[*_KEEPER[1:], entry.command, *entry.args],
-                env={name: str(value) for name, value in entry.env.items()},
+                env=inherited_variables() | {name: str(value) for name, value in entry.env.items()},
                 cwd=entry.cwd,
             )
             return self._piped(server)
@@ -159,7 +164,7 @@ class Session:
     async def _note_status(self, response: httpx2.Response) -> None:
         """The SDK's error leaves it out, and a 401 is the usual reason for one."""
         if response.request.method == "POST":
-            self._status = f" (HTTP {response.status_code})" * response.is_error
+            self._error_status = response.status_code if response.is_error else None
 
     async def _on_message(self, message: object) -> None:
         self.changed |= isinstance(message, types.ToolListChangedNotification)
@@ -174,7 +179,11 @@ class Session:
     async def _failure(self, what: str, error: BaseException, seconds: float) -> ToolError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        cause = (str(error).rstrip(".") or type(error).__name__) + self._status
+        cause, status = str(error).rstrip(".") or type(error).__name__, self._error_status
+        if isinstance(error, httpx2.HTTPStatusError):  # From the older transport.
+            cause, status = error.response.reason_phrase, error.response.status_code
+        if status:
+            cause += f" (HTTP {status})"
         if isinstance(error, TimeoutError):
             cause = f"there was no reply in {seconds:g} seconds"
         elif isinstance(error, ConnectionClosedError) and self._entry.command:
@@ -183,5 +192,7 @@ class Session:
             cause = "it ended"
         redact = self._config.redact
         text = f"The MCP server {self._config.name} {what}: {clip(redact(cause), 2000)}."
+        if status == 401:
+            return ToolError(f"{text} {SIGN_IN}")
         said = " ".join(redact(self._stderr.decode(errors="replace")).split())[-MAX_STDERR:]
         return ToolError(f"{text} It printed: {said}" if said and not self.usable else text)

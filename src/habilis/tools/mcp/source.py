@@ -73,10 +73,15 @@ class _ServerTool(Tool):
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         reply = await self._server.call(self._original, arguments)
         try:
-            value, context.artifacts = results.read(reply, context.gate.output_folder(context.id))
+            outcome = results.read(reply, context.gate.output_folder(context.id))
         except ToolError as error:
             raise ToolError(self._server.config.redact(str(error))) from None
-        return value
+        context.artifacts = outcome.files
+        if outcome.extra_text and "." in context.id and not isinstance(outcome.value, dict):
+            # A plan's code counts on the value's type, which has no room for the text.
+            context.report(self.spec.name, clip(outcome.extra_text, 1000))
+            return outcome.value
+        return outcome.with_text()
 
 
 class _OutOfUse(Tool):
