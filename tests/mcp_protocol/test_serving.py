@@ -1,17 +1,20 @@
 """The library as an MCP server, through the official client on both revisions."""
 
+import asyncio
 import base64
+import json
 import os
 import re
 import shlex
 import sys
+import threading
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
 from mcp.shared.exceptions import MCPError
-from mcp_protocol.support import listening
+from mcp_protocol.support import eventually, listening
 from mcp_types import ElicitResult
 from samples import NAIVE, RIGHT, TESTS, add, fenced, header, runtime
 from sandbox.support import QuietHandler, serving
@@ -19,7 +22,11 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 
 from habilis import Allow
-from habilis.mcp_server import HttpApp
+from habilis.entries import INTERRUPTED
+from habilis.errors import ModelError
+from habilis.mcp_server import HttpApp, background
+from habilis.mcp_server.server import STILL_RUNNING
+from habilis.store import Journal, history
 
 REVISIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
 on_both = pytest.mark.parametrize("mode", REVISIONS)
@@ -48,6 +55,7 @@ TEA = {"name": "order", "arguments": {"item": "tea"}}
 class Counter(QuietHandler):
     def do_GET(self):
         self.server.seen.append(self.path)
+        self.server.open.wait(30)
         self.reply(200, b"ordered")
 
 
@@ -56,7 +64,10 @@ def shop():
     with serving(Counter) as server:
         server.host = f"127.0.0.1:{server.port}"
         server.source = header(hosts=[server.host]) + ORDER.replace("HOST", server.host)
+        server.open = threading.Event()
+        server.open.set()
         yield server
+        server.open.set()
 
 
 @pytest.fixture
@@ -226,6 +237,120 @@ async def test_the_command_finishes_a_paused_build(shop, served, habilis, monkey
     assert shop.seen == ["/tea"]
 
 
+LEAP = {"name": "is_leap", "signature": "(year: int) -> bool", "requirement": "A leap year?"}
+
+
+@pytest.fixture
+def slow_writer(served):
+    """A writer that gives its `draft`, once, when `release` is set."""
+
+    def write(request):
+        writer.release.wait(30)
+        return writer.draft
+
+    _, writer, examiner = served(writer=[write], examiner=[fenced(TESTS)])
+    writer.release, writer.draft, writer.examiner = threading.Event(), fenced(RIGHT), examiner
+    yield writer
+    writer.release.set()
+
+
+async def until(holds):
+    await asyncio.to_thread(eventually, holds)
+
+
+async def latest_ending():
+    """Wait for the newest conversation to end, and return how it did."""
+    async with asyncio.timeout(30):
+        while True:
+            [newest] = await history.recent(runtime().database, 1)
+            if ended := (await Journal.load(runtime().database, newest.conversation)).ended:
+                return ended
+            await asyncio.sleep(0.05)
+
+
+@on_both
+@pytest.mark.parametrize("connect", [over_http, over_stdio])
+async def test_a_build_outlives_the_hosts_timeout_and_is_paid_for_once(mode, connect, slow_writer):
+    async with connect(mode) as client:
+        for _ in range(2):
+            with pytest.raises(MCPError, match="timed out"):
+                await client.call_tool("make_tool", LEAP, read_timeout_seconds=0.3)
+            await until(lambda: slow_writer.requests)
+        joined = asyncio.create_task(client.call_tool("make_tool", dict(reversed(LEAP.items()))))
+        await client.list_tools()
+        slow_writer.release.set()
+        assert "4 of 4 passed" in text_of(await joined)
+    assert (len(slow_writer.requests), len(slow_writer.examiner.requests)) == (1, 1)
+
+
+@on_both
+async def test_a_long_build_reports_progress_and_answers_in_time(mode, slow_writer, monkeypatch):
+    monkeypatch.setattr(background, "WAIT_SECONDS", 0.5)
+    monkeypatch.setattr(background, "PROGRESS_SECONDS", 0.05)
+    order, ticks = LEAP | {"first_call": {"year": 2000}}, []
+
+    async def on_progress(progress, total, message):
+        ticks.append(progress)
+
+    async with over_http(mode) as client:
+        waiting = await client.call_tool("make_tool", order, progress_callback=on_progress)
+        assert text_of(waiting, failed=True) == STILL_RUNNING
+        assert len(ticks) >= 4
+        assert ticks == sorted(set(ticks))
+        slow_writer.release.set()
+        assert (await latest_ending()).status == "done"
+        made = await client.call_tool("make_tool", order)
+    assert json.loads(text_of(made))["result"] is True
+    assert len(await history.recent(runtime().database, 9)) == 1
+
+
+async def test_a_build_that_failed_unwatched_says_why_once(slow_writer, monkeypatch):
+    monkeypatch.setattr(background, "WAIT_SECONDS", 0.05)
+    slow_writer.draft = ModelError("The writer is down.")
+    async with over_http() as client:
+        await client.call_tool("make_tool", LEAP)
+        slow_writer.release.set()
+        assert (await latest_ending()).status == "failed"
+        assert "writer is down" in text_of(await client.call_tool("make_tool", LEAP), failed=True)
+        await client.call_tool("make_tool", LEAP)
+        await until(lambda: len(slow_writer.requests) == 2)
+
+
+async def test_stopping_the_server_interrupts_a_build(slow_writer, monkeypatch):
+    monkeypatch.setattr(background, "WAIT_SECONDS", 0.05)
+    async with over_http() as client:
+        await client.call_tool("make_tool", LEAP)
+        await until(lambda: slow_writer.requests)
+    assert (await latest_ending()).error == INTERRUPTED
+
+
+@on_both
+async def test_long_calls_that_were_approved_are_joined_and_run_once(mode, stocked, monkeypatch):
+    stocked.open.clear()
+    monkeypatch.setattr(background, "WAIT_SECONDS", 1.5)
+    async with over_http(mode, Person("yes", "yes")) as client:
+        waiting = await asyncio.gather(*(client.call_tool("use_tool", TEA) for _ in range(2)))
+        assert [text_of(reply, failed=True) for reply in waiting] == [STILL_RUNNING] * 2
+        monkeypatch.setattr(background, "WAIT_SECONDS", 30)
+        stocked.open.set()
+        for _ in range(2):
+            assert text_of(await client.call_tool("use_tool", TEA)) == "ORDERED"
+    assert stocked.seen == ["/tea"] * 2
+
+
+async def test_equal_calls_of_a_tool_each_run_and_cancelling_stops_one(stocked):
+    stocked.open.clear()
+    async with over_http(person=Person("yes", "yes")) as client:
+        first = asyncio.create_task(client.call_tool("use_tool", TEA))
+        await until(lambda: stocked.seen == ["/tea"])
+        second = asyncio.create_task(client.call_tool("use_tool", TEA))
+        await until(lambda: stocked.seen == ["/tea"] * 2)
+        second.cancel()
+        assert (await latest_ending()).error == INTERRUPTED
+        stocked.open.set()
+        assert text_of(await first) == "ORDERED"
+
+
 DRAW = '''
 from pathlib import Path
 
@@ -264,3 +389,24 @@ async def test_files_come_back_and_only_those_made_or_granted_go_in():
         preview = text_of(await use("weigh", file=str(granted)))
     whole = Path(re.search(r"Files made: (.*)\]", preview)[1])
     assert len(preview) < 5000 and whole.read_text() == "#" * 50_000
+
+
+ALBUM = '''
+from pathlib import Path
+
+def album(sizes: list[int]) -> None:
+    """Draw several pictures."""
+    for number, size in enumerate(sizes):
+        Path(f"{number}.png").write_bytes(b"x" * size)
+'''
+
+
+async def test_a_result_with_images_stays_under_a_megabyte():
+    await add("album", ALBUM)
+    order = {"name": "album", "arguments": {"sizes": [2_000_000, 400_000, 400_000, 250_000]}}
+    async with over_http() as client:
+        reply = await client.call_tool("use_tool", order)
+    images = [len(base64.b64decode(part.data)) for part in reply.content if part.type == "image"]
+    assert images == [400_000, 250_000]
+    assert len(reply.model_dump_json()) < 2**20
+    assert re.findall(r"(\d)\.png", text_of(reply)) == list("0123")

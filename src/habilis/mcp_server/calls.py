@@ -1,17 +1,23 @@
 """A host's calls as direct runs, each with a journal of its own."""
 
+import asyncio
 import hashlib
 import logging
+from collections.abc import Mapping
+from contextlib import aclosing
 from typing import Any
 
 import msgspec
 
 from habilis.agent import outfit
 from habilis.agent.request import resolved
-from habilis.agent.runtime import Runtime
-from habilis.entries import Allow, Asked
+from habilis.agent.runtime import Events, Runtime
+from habilis.constants import BUILDERS
+from habilis.entries import Allow, Answer, Asked
 from habilis.errors import UsageError
 from habilis.gate import Tool
+from habilis.mcp_server.background import BackgroundCall
+from habilis.mcp_server.offering import ADD_TOOL
 from habilis.store import Journal
 from habilis.transcript import Reply, ToolCall, Usage
 
@@ -19,31 +25,70 @@ MAX_REMEMBERED = 1000
 
 
 class Calls:
+    """Starts calls, and remembers those whose outcome the host has yet to collect."""
+
     def __init__(self, runtime: Runtime, allow: Allow | None) -> None:
         self._runtime, self._allow = runtime, resolved(allow)
         self.forge = {tool.spec.name: tool for tool in _forge_tools(runtime)}
+        self.running: dict[str, BackgroundCall] = {}  # By conversation.
         self._made: dict[str, str] = {}  # Each file that a call made, by its path as JSON.
-        self._left: dict[bytes, str] = {}  # The conversation of each call left to the person.
+        self._pending: dict[str, bytes] = {}  # The identity of each such call, by conversation.
 
-    async def begin(self, call: ToolCall) -> Journal:
-        files = tuple(path for quoted, path in self._made.items() if quoted in call.arguments)
+    def start(self, call: ToolCall) -> str:
+        """Run a new call in the background, and return its conversation."""
         journal = Journal(self._runtime.database)
-        await journal.save(
-            Asked("", files, self._allow, "program", self._runtime.settings.toolset),
-            Reply(calls=(call,), usage=Usage()),
-        )
-        return journal
+        self._run(call, journal.conversation, self._begin(journal, call))
+        return journal.conversation
+
+    def resume(self, call: ToolCall, journal: Journal, answers: Mapping[str, Answer]) -> None:
+        """Carry on a paused call in the background."""
+        events = self._runtime.resume_call(journal, answers, None)
+        self._run(call, journal.conversation, events)
 
     async def load(self, conversation: str) -> Journal:
         return await Journal.load(self._runtime.database, conversation)
 
-    def leave_to_person(self, journal: Journal) -> None:
-        _remember(self._left, _identity(call_of(journal)), journal.conversation)
+    def keep(self, call: ToolCall, conversation: str) -> None:
+        """Let the same call, when it is made again, join this conversation."""
+        _remember(self._pending, conversation, _identity(call))
 
-    async def take_back(self, call: ToolCall) -> Journal | None:
-        """The run in which this very call was left to the person, who may have finished it."""
-        conversation = self._left.pop(_identity(call), None) if self._left else None
-        return await self.load(conversation) if conversation else None
+    def forget(self, conversation: str) -> None:
+        """Make the same call, when it is made again, a new one."""
+        self._pending.pop(conversation, None)
+
+    def take_back(self, call: ToolCall) -> str | None:
+        """Return the conversation that was kept for this very call, if there is one.
+
+        Equal builds are one build. Equal calls of a tool are not, so only one of them gets it.
+        """
+        identity = _identity(call) if self._pending else None
+        found = next((kept for kept, same in self._pending.items() if same == identity), None)
+        if found and not is_build(call):
+            self.forget(found)
+        return found
+
+    async def close(self) -> None:
+        """Interrupt the calls that are running. Each can be resumed from a terminal."""
+        tasks = [running.task for running in self.running.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _run(self, call: ToolCall, conversation: str, events: Events) -> None:
+        running = self.running[conversation] = BackgroundCall(events, f"{call.name}: running")
+        running.task.add_done_callback(lambda _: self.running.pop(conversation))
+        if is_build(call):  # The host may give up at any moment, and need not say so.
+            self.keep(call, conversation)
+
+    async def _begin(self, journal: Journal, call: ToolCall) -> Events:
+        files = tuple(path for quoted, path in self._made.items() if quoted in call.arguments)
+        await journal.save(
+            Asked("", files, self._allow, "program", self._runtime.settings.toolset),
+            Reply(calls=(call,), usage=Usage()),
+        )
+        async with aclosing(self._runtime.play_direct(journal, None)) as events:
+            async for event in events:
+                yield event
 
     def note_made(self, files: list[str]) -> None:
         """A later call may be handed these, as it may within one conversation."""
@@ -51,8 +96,9 @@ class Calls:
             _remember(self._made, msgspec.json.encode(path).decode(), path)
 
 
-def call_of(journal: Journal) -> ToolCall:
-    return next(entry for entry in journal.entries if isinstance(entry, Reply)).calls[0]
+def is_build(call: ToolCall) -> bool:
+    """Whether the call adds a tool to the library or repairs one."""
+    return call.name in (*BUILDERS, ADD_TOOL.name)
 
 
 def _identity(call: ToolCall) -> bytes:
@@ -70,7 +116,7 @@ def _forge_tools(runtime: Runtime) -> list[Tool]:
         return []
 
 
-def _remember(memory: dict[Any, str], key: Any, value: str) -> None:
+def _remember(memory: dict[str, Any], key: str, value: Any) -> None:
     memory[key] = value
     if len(memory) > MAX_REMEMBERED:
         del memory[next(iter(memory))]

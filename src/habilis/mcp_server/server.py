@@ -1,7 +1,8 @@
 """Answering a host's requests, over stdio or Streamable HTTP."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from itertools import count
 from typing import Any
@@ -16,15 +17,14 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import Receive, Scope, Send
 
-from habilis.agent.runtime import Runtime, take_over
+from habilis.agent.runtime import Runtime
 from habilis.entries import Allow, Question
 from habilis.errors import HabilisError, ToolError
-from habilis.events import Progress
 from habilis.gate import Catalog
 from habilis.gate.arguments import Checker, parse
 from habilis.loop.loop import account
 from habilis.mcp_server import asking, content
-from habilis.mcp_server.calls import Calls, call_of
+from habilis.mcp_server.calls import Calls, is_build
 from habilis.mcp_server.offering import ADD_TOOL, FIND_TOOLS, USE_TOOL, direct_call
 from habilis.store import Journal
 from habilis.transcript import ToolCall
@@ -37,6 +37,11 @@ INSTRUCTIONS = (
     "A lasting library of tested Python tools that run in a sandbox. For work that needs an exact "
     "result or will come up again, search it first, and add a tool if none fits."
 )
+STILL_RUNNING = (
+    "This call is still running, and nothing has gone wrong. Make the same call again, with "
+    "exactly the same arguments, to wait for its result. It will not run twice."
+)
+RAN_EARLIER = "[This is the outcome of the same call, made earlier. It was not run again.]"
 
 
 class HttpApp:
@@ -76,6 +81,7 @@ def _server(runtime: Runtime, allow: Allow | None) -> Server[Any]:
         instructions=INSTRUCTIONS,
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
+        lifespan=handlers.lifespan,
     )
     # Sealed, so that an answer can reach only the paused call that this server asked about.
     security = RequestStateSecurity.ephemeral(ttl=SECONDS_TO_ANSWER)
@@ -98,6 +104,13 @@ class _Handlers:
             for spec in specs
         ]
 
+    @asynccontextmanager
+    async def lifespan(self, server: Server[Any]) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await self._calls.close()
+
     async def list_tools(self, context: Context, request: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=self._tools)
 
@@ -109,10 +122,9 @@ class _Handlers:
             arguments = self._checkers[request.name].check(parse(request.arguments))
             if request.name == FIND_TOOLS.name:
                 return await self._find(arguments["query"])
-            if request.request_state:
-                journal = await self._calls.load(request.request_state)
-                return await self._go_on(context, journal, request.input_responses or {})
-            return await self._start(context, direct_call(request.name, arguments))
+            call = direct_call(request.name, arguments)
+            handler = _CallRequest(context, self._runtime, self._calls, call)
+            return await handler.respond(request.request_state, request.input_responses or {})
         except HabilisError as error:
             return content.text(str(error), is_error=True)
 
@@ -121,21 +133,52 @@ class _Handlers:
         lines = "\n".join(offer.line for offer in offers)
         return content.text(lines or "No tool matches. Try other words in English, or add one.")
 
-    async def _start(self, context: Context, call: ToolCall) -> Response:
-        journal = await self._calls.take_back(call)
-        if journal is None:
-            journal = await self._calls.begin(call)
-            await self._play(context, journal)
-        elif journal.ended and journal.ended.status != "paused":
-            reply = self._reply(journal)
-            said = "[The person dealt with this call at a terminal. It was not run again.]"
-            reply.content.append(types.TextContent(text=said))
-            return reply
-        return await self._ask(context, journal)
 
-    async def _ask(self, context: Context, journal: Journal) -> Response:
+class _CallRequest:
+    """One request for a call, which it starts, joins or carries on with the user's answers."""
+
+    def __init__(self, context: Context, runtime: Runtime, calls: Calls, call: ToolCall) -> None:
+        self._context, self._runtime, self._calls, self._call = context, runtime, calls, call
+        self._progress = count(1)
+        self._waited = False
+
+    async def respond(self, paused: str | None, replies: Mapping[str, Any]) -> Response:
+        """`replies` are to the forms that the conversation `paused` was waiting on."""
+        if paused:
+            return await self._go_on(paused, replies)
+        if not (earlier := self._calls.take_back(self._call)):
+            return await self._follow(self._calls.start(self._call))
+        response = await self._follow(earlier)
+        if isinstance(response, types.CallToolResult) and not self._waited:
+            response.content.append(types.TextContent(text=RAN_EARLIER))
+        return response
+
+    async def _follow(self, conversation: str) -> Response:
+        """Wait for the run while the host will, and reply with where it stands."""
+        running = self._calls.running.get(conversation)
+        self._waited |= running is not None
+        try:
+            ended = running is None or await running.wait(self._report)
+            journal = await self._calls.load(conversation) if ended else None
+        except asyncio.CancelledError:
+            # A timeout looks the same as the user's Stop. Only a build is worth finishing anyway.
+            if running and not is_build(self._call):
+                running.task.cancel()
+            raise
+        except Exception:
+            self._calls.forget(conversation)
+            raise
+        if journal is None:
+            self._calls.keep(self._call, conversation)
+            raise ToolError(STILL_RUNNING)
+        return await self._ask(journal)
+
+    async def _report(self, stage: str) -> None:
+        await self._context.session.report_progress(next(self._progress), message=stage)
+
+    async def _ask(self, journal: Journal) -> Response:
         """The run is paused meanwhile, so nothing is lost or repeated however long this takes."""
-        questions = _waiting(journal)
+        context, questions = self._context, _waiting(journal)
         if not questions or not asking.shows_forms(context):
             return self._reply(journal)
         forms = {asking.key(question): asking.form(question) for question in questions}
@@ -150,35 +193,27 @@ class _Handlers:
                 replies[key] = await context.session.elicit_form(
                     form.message, form.requested_schema, context.request_id
                 )
-        return await self._go_on(context, await self._calls.load(journal.conversation), replies)
+        return await self._go_on(journal.conversation, replies)
 
-    async def _go_on(
-        self, context: Context, journal: Journal, replies: Mapping[str, Any]
-    ) -> Response:
-        if not (answers := asking.answers_in(replies, _waiting(journal))):
-            return self._reply(journal)
-        await take_over(journal, answers, None)
-        await self._play(context, journal)
-        return await self._ask(context, journal)
-
-    async def _play(self, context: Context, journal: Journal) -> None:
-        stages = count(1)
-        async with aclosing(self._runtime.play_direct(journal, None)) as events:
-            async for event in events:
-                if isinstance(event, Progress):
-                    stage = f"{event.tool}: {event.text}"
-                    await context.session.report_progress(next(stages), message=stage)
+    async def _go_on(self, conversation: str, replies: Mapping[str, Any]) -> Response:
+        journal = await self._calls.load(conversation)
+        if conversation not in self._calls.running:  # Another request may have answered first.
+            if not (answers := asking.answers_in(replies, _waiting(journal))):
+                return self._reply(journal)
+            self._calls.resume(self._call, journal, answers)
+        return await self._follow(conversation)
 
     def _reply(self, journal: Journal) -> types.CallToolResult:
         if journal.ended and journal.ended.status != "paused":
+            self._calls.forget(journal.conversation)
             result = account(journal)
             self._calls.note_made(result.artifacts)
             return content.outcome(result, self._runtime.outputs)
-        self._calls.leave_to_person(journal)
+        self._calls.keep(self._call, journal.conversation)
         resume = asking.resume_command(
             journal.conversation,
             self._runtime.settings,
-            with_models=call_of(journal).name in self._calls.forge,
+            with_models=self._call.name in self._calls.forge,
         )
         if questions := _waiting(journal):
             raise ToolError(asking.at_the_terminal(questions, resume))
