@@ -43,3 +43,11 @@ async def test_runs_wait_for_a_worker_and_are_answered_here(postgres):
             worker.cancel()
             await asyncio.wait([worker])
     assert "500 yen" in model.requests[0].last
+
+
+def test_a_plain_reply_needs_no_worker(postgres, served):
+    served("A title")
+    order = {"model": "habilis-plain", "messages": [{"role": "user", "content": "Name it."}]}
+    with running({}, queue=True) as api:
+        [choice] = api.post("/v1/chat/completions", json=order).json()["choices"]
+    assert choice["message"]["content"] == "A title"

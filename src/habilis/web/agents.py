@@ -25,17 +25,26 @@ class Agents:
         self._assembled = lru_cache(KEPT_AGENTS)(self._assemble)
 
     def named(self, name: str) -> Runner:
-        """A request names a bot, never a path: a manifest can run a module."""
-        if name == PLAIN:
-            return self.at(None)
-        known = listing.known_bots(self._home)
-        if path := known.get(listing.normal(name)):
-            return self.at(str(listing.real(path)))
-        raise HTTPException(404, f"No bot is named {name!r}. Use: {', '.join([PLAIN, *known])}.")
+        return self.at(self._manifest(name))
+
+    def local(self, name: str) -> Agent:
+        """Return an agent that runs in this process, even if runs go to a queue."""
+        manifest = self._manifest(name)
+        agent = self._assembled(manifest, None, False, _edited(manifest))
+        assert isinstance(agent, Agent)
+        return agent
 
     def at(self, manifest: str | None, toolset: str | None = None, queue: bool = False) -> Runner:
-        edited = os.path.getmtime(manifest) if manifest and os.path.isfile(manifest) else 0
-        return self._assembled(manifest, toolset, queue or self._queue, edited)
+        return self._assembled(manifest, toolset, queue or self._queue, _edited(manifest))
+
+    def _manifest(self, name: str) -> str | None:
+        """A request names a bot, never a path: a manifest can run a module."""
+        if name == PLAIN:
+            return None
+        known = listing.known_bots(self._home)
+        if path := known.get(listing.normal(name)):
+            return str(listing.real(path))
+        raise HTTPException(404, f"No bot is named {name!r}. Use: {', '.join([PLAIN, *known])}.")
 
     def _assemble(
         self, manifest: str | None, toolset: str | None, queue: bool, edited: float
@@ -44,3 +53,7 @@ class Agents:
         if queue:
             return QueuedAgent(bot=manifest, **options)
         return Agent.from_bot(manifest, **options) if manifest else Agent(**options)
+
+
+def _edited(manifest: str | None) -> float:
+    return os.path.getmtime(manifest) if manifest and os.path.isfile(manifest) else 0

@@ -15,11 +15,16 @@ from starlette.routing import Route
 from habilis.bots import list_bots
 from habilis.errors import UsageError
 from habilis.events import ModelReplied, Result, Retrying, TextDelta
+from habilis.store import Journal
+from habilis.web import plain
 from habilis.web.agents import PLAIN
 from habilis.web.runs import Run
 from habilis.web.site import site_of
 from habilis.web.threads import Said, Threads, retold, uploaded
 from habilis.web.wire import KEEP_ALIVE, body_of, closed, error_body, event_stream, frame, reply
+
+# For a front end's own requests, such as for a chat's title.
+NO_TOOLS = "habilis-plain"
 
 
 class _StreamOptions(Struct):
@@ -63,8 +68,28 @@ async def model(request: Request) -> Response:
 
 
 async def complete(request: Request) -> Response:
-    order, site = await body_of(request, _Order), site_of(request)
+    order = await body_of(request, _Order)
     order.check()
+    if order.model == NO_TOOLS or order.tool_choice == "none":
+        return await _plain_answer(request, order).response()
+    return await (await _agent_answer(request, order)).response()
+
+
+def _plain_answer(request: Request, order: _Order) -> "_Answer":
+    """Start one model call with no tools. A bot keeps its model and its instructions."""
+    site, name = site_of(request), PLAIN if order.model == NO_TOOLS else order.model
+    agent = site.agents.local(name)
+    prefix = agent.role_in(Journal(site.runtime.database)).prefix
+    context = plain.context_for(
+        prefix.model, "" if name == PLAIN else prefix.system, order.messages
+    )
+    run = plain.start(context, agent.budget, lambda: closed(request))
+    return _Answer(order, run, page="", remember=lambda text: None)
+
+
+async def _agent_answer(request: Request, order: _Order) -> "_Answer":
+    """Start a run, in the conversation that the messages came from or in a new one."""
+    site = site_of(request)
     threads: Threads = request.app.state.threads
     messages, owner = order.messages, repr((order.model, order.user))
     conversation, requests = await threads.take(owner, messages[:-1])
@@ -76,15 +101,11 @@ async def complete(request: Request) -> Response:
     def remember(text: str) -> None:
         threads.keep(owner, [*messages, Said("assistant", text)], run.conversation, requests + 1)
 
-    answer = _Answer(order, run, f"{request.base_url}#/chat/{run.conversation}", remember)
-    headers = {"x-habilis-conversation": run.conversation}
-    if order.stream:
-        return event_stream(answer.chunks(), headers)
-    return reply(await answer.whole(), headers=headers)
+    return _Answer(order, run, f"{request.base_url}#/chat/{run.conversation}", remember)
 
 
 class _Answer:
-    """`page` is where the person can answer questions and download files."""
+    """`page` is where the person can answer questions and download files, if the run has one."""
 
     def __init__(self, order: _Order, run: Run, page: str, remember: Callable[[str], None]) -> None:
         self._order, self._run, self._page, self._remember = order, run, page, remember
@@ -94,7 +115,14 @@ class _Answer:
             "model": order.model,
         }
 
-    async def whole(self) -> dict[str, Any]:
+    async def response(self) -> Response:
+        conversation = self._run.conversation
+        headers = {"x-habilis-conversation": conversation} if conversation else {}
+        if self._order.stream:
+            return event_stream(self._chunks(), headers)
+        return reply(await self._whole(), headers=headers)
+
+    async def _whole(self) -> dict[str, Any]:
         result = await self._run.finished()
         if result.status == "failed":
             raise HTTPException(502, self._failure(result))
@@ -105,7 +133,7 @@ class _Answer:
         body = {"object": "chat.completion", "choices": [choice], "usage": _usage(result)}
         return self._head | body
 
-    async def chunks(self) -> AsyncIterator[bytes]:
+    async def _chunks(self) -> AsyncIterator[bytes]:
         yield self._chunk({"role": "assistant", "content": ""})
         sent: list[str] = []
         async for text in self._texts():
@@ -151,7 +179,7 @@ class _Answer:
         return paragraphs
 
     def _failure(self, result: Result) -> str:
-        return f"{result.error} To carry on: {self._page}"
+        return f"{result.error} To carry on: {self._page}" if self._page else str(result.error)
 
     def _chunk(self, delta: dict[str, str], finish_reason: str | None = None) -> bytes:
         return self._frame(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
@@ -164,7 +192,7 @@ def _models(request: Request) -> list[dict[str, Any]]:
     bots = [bot.name for bot in list_bots(site_of(request).runtime.home) if not bot.error]
     return [
         {"id": name, "object": "model", "created": 0, "owned_by": "habilis"}
-        for name in dict.fromkeys([PLAIN, *bots])
+        for name in dict.fromkeys([PLAIN, NO_TOOLS, *bots])
     ]
 
 

@@ -13,6 +13,7 @@ from msgspec import Struct
 from habilis.errors import UsageError
 from habilis.prompts import prompt
 from habilis.store import Database, Journal
+from habilis.transcript import Media
 from habilis.web.runs import turns_in
 from habilis.web.uploads import Uploads
 
@@ -90,17 +91,19 @@ def retold(messages: Sequence[Said]) -> str:
 
 
 async def uploaded(messages: Sequence[Said], uploads: Uploads) -> list[str]:
-    decoded = [_decoded(file) for message in messages for file in message.files]
-    return [await uploads.save(name, _once(data)) for name, data in decoded]
+    files = [decoded(file) for message in messages for file in message.files]
+    return [await uploads.save(file.name, _once(file.data)) for file in files]
 
 
-def _decoded(file: _File) -> tuple[str, bytes]:
+def decoded(file: _File) -> Media:
+    """Decode an attachment's data: URL. Raises UsageError."""
     head, marker, data = file.file_data.partition(";base64,")
     if not (marker and head.startswith("data:")):
         raise UsageError("Send an image or a file as a base64 data: URL. No address is fetched.")
-    suffix = mimetypes.guess_extension(head.removeprefix("data:")) or ""
+    media_type = head.removeprefix("data:")
+    name = file.filename or f"attachment{mimetypes.guess_extension(media_type) or ''}"
     try:
-        return file.filename or f"attachment{suffix}", base64.b64decode(data, validate=True)
+        return Media(name, media_type, base64.b64decode(data, validate=True))
     except (binascii.Error, ValueError) as error:
         raise UsageError(f"An attachment is not valid base64: {error}") from None
 
