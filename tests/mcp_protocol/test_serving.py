@@ -27,6 +27,7 @@ from habilis.errors import ModelError
 from habilis.mcp_server import HttpApp, background
 from habilis.mcp_server.server import STILL_RUNNING
 from habilis.store import Journal, history
+from habilis.tools.finding import OBJECT
 
 REVISIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
 on_both = pytest.mark.parametrize("mode", REVISIONS)
@@ -133,6 +134,16 @@ async def test_a_host_adds_finds_and_uses_tools_with_no_model(mode, shop, caplog
     assert "Failed to parse" not in caplog.text
     stored = await runtime().library.require("is_leap")
     assert (stored.origin.author, stored.verdict.blind) == ("client", False)
+
+
+@on_both
+async def test_a_host_sees_free_form_objects_as_an_agents_model_does(mode, served):
+    served()
+    async with over_http(mode) as client:
+        tools = (await client.list_tools()).tools
+    fields = {tool.name: tool.input_schema["properties"] for tool in tools}
+    assert fields["use_tool"]["arguments"] == OBJECT
+    assert fields["make_tool"]["first_call"] == OBJECT
 
 
 async def test_nothing_is_admitted_without_passing_tests():
