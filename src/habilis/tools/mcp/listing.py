@@ -43,8 +43,6 @@ class Listing:
         self.skipped: list[str] = []
         names = identifiers(server, {tool.name for tool in tools})
         for tool in tools:
-            if tool.execution and tool.execution.task_support == "required":
-                continue  # It refuses an ordinary call, and Habilis starts no tasks.
             try:
                 self.tools.setdefault(names[tool.name], _listed(names[tool.name], tool))
             except (ToolError, ValueError, TypeError, AttributeError, RecursionError):

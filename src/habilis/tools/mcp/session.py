@@ -64,7 +64,7 @@ class Session:
                     if len(tools) > MAX_TOOLS:
                         break
                     if not (cursor := page.next_cursor):
-                        return tools
+                        return [tool for tool in tools if not _needs_task(tool)]
             raise ValueError(f"it has more than {MAX_TOOLS:,} tools or pages")
         except Exception as error:
             self.retire()
@@ -196,3 +196,8 @@ class Session:
             return ToolError(f"{text} {SIGN_IN}")
         said = " ".join(redact(self._stderr.decode(errors="replace")).split())[-MAX_STDERR:]
         return ToolError(f"{text} It printed: {said}" if said and not self.usable else text)
+
+
+def _needs_task(tool: types.Tool) -> bool:
+    """Whether the tool refuses an ordinary call. Habilis starts no tasks, so it would fail."""
+    return tool.execution is not None and tool.execution.task_support == "required"
