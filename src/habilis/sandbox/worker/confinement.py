@@ -41,7 +41,9 @@ class Confinement(Protocol):
 
 def readable(settings: Settings, system: tuple[str, ...]) -> tuple[list[str], list[str]]:
     """What exists of Python and the system, and what was given to this zygote in particular."""
-    shared = [*sys.path, os.path.join(sys.base_prefix, "lib"), *system, *_SHARED_DATA]
+    # conda's Python looks for time zones under its own prefix.
+    own = [os.path.join(sys.base_prefix, folder) for folder in ("lib", "share/zoneinfo")]
+    shared = [*sys.path, *own, *system, *_SHARED_DATA]
     given = [*settings.borrowed.values(), settings.environment, settings.certificates]
     found = {os.path.realpath(path) for path in shared if os.path.exists(path)}
     outermost = [path for path in found if not any(is_beneath(path, each) for each in found)]
