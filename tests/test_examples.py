@@ -77,7 +77,7 @@ def test_stock_quote_with_the_real_yfinance(served, capsys, monkeypatch, habilis
     assert "231.5 USD" in printed and "2890.0 JPY" in printed
     assert len(asked) == 1 and "yfinance" in asked[0] and "*.yahoo.com" in asked[0]
     assert tomorrow["calls"][0]["result"] == "2890.0 JPY" and len(writer.requests) == 1
-    assert "stock_quote(symbol: str)" in model.requests[-2].last
+    assert model.requests[-2].tools[-1].name == "stock_quote"
 
 
 def test_the_demo_builds_then_reuses(habilis):

@@ -1,6 +1,7 @@
 """Values that several packages must agree on. It imports nothing, so `--help` can read it."""
 
 DEFAULT_ROUNDS = 25
+MAX_LISTED = 128  # Chat Completions takes no more tools in one request.
 OUTPUTS = "outputs"  # The folder in the home for the files that calls make.
 BUILDERS = ("make_tool", "fix_tool")
 BUILT_INS = ("run_plan", "find_tools", "use_tool", *BUILDERS)

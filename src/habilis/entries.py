@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from habilis.constants import DEFAULT_ROUNDS
-from habilis.transcript import Message, Reply, ToolResult, Usage
+from habilis.transcript import Message, Reply, ToolResult, ToolSpec, Usage
 
 Answer = Literal["yes", "no", "always"]
 Status = Literal["done", "paused", "failed"]
@@ -57,17 +57,26 @@ class Asked(Record, frozen=True, tag="asked"):
 
 
 class Opened(Record, frozen=True, tag="opened"):
-    """The start of a model context. `fingerprint` covers the system prompt and the tools."""
+    """The start of a model context.
+
+    `fingerprint` covers the system prompt and the agent's own tools. `offered` are the tools
+    that search found for the first request, which follow those in the tools array.
+    """
 
     model: str
     endpoint: str
     fingerprint: str
+    offered: tuple[ToolSpec, ...] = ()
 
 
 class Announced(Record, frozen=True, tag="announced"):
-    """Tools outside the tools array that the model has been told of: name to signature."""
+    """Tools from search that the model has been told of: name to signature.
+
+    `specs` has the schemas of those outside the tools array, for constrained decoding.
+    """
 
     tools: dict[str, str]
+    specs: tuple[ToolSpec, ...] = ()
 
 
 class CallStarted(Record, frozen=True, tag="started"):
@@ -101,6 +110,19 @@ class Consulted(Record, frozen=True, tag="consulted"):
     endpoint: str
     text: str
     usage: Usage
+
+
+class Discarded(Record, frozen=True, tag="discarded"):
+    """A model's reply that was paid for and not used, such as an empty one.
+
+    `call` and `key` are as in `Consulted`, and empty for the agent's own model.
+    """
+
+    model: str
+    endpoint: str
+    usage: Usage
+    call: str = ""
+    key: str = ""
 
 
 class Noted(Record, frozen=True, tag="noted"):
@@ -141,6 +163,7 @@ Entry = (
     | CallStarted
     | CallFinished
     | Consulted
+    | Discarded
     | Noted
     | Decided
     | Resumed

@@ -8,6 +8,7 @@ HabilisError
 │   ├── ContextOverflow
 │   ├── QuotaExhausted
 │   ├── Refusal
+│   ├── EmptyReply
 │   ├── MalformedCall
 │   └── OutputMismatch
 └── ToolError             a call failed; in a run, the model reads the message
@@ -59,6 +60,10 @@ class QuotaExhausted(ModelError):
 
 class Refusal(ModelError):
     """The model or its provider's filter declined to answer."""
+
+
+class EmptyReply(ModelError):
+    """The model ended its turn with neither text nor a call."""
 
 
 class MalformedCall(ModelError):

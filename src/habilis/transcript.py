@@ -4,15 +4,21 @@ from typing import Any
 
 from msgspec import Struct
 
+MAX_SUMMARY = 300
+
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """Model calls and their tokens. `input_tokens` includes both cache counts."""
+    """Model calls and their tokens. `input_tokens` includes both cache counts.
+
+    `billed_dollars` is what the provider says that it charged, where it says so.
+    """
 
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    billed_dollars: float = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -21,6 +27,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.output_tokens + other.output_tokens,
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
+            self.billed_dollars + other.billed_dollars,
         )
 
 
@@ -30,6 +37,11 @@ class ToolSpec(Struct, frozen=True):
     name: str
     description: str
     parameters: dict[str, Any]
+
+    @property
+    def summary(self) -> str:
+        """The description's first paragraph, on one line."""
+        return " ".join(self.description.partition("\n\n")[0].split())[:MAX_SUMMARY]
 
 
 class Media(Struct, frozen=True):

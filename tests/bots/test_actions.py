@@ -121,11 +121,13 @@ async def test_a_get_is_sent_once_and_its_reply_is_bounded(act, web, keyed, monk
 
 async def test_requests_go_through_the_proxy(act, web, monkeypatch):
     server, proxy = web(), web()
-    monkeypatch.delenv("no_proxy")
+    monkeypatch.delenv("no_proxy", raising=False)
     monkeypatch.delenv("NO_PROXY", raising=False)
     monkeypatch.setenv("http_proxy", proxy.url)
-    await act(rest(server.url + "/a"))
-    assert ([seen.path for seen in proxy.seen], server.seen) == ([server.url + "/a"], [])
+    await act(rest("http://service.test/a"))
+    await act(rest(server.url + "/b"))
+    assert [seen.path for seen in proxy.seen] == ["http://service.test/a"]
+    assert [seen.path for seen in server.seen] == ["/b"], "loopback is never proxied"
 
 
 async def test_graphql_sends_queries_only(act, web):

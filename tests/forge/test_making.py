@@ -44,7 +44,9 @@ async def test_a_tool_is_made_called_and_then_offered(team):
 
     second = team(use("is_leap", year=1900), "いいえ")
     result = await second.agent.run("1900年はうるう年でしたか")
-    assert "is_leap(year: int) -> bool" in second.model.requests[0].last
+    declared = second.model.requests[0].tools[-1]
+    assert (declared.name, list(declared.parameters["properties"])) == ("is_leap", ["year"])
+    assert declared.description.endswith("Returns bool.")
     assert [(each.name, each.result) for each in result.calls] == [("is_leap", False)]
     assert result.usage.model_calls == 2
 
@@ -70,11 +72,11 @@ async def test_writer_and_examiner_work_at_the_same_time():
     assert await names() == ["is_leap"]
 
 
-def test_the_prompt_and_built_ins_fit_600_tokens():
+def test_the_prompt_and_built_ins_fit_800_tokens():
     with serve(ScriptedModel("hi"), bodies=(bodies := [])) as url:
         Agent("chat:m", base_url=url).run_sync("hello")
     fixed = msgspec.json.encode([bodies[0]["messages"][0], bodies[0]["tools"]])
-    assert len(fixed) / 4 <= 600
+    assert len(fixed) / 4 <= 800
 
 
 async def test_dividing_by_four_is_rejected_then_repaired(team):

@@ -29,7 +29,7 @@ async def offered(request, conversation=None):
     model = ScriptedModel("ok")
     await Agent(model).run(request, conversation=conversation)
     lines = model.requests[0].last.rpartition("Offered tools:\n")[2].splitlines()
-    return [line.partition("(")[0] for line in lines if "  # " in line]
+    return [line.partition("(")[0] for line in lines if "  # " in line or line.isidentifier()]
 
 
 def test_nine_in_ten_public_requests_find_their_tool(shared):

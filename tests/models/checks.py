@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from pydantic import TypeAdapter
 
-MAY_CHANGE = ("stream", "stream_options", "tool_choice")
+MAY_CHANGE = ("max_tokens", "stream", "stream_options", "tool_choice")
 
 
 def assert_append_only(bodies):

@@ -10,6 +10,7 @@ from habilis.models import connect
 from habilis.transcript import Message, ToolSpec
 
 PROVIDERS = ("chat", "openai", "anthropic")
+PROBES = ("/models", "/api/version", "/api/show", "/api/ps")
 ADD = ToolSpec("add", "Add two integers.", {"type": "object", "properties": {"a": {}, "b": {}}})
 
 
@@ -40,6 +41,7 @@ class Stub:
 
     def __init__(self, answers):
         self.answers = [each if isinstance(each, Answer) else Answer(each) for each in answers]
+        self.about = {}  # What the server says of itself, by path.
         self.seen = []
         self.handlers = []
         self.hung_up = asyncio.Event()
@@ -74,6 +76,14 @@ class Stub:
         line, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
         headers = {name.lower(): value for name, value in (each.split(": ", 1) for each in lines)}
         body = await reader.readexactly(int(headers.get("content-length", 0)))
+        if line.split()[1].partition("?")[0].endswith(PROBES):
+            about = self.about.get(line.split()[1], {})
+            text = json.dumps(about).encode()
+            status = 200 if about else 404
+            writer.write(
+                b"HTTP/1.1 %d X\r\ncontent-length: %d\r\n\r\n%b" % (status, len(text), text)
+            )
+            return True
         self.seen.append(Seen(line, headers, json.loads(body) if body else None))
         answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
         if answer.end != "unsent":

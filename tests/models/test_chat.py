@@ -5,7 +5,7 @@ import json
 import pytest
 from models.stub import ask, chat_body, chat_stream, hello, reply_of, sse, text_block
 
-from habilis.errors import MalformedCall, ModelError, Refusal
+from habilis.errors import EmptyReply, MalformedCall, ModelError, Refusal
 from habilis.transcript import Message, Reply
 
 SIGNATURE = {"google": {"thought_signature": "c2ln"}}
@@ -121,7 +121,7 @@ async def test_running_totals_and_empty_chunks(stub):
         (chat_body("function_call_filter: MALFORMED_FUNCTION_CALL"), MalformedCall, 1),
         (chat_body("error", content="Par"), ModelError, 5),
         ({"choices": [{"error": {"code": 502, "message": "Down"}}]}, ModelError, 5),
-        ({"choices": None}, ModelError, 5),
+        ({"choices": None}, EmptyReply, 1),
     ],
 )
 async def test_bad_endings(stub, body, kind, requests):

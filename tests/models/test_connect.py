@@ -42,7 +42,11 @@ def test_names_and_endpoints():
         ("chat:m", {"base_url": "localhost:8080"}, "http://"),
         ("chat:m", {"base_url": "http://me:secret@host:port"}, "http://"),
         ("chat:m", {"base_url": URL, "api_key": "secret\nx: y"}, "line break"),
-        ("chat:m", {"base_url": URL, "environ": {"ALL_PROXY": "socks5://host"}}, "ALL_PROXY"),
+        (
+            "chat:m",
+            {"base_url": "http://a.test", "environ": {"ALL_PROXY": "socks5://host"}},
+            "ALL_PROXY",
+        ),
         ("chat:m", {"base_url": URL, "options": {"tools": []}}, "'tools'"),
         ("chat:m", {"base_url": URL, "options": {"seed": object()}}, "JSON"),
     ],

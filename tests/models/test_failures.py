@@ -95,8 +95,8 @@ async def test_waits_grow_and_then_the_last_error_is_raised(stub):
         ({"retry-after-ms": "250", "retry-after": "9"}, 0.25, 0.25),
         ({"retry-after": "DATE"}, 30, 60),
         ({"retry-after": "-3"}, 0, 0),
-        ({"retry-after": "soon"}, 0.0001, 0.001),
-        ({"retry-after": "nan"}, 0.0001, 0.001),
+        ({"retry-after": "soon"}, 0.009, 0.012),
+        ({"retry-after": "nan"}, 0.009, 0.012),
     ],
 )
 async def test_the_servers_wait_is_honoured(stub, headers, least, most):

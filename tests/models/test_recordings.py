@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from models.stub import Answer, ask, hello, reply_of, streamed_text
 
-from habilis.errors import ModelError
+from habilis.errors import EmptyReply, ModelError
 from habilis.models.sse import EventParser
 from habilis.transcript import Message, ToolResult
 
@@ -61,7 +61,10 @@ async def test_replies(stub, exchange, split):
     assert reply.cut_off == (expect["stop"] == "length")
     read = sum(count or 0 for name, count in expect["usage"].items() if "output" not in name)
     assert reply.usage.input_tokens == read
-    assert reply.usage.output_tokens == expect["usage"]["output_tokens"]
+    # Gemini leaves its thinking out of the output count, and bills it by the total.
+    totals = re.findall(r'"total_tokens": ?(\d+)', b"".join(server.answers[0].chunks()).decode())
+    thought = int(totals[-1]) - read if exchange["provider"] == "chat" and totals else 0
+    assert reply.usage.output_tokens == max(expect["usage"]["output_tokens"], thought)
     assert len(server.seen) == 1
 
 
@@ -83,9 +86,12 @@ async def test_errors(stub, exchange, split):
 async def test_a_reply_with_nothing_in_it_is_not_the_answer(stub, exchange, split):
     server = await stub(recorded(exchange, split), hello("openai"))
 
-    assert (await reply_of(server.open("openai"), exchange["stream"])).text == "Hi"
-    polled = exchange["expect"]["stop"] == "queued"
-    assert server.seen[1].line.startswith("GET /v1/responses/resp_" if polled else "POST")
+    if exchange["expect"]["stop"] == "queued":
+        assert (await reply_of(server.open("openai"), exchange["stream"])).text == "Hi"
+        assert server.seen[1].line.startswith("GET /v1/responses/resp_")
+    else:
+        with pytest.raises(EmptyReply):
+            await ask(server.open("openai"), exchange["stream"])
 
 
 @exchanges(lambda each: each["stream"])

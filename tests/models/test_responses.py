@@ -3,7 +3,7 @@ import json
 import pytest
 from models.stub import ask, error, hello, reply_of, response, said, sse, streamed_text
 
-from habilis.errors import ContextOverflow, ModelError, QuotaExhausted, Refusal
+from habilis.errors import ContextOverflow, EmptyReply, ModelError, QuotaExhausted, Refusal
 from habilis.events import Retrying
 from habilis.models import remote
 
@@ -68,7 +68,7 @@ async def test_a_polled_response_that_fails_is_requested_afresh(stub):
         (incomplete("max_output_tokens", REASONING), ModelError, 1),
         (incomplete("reasoning_deadline_exceeded", said("Par")), ModelError, 1),
         (response(said("") | {"content": [{"type": "refusal", "refusal": "No"}]}), Refusal, 1),
-        (response(REASONING), ModelError, 5),
+        (response(REASONING), EmptyReply, 1),
     ],
 )
 async def test_bad_endings(stub, stream, body, kind, requests):

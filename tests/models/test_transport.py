@@ -16,6 +16,7 @@ from models.stub import Answer, ask, chat_stream, error, hello, reply_of, start,
 from habilis.errors import ModelError, UsageError
 from habilis.events import Retrying
 from habilis.models import sse, transport
+from habilis.models.endpoint import Endpoint
 from habilis.testing import ScriptedModel, serve
 from habilis.transcript import Reply
 
@@ -169,18 +170,35 @@ def test_nobody_has_to_close_anything(loops, warnings, runs):
 
 @pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
 async def test_a_proxy_is_used_with_its_password(stub, variable):
-    server, proxy = await stub(hello("chat")), await stub(hello("chat", "Proxied"))
+    proxy = await stub(hello("chat", "Proxied"))
     environ = {variable: f"me:secret@127.0.0.1:{proxy.port}", "NO_PROXY": "example.com,0.0.1.5"}
 
-    assert (await reply_of(server.open("chat", environ=environ))).text == "Proxied"
-    assert proxy.seen[0].line.startswith(f"POST {server.url}/chat/completions")
+    assert (
+        await reply_of(start("chat", "http://model.test/v1", environ=environ))
+    ).text == "Proxied"
+    assert proxy.seen[0].line.startswith("POST http://model.test/v1/chat/completions")
     assert proxy.seen[0].headers["proxy-authorization"].endswith(b64encode(b"me:secret").decode())
 
 
-@pytest.mark.parametrize("no_proxy", ["*", "a.test, 127.0.0.1", "127.0.0.0/8", "127.0.0.1:{port}"])
-async def test_no_proxy(stub, no_proxy):
+@pytest.mark.parametrize(
+    ("no_proxy", "exempt"),
+    [
+        ("*", True),
+        ("a.test, 192.0.2.7", True),
+        ("192.0.2.0/24", True),
+        ("192.0.2.7:81", True),
+        ("192.0.2.7:82", False),
+        ("", False),
+    ],
+)
+def test_no_proxy(no_proxy, exempt):
+    environ = {"HTTP_PROXY": "http://proxy.test", "NO_PROXY": no_proxy}
+    assert (Endpoint("http://192.0.2.7:81", "", "", environ).proxy is None) == exempt
+
+
+async def test_a_loopback_model_is_never_sent_through_a_proxy(stub):
     server, proxy = await stub(hello("chat")), await stub(hello("chat", "Proxied"))
-    environ = {"HTTP_PROXY": proxy.url, "NO_PROXY": no_proxy.format(port=server.port)}
+    environ = {"HTTP_PROXY": proxy.url}
     assert (await reply_of(server.open("chat", environ=environ))).text == "Hi"
 
 
@@ -195,7 +213,7 @@ async def test_netrc_is_not_read(stub, tmp_path, monkeypatch):
 @pytest.fixture
 async def secure(stub, tmp_path):
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.issue_cert("127.0.0.1", "model.test").configure_cert(tls)
     server = await stub(hello("chat"), tls=tls)
     server.ca_file = str(tmp_path / "ca.pem")
     authority.cert_pem.write_to_path(server.ca_file)
@@ -234,16 +252,18 @@ async def test_https_is_tunnelled_and_the_proxy_never_sees_the_key(secure):
     proxy = await asyncio.start_server(tunnel, "127.0.0.1", 0)
     address = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
     environ = {"HTTPS_PROXY": address, "SSL_CERT_FILE": secure.ca_file}
-    reply = await reply_of(secure.open("chat", api_key="sk-0123456789", environ=environ))
+    reply = await reply_of(
+        start("chat", "https://model.test", api_key="sk-0123456789", environ=environ)
+    )
     proxy.close()
 
     assert reply.text == "Hi"
-    assert heads[0].startswith(f"CONNECT 127.0.0.1:{secure.port}") and "sk-" not in heads[0]
+    assert heads[0].startswith("CONNECT model.test:443") and "sk-" not in heads[0]
 
 
 async def test_a_proxy_that_refuses_does_not_show_its_password(secure, stub):
     proxy = await stub(Answer("", 407))
     environ = {"HTTPS_PROXY": f"http://me:secret@127.0.0.1:{proxy.port}"}
     with pytest.raises(ModelError, match="the proxy answered 407") as raised:
-        await ask(secure.open("chat", environ=environ))
+        await ask(start("chat", "https://model.test/v1", environ=environ))
     assert "secret" not in str(raised.value)

@@ -127,10 +127,11 @@ class Agent:
         role = self.role_in(journal)
         asked = request.checked(prompt, options.get("files", ()), self.allow, role.settings)
         asked = replace(asked, max_rounds=self.max_rounds, budget=astuple(self.budget))
-        if not conversation:
-            journal.add(role.prefix.opened)
         journal.add(asked, *role.notes)
-        offers = announce(journal, await role.catalog.search(prompt, journal))
+        found = await role.catalog.search(prompt, journal)
+        if not conversation:
+            journal.add(role.prefix.opening(await role.catalog.describe(o.name for o in found)))
+        offers = await announce(journal, role.catalog, found)
         worded = replace(asked, text=role.worded(prompt))
         closing = output.instruction if output else ""
         await journal.save(await request.message(worded, offers, closing, role.catalog.has_plans))
@@ -160,7 +161,7 @@ class Agent:
         """`resume`, as events."""
         journal = await Journal.load(self.runtime.database, conversation)
         role = self.role_in(journal, resuming=True)
-        if journal.opened != role.prefix.opened:
+        if not role.prefix.matches(journal.opened):
             for _, call in journal.unanswered:
                 if not await role.catalog.find(call.name):
                     raise UsageError(

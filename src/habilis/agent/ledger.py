@@ -13,6 +13,7 @@ from habilis.entries import (
     CallStarted,
     Consulted,
     Decided,
+    Discarded,
     Ended,
     Entry,
     Opened,
@@ -151,6 +152,13 @@ class _Reader:
                 role = entry.key.partition(".")[0]
                 asked = Exchange(at, role, entry.model, entry.endpoint, None)
                 self._add(_answered(asked, Reply(entry.text, usage=entry.usage)))
+            case Discarded() if entry.call:
+                role = entry.key.partition(".")[0]
+                asked = Exchange(at, role, entry.model, entry.endpoint, None)
+                self._add(_answered(asked, Reply(usage=entry.usage)))
+            case Discarded():
+                self._exchange(Reply(usage=entry.usage))
+                self._unsent = []
             case CallStarted():
                 self._places[entry.id] = len(steps)
                 steps.append(Call(at, entry.id, entry.name, entry.arguments))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from habilis import models
 from habilis.agent.runtime import Runtime
+from habilis.constants import MAX_LISTED
 from habilis.events import Notice
 from habilis.gate import Catalog, Source, Tool
 from habilis.models import Model
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 
 # The usual `mcpServers` object, as a mapping, JSON text or a file; or servers already read.
 McpServers: TypeAlias = "Mapping[str, Any] | str | os.PathLike[str] | list[ServerConfig]"
-# Chat Completions takes no more in one request, built-ins included.
-MAX_LISTED = 128
 
 
 class Connector:

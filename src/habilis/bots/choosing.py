@@ -6,7 +6,7 @@ from typing import Any
 from habilis.bots.manifest import Manifest
 from habilis.errors import ModelError
 from habilis.models import Model
-from habilis.models.remote import RemoteModel
+from habilis.models.model import RemoteModel
 
 _FAMILIES = {"openai": r"gpt-|o\d", "anthropic": "claude-", "gemini": "gemini-"}
 # The generations that SlashGPT's files name. Any other is tried, and the server decides.

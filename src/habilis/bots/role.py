@@ -89,7 +89,7 @@ class _BotLoop(Loop):
         if transfer.message:
             journal.add(Message(f"{opening} It passes on: {role.worded(transfer.message)}"))
             offers = await role.catalog.search(transfer.message)
-            announce(journal, offers)
+            await announce(journal, role.catalog, offers)
             for notice in notices(role.catalog):
                 self._gate.emit(notice)
         elif transfer.initiate:

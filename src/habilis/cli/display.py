@@ -52,7 +52,10 @@ class Display:
                 self.end_text()
                 self._new_reply = True
                 if isinstance(event, Retrying):
-                    self.line(f"! {event.reason}; trying again in {event.wait_seconds:.1f} s")
+                    wait = event.wait_seconds
+                    self.line(
+                        f"! {event.reason}{f'; trying again in {wait:.1f} s' if wait else ''}"
+                    )
             case Notice(text):
                 for line in text.splitlines():
                     self.line(f"! {line}")

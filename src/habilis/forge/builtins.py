@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 from habilis.gate import CallContext, Tool
 from habilis.library import Library
 from habilis.models import Model
+from habilis.prompts import prompt
 from habilis.tools.finding import OBJECT, STRING, parameters
 from habilis.transcript import ToolSpec
 
-_EXAMPLES = {"type": "array", "items": OBJECT}
+_NAMES = {"type": "array", "items": STRING}
+_HOSTS = _NAMES | {"description": "*.a.com is fine"}
+_NEEDS = {"type": "object", "properties": {"packages": _NAMES, "hosts": _HOSTS, "secrets": _NAMES}}
+_EXAMPLES = {"type": "array", "items": parameters({"arguments": OBJECT, "result": {}})}
 
 
 class Staff(NamedTuple):
@@ -26,14 +30,10 @@ class _ForgeTool(Tool):
 class MakeTool(_ForgeTool):
     spec = ToolSpec(
         "make_tool",
-        "Have a general tool written and kept. signature: (year: int) -> bool; files are Path. "
-        "requirement: the rules and exact result shape; bad input raises, never skipped; leave "
-        "encodings out; quote any known API reply. needs: {packages,hosts,secrets} lists; "
-        "*.a.com is fine. examples: only the person's {arguments,result}. first_call: arguments "
-        "to run now.",
+        prompt("make_tool"),
         parameters(
             {"name": STRING, "signature": STRING, "requirement": STRING},
-            needs=OBJECT,
+            needs=_NEEDS,
             examples=_EXAMPLES,
             first_call=OBJECT,
         ),

@@ -14,10 +14,10 @@ from habilis.forge import fault
 from habilis.forge.brief import Brief
 from habilis.forge.build import FIRST_DRAFT, Build
 from habilis.forge.builtins import Staff
-from habilis.forge.overlap import refuse_if_covered
+from habilis.forge.overlap import offer, refuse_if_covered
 from habilis.forge.profile import profile
 from habilis.forge.signature import normalized
-from habilis.gate import CallContext, Offer
+from habilis.gate import CallContext
 from habilis.library import Contract, Example, Library, Needs, Version
 from habilis.library.archiving import wake
 from habilis.library.dependents import recheck_routines
@@ -25,7 +25,6 @@ from habilis.library.source import check_name, checked_needs
 from habilis.library.standing import together
 from habilis.library.stored_tool import OUTAGE
 from habilis.store.claims import Claim
-from habilis.tools.finding import announce
 
 MAX_BUILDS = 3
 MAX_PROFILES = 3
@@ -45,7 +44,7 @@ async def make(
         _converted(arguments.get("examples", []), tuple[Example, ...], "examples"),
     )
     version = await _found_or_built(name, contract, context, library, staff)
-    outcome = _announced(version, context)
+    outcome = await _announced(version, context)
     if (stored := version.contract) and not _same_order(stored, contract):
         outcome["note"] = f"Another run has just built it. Check that it fits: {stored.requirement}"
     if "first_call" in arguments:
@@ -73,7 +72,8 @@ async def fix(
         stays = f"stays on the old {name}: {'; '.join(problems)}"
         context.report(routine, stays if problems else f"still works with the new {name}")
     broken = {routine: problems for routine, problems in routines.items() if problems}
-    return _announced(current, context) | ({"routines_left_behind": broken} if broken else {})
+    outcome = await _announced(current, context)
+    return outcome | ({"routines_left_behind": broken} if broken else {})
 
 
 async def _found_or_built(
@@ -163,8 +163,8 @@ def _same_but_for_wording(stored: Contract | None, asked: Contract) -> bool:
     )
 
 
-def _announced(version: Version, context: CallContext) -> dict[str, Any]:
-    announce(context.journal, [Offer(version.name, version.line, 0)])
+async def _announced(version: Version, context: CallContext) -> dict[str, Any]:
+    await offer([version], context)
     return {"admitted": version.line, "tests": str(version.verdict)}
 
 

@@ -18,7 +18,7 @@ async def refuse_if_covered(
 ) -> None:
     if holder := await library.holder(name):
         line = holder.version.line
-        announce(context.journal, [Offer(name, line, 0)])
+        await offer([holder.version], context)
         raise ToolError(f"That name is in use. Call it, fix it, or choose another:\n{line}")
     if await context.gate.catalog.find(name):
         raise ToolError(f"You already have a tool named {name}. Call it, or choose another name.")
@@ -26,9 +26,15 @@ async def refuse_if_covered(
     for version in close:
         await wake(library, version.name, "its job was asked for")
     # One that the model has already been offered, it has already turned down.
-    if lines := announce(context.journal, [Offer(each.name, each.line, 0) for each in close]):
+    if lines := await offer(close, context):
         advice = "Not built: this may do already. Call it, or call make_tool again if it will not."
         raise ToolError("\n".join([advice, *lines]))
+
+
+async def offer(versions: list[Version], context: CallContext) -> list[str]:
+    """Tell the model of stored tools. Returns the lines that it has not yet read."""
+    offers = [Offer(version.name, version.line, 0) for version in versions]
+    return await announce(context.journal, context.gate.catalog, offers)
 
 
 async def _close_to(job: str, library: Library) -> list[Version]:

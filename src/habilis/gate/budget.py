@@ -26,7 +26,7 @@ class Budget(Struct, frozen=True):
             if tokens >= self.tokens:
                 raise BudgetExceeded(f"The budget of {self.tokens:,} tokens is spent ({tokens:,}).")
         if self.dollars is not None:
-            if models.cost(next_model, Usage(1, 1, 1)) is None:
+            if not models.is_priced(next_model):
                 raise UsageError(f"No price is known for {next_model}. Set a token budget instead.")
             dollars = sum(models.cost(model, usage) or 0 for model, usage in spent)
             if dollars >= self.dollars:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from habilis.errors import ToolError, UsageError
 from habilis.gate.tool import Tool
 from habilis.store import Journal
+from habilis.transcript import ToolSpec
 
 USE_TOOL = "use_tool"
 MAX_OFFERS = 5
@@ -20,7 +21,7 @@ class Offer(NamedTuple):
 
 
 class Source(Protocol):
-    """Tools that are announced in messages, because the tools array must never change."""
+    """Tools that are found by search, rather than always listed."""
 
     async def get(self, name: str) -> Tool | None: ...
 
@@ -54,6 +55,13 @@ class Catalog:
             return tool
         raise ToolError(await self.explain_missing(name))
 
+    async def describe(self, names: Iterable[str]) -> list[ToolSpec]:
+        """Specs for tools that search found, with descriptions cut to their first paragraph."""
+        tools = [await self.find(name) for name in names if name not in self.listed]
+        return [
+            ToolSpec(tool.spec.name, _summary(tool), tool.spec.parameters) for tool in tools if tool
+        ]
+
     async def explain_missing(self, name: str) -> str:
         import difflib
 
@@ -70,3 +78,7 @@ class Catalog:
             if offer.name not in self.listed
         ]
         return sorted(offers, key=lambda offer: -offer.score)[:MAX_OFFERS]
+
+
+def _summary(tool: Tool) -> str:
+    return " ".join(filter(None, [tool.spec.summary, tool.returns and f"Returns {tool.returns}."]))

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from habilis.entries import Answer, CallFinished, CallStarted, Consulted, Noted, Question
+from habilis.entries import Answer, CallFinished, CallStarted, Consulted, Discarded, Noted, Question
 from habilis.errors import ToolError
 from habilis.events import ModelReplied, Notice, Progress, Retrying
 from habilis.gate.outcomes import DECLINED
 from habilis.gate.retry import FAILED_AT, inner_id
 from habilis.gate.tool import Tool, show_call
 from habilis.models import Context, Model
-from habilis.transcript import Reply
+from habilis.transcript import Reply, Usage
 
 if TYPE_CHECKING:
     from habilis.gate.gate import Gate
@@ -115,6 +115,12 @@ class CallContext:
                     self.gate.emit(Notice(f"{model.name} will be asked again: {piece.reason}"))
                 elif isinstance(piece, Notice):
                     self.gate.emit(piece)
+                elif isinstance(piece, Usage):
+                    await self.journal.save(
+                        Discarded(model.name, model.endpoint, piece, self.id, key)
+                    )
+                    seconds, began = time.perf_counter() - began, time.perf_counter()
+                    self.gate.emit(ModelReplied(model.name, piece, seconds, self.id))
         assert isinstance(piece, Reply)
         await self.journal.save(
             Consulted(self.id, key, model.name, model.endpoint, piece.text, piece.usage)

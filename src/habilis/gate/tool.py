@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 class Tool(ABC):
     spec: ToolSpec
+    returns = ""  # The type of its result, as Python spells it, if that is known.
     read_only = False
     needs_approval = False
     timeout: float | None = None

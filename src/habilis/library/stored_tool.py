@@ -60,7 +60,7 @@ class StoredTool(Tool):
     """Made for one call, so what `authorize` settles is still there for `run`."""
 
     def __init__(self, library: "Library", version: Version, grant: Grant) -> None:
-        self.spec = version.spec
+        self.spec, self.returns = version.spec, version.returns
         self._library, self._version, self._grant = library, version, grant
         self._may_replace: list[Path] = []
 

@@ -8,8 +8,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from habilis.entries import INTERRUPTED, CallFinished, Ended
-from habilis.errors import ContextOverflow, HabilisError, MalformedCall, OutputMismatch, StoreError
+from habilis.entries import INTERRUPTED, CallFinished, Discarded, Ended
+from habilis.errors import (
+    ContextOverflow,
+    EmptyReply,
+    HabilisError,
+    MalformedCall,
+    ModelError,
+    OutputMismatch,
+    StoreError,
+)
 from habilis.events import Event, ModelReplied, Notice, Result, RunFinished, RunStarted, TextDelta
 from habilis.gate import Gate, Paused
 from habilis.gate.outcomes import UNKNOWN
@@ -83,7 +91,7 @@ class Loop:
 
     def _use_prefix(self, prefix: Prefix | None) -> None:
         self._prefix = prefix
-        self._window = Window(prefix, self._journal) if prefix else None
+        self._window = Window(prefix, self._journal, self._gate.catalog) if prefix else None
 
     async def _steps(self) -> AsyncGenerator[Event, None]:
         journal, gate = self._journal, self._gate
@@ -110,18 +118,27 @@ class Loop:
             use_tools = False
             journal.add(Message(prompt("round_limit")))
         began = time.perf_counter()
-        pieces = window.context().reply(stream=self._gate.stream, use_tools=use_tools)
+        pieces = (await window.context()).reply(stream=self._gate.stream, use_tools=use_tools)
         try:
             async with aclosing(pieces):
                 async for piece in pieces:
-                    if not isinstance(piece, Reply):
+                    if isinstance(piece, Usage):
+                        await journal.save(Discarded(model, self._prefix.model.endpoint, piece))
+                        yield ModelReplied(model, piece, time.perf_counter() - began)
+                        began = time.perf_counter()
+                    elif not isinstance(piece, Reply):
                         yield piece
         except ContextOverflow:
-            if not window.compact():
+            if not await window.compact():
                 raise
             yield Notice("The conversation outgrew the model's context and was shortened.")
         except MalformedCall as error:
             self._correct(error, f"Your tool call was rejected: {error}")
+        except EmptyReply as error:
+            self._correct(error, "Your reply was empty. Call a tool, or answer in words.")
+        except ModelError as error:
+            if error.status != 400 or not await window.withdraw_offered():
+                raise
         else:
             assert isinstance(piece, Reply)
             if piece.calls:

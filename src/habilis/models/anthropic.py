@@ -18,6 +18,8 @@ from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, Tool
 # The API requires a limit. The official SDK takes no higher one without a stream, because a
 # connection that is silent for so long tends to be dropped.
 MAX_UNSTREAMED_TOKENS = 21_000
+# Thinking counts toward the limit. This is the most that every current model takes.
+MAX_STREAMED_TOKENS = 64_000
 
 _VALID_ID = re.compile(r"[a-zA-Z0-9_-]+")
 
@@ -35,7 +37,7 @@ class AnthropicCodec(Codec):
 
     def defaults(self, system: str) -> Json:
         cache = self.options.get("cache_control", {"type": "ephemeral"})
-        fields: Json = {"max_tokens": MAX_UNSTREAMED_TOKENS, "cache_control": cache}
+        fields: Json = {"cache_control": cache}
         if system.strip():
             # A second breakpoint lets other conversations share the tools and the system prompt.
             fields["system"] = [_text(system) | ({"cache_control": cache} if cache else {})]
@@ -48,6 +50,10 @@ class AnthropicCodec(Codec):
         limit = self.options.get("max_tokens")
         slow = isinstance(limit, int) and limit > MAX_UNSTREAMED_TOKENS
         return super().body(history, stream=stream or slow, use_tools=use_tools)
+
+    def delivery(self, stream: bool) -> Json:
+        limit = MAX_STREAMED_TOKENS if stream else MAX_UNSTREAMED_TOKENS
+        return super().delivery(stream) | {"max_tokens": self.options.get("max_tokens", limit)}
 
     def separator(self, before: str, role: str) -> bytes:
         if before == role:
@@ -199,7 +205,7 @@ class _Reader(Reader):
         native = encode([block for block in blocks if self._keep(block)]).decode()
         reason = self._message.stop_reason
         self.paused = reason == "pause_turn" and not self._calls
-        return Reply(text, tuple(self._calls), self._counted(), reason == "max_tokens", native)
+        return Reply(text, tuple(self._calls), self.usage(), reason == "max_tokens", native)
 
     def _keep(self, block: Json) -> bool:
         if block.get("type") == "text":
@@ -224,7 +230,7 @@ class _Reader(Reader):
         if reason == "schema_enforcement_failed":
             raise MalformedCall("the output could not be held to its schema", code=reason)
 
-    def _counted(self) -> Usage:
+    def usage(self) -> Usage:
         usage = self._message.usage or {}
         fresh, written, cache_read, cache_write = (
             int(usage.get(f"{name}_tokens") or 0)

@@ -1,5 +1,6 @@
 """Chat Completions, as OpenAI defined it and as other servers bend it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -26,9 +27,14 @@ class ChatCodec(Codec):
     path = "/chat/completions"
 
     def defaults(self, system: str) -> Json:
-        fields: Json = {"stream_options": {"include_usage": True}}
         if self.provider == "openrouter" and self.model.startswith("anthropic/"):
-            fields["cache_control"] = {"type": "ephemeral"}  # Claude caches only when asked
+            return {"cache_control": {"type": "ephemeral"}}  # Claude caches only when asked
+        return {}
+
+    def delivery(self, stream: bool) -> Json:
+        fields = super().delivery(stream)
+        if stream and "stream_options" not in self.options:
+            fields["stream_options"] = {"include_usage": True}
         return fields
 
     def tool(self, tool: ToolSpec) -> Json:
@@ -37,15 +43,18 @@ class ChatCodec(Codec):
     def forcing(self, name: str) -> Json:
         return {"type": "function", "function": {"name": name}}
 
+    def constraint(self, schema: Json) -> Json:
+        wanted = {"name": "reply", "schema": schema}
+        return {"response_format": {"type": "json_schema", "json_schema": wanted}}
+
     def message(self, message: Message) -> bytes:
         if not message.media:
             return encode({"role": "user", "content": message.text})
         text = [{"type": "text", "text": message.text}] if message.text else []
-        return encode({"role": "user", "content": [*map(_media, message.media), *text]})
+        return encode({"role": "user", "content": [*map(self._media, message.media), *text]})
 
     def plain_reply(self, reply: Reply) -> bytes:
-        calls = [_call(call) for call in reply.calls]
-        return encode(_assistant(reply.text, calls, self._required_fields()))
+        return encode(assistant_message(reply.text, reply.calls, self._required_fields()))
 
     def result(self, result: ToolResult) -> bytes:
         return encode(
@@ -58,11 +67,14 @@ class ChatCodec(Codec):
     def _required_fields(self) -> Json:
         return {"reasoning_content": ""} if self.provider == "deepseek" else {}
 
+    def _media(self, media: Media) -> Json:
+        if media.media_type == PDF and self.provider != "gemini":  # it has no `file` part
+            return {"type": "file", "file": {"filename": media.name, "file_data": data_url(media)}}
+        return {"type": "image_url", "image_url": {"url": data_url(media)}}
 
-def _media(media: Media) -> Json:
-    if media.media_type == PDF:
-        return {"type": "file", "file": {"filename": media.name, "file_data": data_url(media)}}
-    return {"type": "image_url", "image_url": {"url": data_url(media)}}
+
+def assistant_message(text: str, calls: Sequence[ToolCall], more_fields: Json) -> Json:
+    return _assistant(text, [*map(_call, calls)], more_fields)
 
 
 def _call(call: ToolCall) -> Json:
@@ -113,6 +125,8 @@ class _CacheCounts(Struct, gc=False):
 class _Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
+    cost: Any = None
     prompt_tokens_details: _CacheCounts | None = None
 
 
@@ -255,7 +269,7 @@ class _Reader(Reader):
         parts = self._other_parts and [*self._other_parts, {"type": "text", "text": text}]
         native = encode([_assistant(parts or text, calls, self._echoed)]).decode()
         cut_off = self._finish_reason in ("length", "model_length")
-        return Reply(text, tuple(self._calls), self._counted(), cut_off, native)
+        return Reply(text, tuple(self._calls), self.usage(), cut_off, native)
 
     def _check_ending(self, refusal: str) -> None:
         reason = self._finish_reason
@@ -270,13 +284,17 @@ class _Reader(Reader):
         if not (reason or self.finished):
             raise Transient("the stream ended before the reply did")
 
-    def _counted(self) -> Usage:
+    def usage(self) -> Usage:
         usage = self._usage
         cache = usage.prompt_tokens_details or _CacheCounts()
+        read = usage.prompt_tokens or 0
+        # Gemini counts its thinking only in the total.
+        written = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - read)
         return Usage(
             1,
-            usage.prompt_tokens or 0,
-            usage.completion_tokens or 0,
+            read,
+            written,
             cache.cached_tokens or 0,
             cache.cache_write_tokens or 0,
+            usage.cost if isinstance(usage.cost, float) else 0,
         )

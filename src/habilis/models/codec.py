@@ -1,4 +1,4 @@
-"""What the three wire APIs have in common."""
+"""What the wire APIs have in common."""
 
 import json
 import os
@@ -12,7 +12,8 @@ import msgspec
 
 from habilis.errors import ModelError
 from habilis.models.protocol import ToolUse
-from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec
+from habilis.models.schemas import for_providers
+from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec, Usage
 
 Json = dict[str, Any]
 
@@ -26,6 +27,8 @@ _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 class Reader(ABC):
     """Builds one reply, from a whole body or from the events of a stream."""
 
+    by_lines: ClassVar[bool] = False
+    """A stream has one JSON document to a line, rather than server-sent events."""
     finished = False
     """The stream's last event has come."""
     pending_id = ""
@@ -49,6 +52,10 @@ class Reader(ABC):
     def reply(self) -> Reply:
         """The reply, whose `native` is a JSON array of entries for the history."""
 
+    @abstractmethod
+    def usage(self) -> Usage:
+        """The tokens that the server has reported so far."""
+
     def _admit(self, call_id: str, name: str, arguments: str) -> ToolCall | None:
         """Keep a call under an id that no other has. None if it only repeats an earlier one."""
         if call_id:
@@ -69,28 +76,38 @@ class Codec(ABC):
     An item encodes to entries of the history array, with commas between and no brackets.
     """
 
-    path: ClassVar[str]
+    path: str
     history_field: ClassVar[str] = "messages"
     no_tool_choice: ClassVar[bytes] = b'"none"'
     history_end: ClassVar[bytes] = b"]}"
 
     def __init__(self, provider: str, model: str, options: Json, headers: dict[str, str]) -> None:
         self.provider, self.model, self.options, self.headers = provider, model, options, headers
-        self._head = self._stream_fields = self._tools_off = b""
+        self._head = self._tools_off = b""
+        self._delivery: dict[bool, bytes] = {}
 
     def begin(self, system: str, tools: Sequence[ToolSpec]) -> bytes:
         """Encode what never changes, and return the entries that open the history."""
         self._opening = system, tools
-        fields = {"model": self.model, **self.defaults(system), **self.options}
+        fields = {"model": self.model, **self.fields(system)}
         if tools:
-            fields["tools"] = [self.tool(tool) for tool in tools]
+            fields["tools"] = [
+                self.tool(ToolSpec(tool.name, tool.description, for_providers(tool.parameters)))
+                for tool in tools
+            ]
             self._tools_off = b',"tool_choice":' + self.no_tool_choice
         else:
             fields.pop("parallel_tool_calls", None)
-        streaming = {"stream": True, "stream_options": fields.pop("stream_options", None)}
+        for stream in (False, True):
+            varying = self.delivery(stream)
+            self._delivery[stream] = _more_fields(varying)
+            fields = {name: value for name, value in fields.items() if name not in varying}
         self._head = encode(_without_nulls(fields))[:-1]
-        self._stream_fields = b"," + encode(_without_nulls(streaming))[1:-1]
         return self.system(system) if system else b""
+
+    def fields(self, system: str) -> Json:
+        """The request's settings: the user's options, over those that Habilis needs."""
+        return self.defaults(system) | self.options
 
     def change_options(self, options: Json) -> None:
         self.options = options
@@ -99,11 +116,17 @@ class Codec(ABC):
     def body(self, history: list[bytes], *, stream: bool, use_tools: ToolUse) -> bytes:
         head = (
             self._head,
-            self._stream_fields if stream else b"",
+            self._delivery[stream],
             self._tool_choice(use_tools),
             b',"%b":[' % self.history_field.encode(),
         )
         return b"".join([*head, *history, self.history_end if history else b"]}"])
+
+    def delivery(self, stream: bool) -> Json:
+        """The fields that differ between a streamed request and a whole one."""
+        if not stream:
+            return {}
+        return {"stream": True, "stream_options": self.options.get("stream_options")}
 
     def _tool_choice(self, use_tools: ToolUse) -> bytes:
         if isinstance(use_tools, str) and (choice := self.forcing(use_tools)):
@@ -124,6 +147,14 @@ class Codec(ABC):
     def adapt(self, error: ModelError) -> str:
         """Change later requests so as to get past `error`, and say how. Empty if nothing helps."""
         return ""
+
+    def constraint(self, schema: Json) -> Json:
+        """The request fields that hold the reply's text to a JSON Schema."""
+        raise NotImplementedError
+
+    def past_reply(self, reply: Reply) -> bytes:
+        """A reply as entries of the history."""
+        return reply.native[1:-1].encode() if reply.native else self.plain_reply(reply)
 
     @abstractmethod
     def defaults(self, system: str) -> Json:
@@ -155,6 +186,11 @@ def encode(value: Any) -> bytes:
 
 def _without_nulls(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _more_fields(fields: Json) -> bytes:
+    inner = encode(_without_nulls(fields))[1:-1]
+    return inner and b"," + inner
 
 
 def as_object(arguments: str) -> Json | None:

@@ -8,6 +8,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from habilis.errors import UsageError
 
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_LOOPBACK = "localhost 127.0.0.0/8 ::1 0.0.0.0"  # A proxy would take these for its own machine.
 
 
 class Endpoint:
@@ -19,10 +20,9 @@ class Endpoint:
         self.query = parts.query and f"?{parts.query}"
         self.headers = {"content-type": "application/json", "user-agent": "habilis"}
         self._secrets = [key, parts.query]
-        if not (key.isascii() and key.isprintable()):
-            raise UsageError("The API key holds a line break or a character that is not ASCII.")
         if key:
-            self.headers[key_header] = f"Bearer {key}" if key_header == "authorization" else key
+            value = f"Bearer {key}" if key_header == "authorization" else key
+            self.add_header(key_header, value, "The API key")
         if parts.username:
             password = unquote(parts.password or "")
             token = b64encode(f"{unquote(parts.username)}:{password}".encode()).decode()
@@ -33,6 +33,12 @@ class Endpoint:
             self._secrets.append(urlsplit(self.proxy).password or "")
         self.ca_file = next(filter(None, map(environ.get, _CA_FILE_VARIABLES)), None)
         self.ca_folder = environ.get("SSL_CERT_DIR") or None
+
+    def add_header(self, name: str, value: str, source: str) -> None:
+        """Send a header with every request. `source` names the value in an error."""
+        if not (value.isascii() and value.isprintable()):
+            raise UsageError(f"{source} holds a line break or a character that is not ASCII.")
+        self.headers[name] = value
 
     def redact(self, text: str) -> str:
         """Take credentials out of `text`, since servers quote the ones they reject."""
@@ -63,7 +69,7 @@ def _proxy(target: SplitResult, environ: Mapping[str, str]) -> str | None:
         return environ.get(name) or environ.get(name.upper(), "")
 
     proxy = setting(f"{target.scheme}_proxy") or setting("all_proxy")
-    if not proxy or _is_exempt(target, setting("no_proxy")):
+    if not proxy or _is_exempt(target, f"{_LOOPBACK} {setting('no_proxy')}"):
         return None
     url = proxy if "://" in proxy else f"http://{proxy}"
     return _parse(url, f"The proxy in {target.scheme.upper()}_PROXY or ALL_PROXY").geturl()

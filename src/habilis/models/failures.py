@@ -14,24 +14,31 @@ from habilis.errors import ContextOverflow, MalformedCall, ModelError, QuotaExha
 MAX_RETRIES = 4
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 120
+# Most rate limits are by the minute, so the waits after one must add up to more than that.
+RATE_LIMIT_FACTOR = 12
 
 # Each kind of error, with what gives it away in the error's code, type or message.
 _SIGNS: tuple[tuple[type[ModelError], str], ...] = (
     (
         QuotaExhausted,
         "insufficient_quota|billing_hard_limit_reached|credit_balance_exhausted|billing_error"
-        "|(spend|usage)_limit_(exceeded|reached)|credit balance is too low",
+        "|(spend|usage)_limit_(exceeded|reached)|credit balance is too low"
+        "|specified (workspace )?API usage limits|PerDay",
     ),
     (
         ContextOverflow,
         "context_length_exceeded|exceed_context_size_error|max(imum)? context length"
         "|reduce the length of the messages|prompt is too long|exceeds the context window"
-        "|exceeds the maximum number of tokens",
+        "|exceeds the maximum number of tokens|context size has been exceeded"
+        "|(exceeds|longer than|greater than) the context length|context (the )?overflows",
     ),
     (MalformedCall, "tool_use_failed|(error parsing|failed to parse) tool call"),
     (Refusal, r"\bcontent_filter\b|_policy_violation|bio_policy"),
 )
 _PASSING = "server_error|rate_limit|overloaded|api_error|timeout|unavailable"
+_WAIT_IN_WORDS = re.compile(r"(?:retry|try again) in ((?:[\d.]+ ?[a-z]+)+)", re.I)
+_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|millis|s|m|h)", re.I)
+_SECONDS_IN = {"ms": 0.001, "millis": 0.001, "s": 1, "m": 60, "h": 3600}
 _ABOUT_MEDIA = (
     r"image|\bvision|multi-?modal|\bmedia|pdf|\bdocuments?\b|(\b|_)file"
     r"|content.{0,40}(string|type)"
@@ -57,8 +64,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Model
     except (ValueError, RecursionError):
         payload = " ".join(body.decode(errors="replace").split())
     error = from_payload(payload, status, headers.get("x-should-retry"))
-    if isinstance(error, Transient):
-        error.wait_seconds = _wait_hint(headers)
+    if isinstance(error, Transient) and (hint := _wait_in_headers(headers)) is not None:
+        error.wait_seconds = hint
     return error
 
 
@@ -75,11 +82,16 @@ def from_payload(payload: Any, status: int | None = None, retry: str | None = No
         status = next((n for n in numbers if isinstance(n, int) and 400 <= n < 600), None)
     labels = " ".join(str(fields[key]) for key in ("code", "type", "details") if fields.get(key))
     code = fields.get("code") or fields.get("type")
-    return _kind(status, labels, message, retry)(
+    if re.search("anthropic-workspace-id|not scoped to a workspace", message):
+        message += " Set ANTHROPIC_WORKSPACE_ID."
+    error = _kind(status, labels, message, retry)(
         f"HTTP {status}: {message}" if status else message,
         status=status,
         code=str(code) if code else None,
     )
+    if isinstance(error, Transient):
+        error.wait_seconds = _wait_in_body(fields.get("details"), message)
+    return error
 
 
 def _error_fields(payload: Any) -> dict[str, Any]:
@@ -110,7 +122,7 @@ def _kind(status: int | None, labels: str, message: str, retry: str | None) -> t
     return Transient if passing else ModelError
 
 
-def _wait_hint(headers: Mapping[str, str]) -> float | None:
+def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
     from email.utils import parsedate_to_datetime
 
     readings: tuple[Callable[[], float], ...] = (
@@ -127,6 +139,16 @@ def _wait_hint(headers: Mapping[str, str]) -> float | None:
     return None
 
 
+def _wait_in_body(details: Any, message: str) -> float | None:
+    """The wait in Google's `retryDelay`, or in words such as "try again in 1m5.2s"."""
+    notes = details if isinstance(details, list) else []
+    delays = [note.get("retryDelay") for note in notes if isinstance(note, dict)]
+    for duration in filter(None, [*delays, *_WAIT_IN_WORDS.findall(message[:2000])]):
+        if parts := _DURATION.findall(str(duration)):
+            return sum(float(number) * _SECONDS_IN[unit.lower()] for number, unit in parts)
+    return None
+
+
 def wait_before_retry(error: Transient, retries: int) -> float:
     """Seconds to wait, after `retries` earlier retries. Raises when it is time to give up."""
     hint = error.wait_seconds
@@ -135,7 +157,9 @@ def wait_before_retry(error: Transient, retries: int) -> float:
     elif retries >= MAX_RETRIES:
         reason = f"tried {retries + 1} times"
     elif hint is None:
-        return FIRST_WAIT_SECONDS * 2.0**retries * random.uniform(0.75, 1)
+        limited = error.status == 429 or "rate_limit" in (error.code or "")
+        first = FIRST_WAIT_SECONDS * (RATE_LIMIT_FACTOR if limited else 1)
+        return first * 2.0**retries * random.uniform(0.75, 1)
     else:
         return hint
     raise ModelError(f"{error} ({reason})", status=error.status, code=error.code)

@@ -22,7 +22,7 @@ class History:
         if isinstance(item, Reply):
             self.used_ids.update([call.id for call in item.calls])
             self.left_out.clear()  # this turn is past, as when a stored conversation is replayed
-            if entries := self._reply(item):
+            if entries := self._codec.past_reply(item):
                 self._add("assistant", entries)
         elif isinstance(item, Message):
             self._add("user", b"")
@@ -33,7 +33,7 @@ class History:
 
     def followed_by(self, reply: Reply) -> list[bytes]:
         """The parts with an unfinished reply after them. The history stays as it is."""
-        if entries := self._reply(reply):
+        if entries := self._codec.past_reply(reply):
             return [*self.parts, self._codec.separator(self._role, "assistant"), entries]
         return self.parts
 
@@ -44,9 +44,6 @@ class History:
         blamed = "image" in complaint.lower() and "file" not in complaint.lower()
         suspects = [each for each in message.media if (each.media_type == PDF) != blamed]
         self._place(place, message, suspects or list(message.media))
-
-    def _reply(self, reply: Reply) -> bytes:
-        return reply.native[1:-1].encode() if reply.native else self._codec.plain_reply(reply)
 
     def _add(self, role: str, entries: bytes) -> None:
         self.parts += self._codec.separator(self._role, role), entries

@@ -5,11 +5,18 @@ from habilis.transcript import Usage
 _PRICE_LISTS = {"gemini": "google", "chat": None}
 
 
+def is_priced(model_name: str) -> bool:
+    """Whether `cost` will know what this model's replies cost. OpenRouter bills each one."""
+    return model_name.startswith("openrouter:") or cost(model_name, Usage(1, 1, 1)) is not None
+
+
 def cost(model_name: str, usage: Usage) -> float | None:
     """US dollars for `usage` on `provider:model`, or None if no price is known.
 
     Some prices rise with the size of a request, so pass one reply's usage, not a sum.
     """
+    if usage.billed_dollars:
+        return usage.billed_dollars
     prefix, _, name = model_name.partition(":")
     if not name or prefix == "ollama":
         return None

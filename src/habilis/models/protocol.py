@@ -4,9 +4,10 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol
 
 from habilis.events import Notice, Retrying, TextDelta
-from habilis.transcript import Item, Reply, ToolSpec
+from habilis.transcript import Item, Reply, ToolSpec, Usage
 
-Piece = TextDelta | Retrying | Notice | Reply
+# A `Usage` stands for a reply that was paid for and is not the one that is returned.
+Piece = TextDelta | Retrying | Notice | Usage | Reply
 # Whether the model may call tools, or the name of the one that it is to call.
 ToolUse = bool | str
 
@@ -15,6 +16,9 @@ class Context(Protocol):
     """One model's view of a conversation. It only grows, and each item is encoded once."""
 
     def append(self, item: Item) -> None: ...
+
+    def announce(self, tools: Sequence[ToolSpec]) -> None:
+        """Take note of tools outside the array, which the model is being told of in words."""
 
     def reply(self, *, stream: bool, use_tools: ToolUse = True) -> AsyncGenerator[Piece, None]:
         """Ask for the next reply, which is the last piece yielded and is not yet appended.

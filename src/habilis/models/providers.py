@@ -1,6 +1,7 @@
 """From `provider:model` and the environment to a model."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,10 @@ class Provider(Struct, frozen=True):
     # The names that the server honours for a limit on output, the preferred one first.
     limit_fields: tuple[str, ...] = ("max_tokens",)
     media_types: frozenset[str] = IMAGES | {PDF}
+    # The variable with which the provider's own SDK is sent to a gateway.
+    url_variable: str = ""
+    # The server is the user's own, so it is asked what it is and what it can do.
+    self_hosted: bool = False
 
 
 # With no model named, the first provider that has a default model and a key is chosen.
@@ -35,6 +40,7 @@ PROVIDERS = {
         "https://api.openai.com/v1",
         "gpt-6.2-sol",
         limit_fields=("max_output_tokens",),
+        url_variable="OPENAI_BASE_URL",
     ),
     "anthropic": Provider(
         "anthropic",
@@ -42,6 +48,7 @@ PROVIDERS = {
         "https://api.anthropic.com/v1",
         "claude-sonnet-5-6",
         key_header="x-api-key",
+        url_variable="ANTHROPIC_BASE_URL",
     ),
     "gemini": Provider(
         "chat",
@@ -56,8 +63,8 @@ PROVIDERS = {
         "chat",
         "DEEPSEEK_API_KEY",
         "https://api.deepseek.com/v1",
-        "deepseek-v4-flash",
-        media_types=frozenset(),
+        "deepseek-flash",
+        media_types=IMAGES,
     ),
     "azure": Provider(
         "responses",
@@ -66,7 +73,7 @@ PROVIDERS = {
         limit_fields=("max_output_tokens",),
     ),
     "ollama": Provider(
-        "chat", "OLLAMA_API_KEY", "http://localhost:11434/v1", needs_key=False, media_types=IMAGES
+        "chat", "OLLAMA_API_KEY", needs_key=False, media_types=IMAGES, self_hosted=True
     ),
     # No default URL, so that the key and the prompt go only where the user sent them.
     "chat": Provider(
@@ -74,6 +81,7 @@ PROVIDERS = {
         "OPENAI_API_KEY",
         needs_key=False,
         limit_fields=("max_tokens", "max_completion_tokens"),
+        self_hosted=True,
     ),
 }
 KEY_VARIABLES = tuple(dict.fromkeys(provider.key_variable for provider in PROVIDERS.values()))
@@ -96,7 +104,7 @@ def connect(
     would be sent by default. Keys, proxies and certificate authorities come from `environ`.
     """
     from habilis.models.endpoint import Endpoint
-    from habilis.models.remote import RemoteModel
+    from habilis.models.model import RemoteModel
 
     prefix, name = _split(spec or _default_spec(environ))
     provider = PROVIDERS[prefix]
@@ -105,6 +113,8 @@ def connect(
         raise UsageError(f"{prefix}:{name} needs a key: set {provider.key_variable}.")
     url = base_url or _default_url(prefix, environ)
     endpoint = Endpoint(url, key, provider.key_header, environ)
+    if prefix == "anthropic" and (workspace := environ.get("ANTHROPIC_WORKSPACE_ID", "").strip()):
+        endpoint.add_header("anthropic-workspace-id", workspace, "ANTHROPIC_WORKSPACE_ID")
     return RemoteModel(prefix, name, endpoint, _spell(options or {}, provider))
 
 
@@ -128,13 +138,30 @@ def _split(spec: str) -> tuple[str, str]:
 
 
 def _default_url(prefix: str, environ: Mapping[str, str]) -> str:
-    if url := PROVIDERS[prefix].base_url:
+    provider = PROVIDERS[prefix]
+    if url := provider.base_url:
+        gateway = environ.get(provider.url_variable, "").strip().rstrip("/")
+        if gateway and gateway not in (url, url.removesuffix("/v1")):
+            raise UsageError(
+                f"{provider.url_variable} is set, and Habilis does not read it. So that your key "
+                f"goes where you intend, set HABILIS_BASE_URL to that server, or to {url}."
+            )
         return url
+    if prefix == "ollama":
+        return _ollama_url(environ.get("OLLAMA_HOST", "").strip())
     if prefix != "azure":
         raise UsageError(f"A {prefix}: model needs its server's URL: set HABILIS_BASE_URL.")
     if resource := environ.get("AZURE_OPENAI_ENDPOINT"):
         return resource.rstrip("/").removesuffix("/openai/v1") + "/openai/v1"
     raise UsageError("An azure: model needs a URL: set AZURE_OPENAI_ENDPOINT or HABILIS_BASE_URL.")
+
+
+def _ollama_url(host: str) -> str:
+    """The URL that OLLAMA_HOST names. It may lack a scheme or a port, or be a listening address."""
+    if "://" not in host:
+        name, *port = re.split(r":(?=\d+$)", host.rstrip("/"))
+        host = f"http://{name or 'localhost'}:{port[0] if port else 11434}"
+    return re.sub(r"//(0\.0\.0\.0|\[::\])(?=[:/]|$)", "//localhost", host).rstrip("/") + "/v1"
 
 
 def _spell(options: Mapping[str, Any], provider: Provider) -> dict[str, Any]:

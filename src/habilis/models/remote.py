@@ -1,102 +1,65 @@
-"""A model behind an HTTP API, and the work of getting one usable reply from it."""
+"""Getting one usable reply from an HTTP API: retries, polling and giving way to the server."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Sequence
-from functools import cached_property
+from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from habilis.errors import ModelError, UsageError
+from msgspec.structs import replace
+
+from habilis.errors import EmptyReply, ModelError
 from habilis.events import Notice, Retrying, TextDelta
-from habilis.models.anthropic import AnthropicCodec
-from habilis.models.chat import ChatCodec
-from habilis.models.codec import Codec, Json, Reader, encode
-from habilis.models.endpoint import Endpoint
+from habilis.models.codec import Codec, Reader
 from habilis.models.failures import Transient, blames_field, blames_media, wait_before_retry
 from habilis.models.history import History
 from habilis.models.protocol import Piece, ToolUse
-from habilis.models.providers import PROVIDERS
-from habilis.models.responses import ResponsesCodec
 from habilis.models.thinking import ThinkFilter, without_thinking
 from habilis.transcript import Item, Reply, ToolSpec, Usage
 
 if TYPE_CHECKING:
+    from habilis.models.model import RemoteModel
     from habilis.models.transport import Response, Transport
 
 FIRST_POLL_SECONDS = 0.2
 LONGEST_POLL_SECONDS = 5
 POLL_DEADLINE_SECONDS = 3600
 MAX_PAUSES = 10
-MAX_ERROR_CHARACTERS = 4000
 
-_CODECS: dict[str, type[Codec]] = {
-    "anthropic": AnthropicCodec,
-    "chat": ChatCodec,
-    "responses": ResponsesCodec,
-}
 _NOTHING = Reply(usage=Usage())
 # What JSON of the wrong shape raises on its way through a reader.
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-class RemoteModel:
-    def __init__(self, provider: str, model: str, endpoint: Endpoint, options: Json) -> None:
-        try:
-            encode(options)
-        except TypeError as error:
-            raise UsageError(f"Model options must be JSON values: {error}") from None
-        self.name = f"{provider}:{model}"
-        self.endpoint = endpoint.base
-        self._provider, self._model, self._options = provider, model, options
-        self._endpoint = endpoint
-        self.wishes: Json = {}
-        self.can_force = True
+class RemoteContext:
+    """A conversation on an API's own tool calling."""
 
-    def variant(self, model: str | None, wishes: Json) -> "RemoteModel":
-        """This model or another, at the same endpoint and with the same key.
-
-        `wishes` are options that give way to the user's own, and to a server that rejects them.
-        """
-        other = RemoteModel(self._provider, model or self._model, self._endpoint, self._options)
-        other.wishes = {name: wishes[name] for name in wishes if name not in self._options}
-        return other
-
-    def __repr__(self) -> str:
-        return f"<{self.name} at {self.endpoint}>"
-
-    def open(self, system: str, tools: Sequence[ToolSpec]) -> "_Context":
-        provider = PROVIDERS[self._provider]
-        headers = self._endpoint.headers
-        options = self.wishes | self._options
-        codec = _CODECS[provider.api](self._provider, self._model, options, headers)
-        opening = codec.begin(system, tools)
-        return _Context(self, codec, History(codec, opening, provider.media_types))
-
-    @cached_property
-    def transport(self) -> "Transport":
-        from habilis.models.transport import Transport
-
-        return Transport(self._endpoint)
-
-    def describe(self, error: ModelError) -> str:
-        """The error's message, fit to be shown and stored."""
-        return f"{self.name}: {self._endpoint.redact(str(error))}"[:MAX_ERROR_CHARACTERS]
-
-
-class _Context:
-    def __init__(self, model: RemoteModel, codec: Codec, history: History) -> None:
-        self._model, self._codec, self._history = model, codec, history
+    def __init__(
+        self,
+        model: "RemoteModel",
+        codec: Codec,
+        transport: "Transport",
+        media_types: frozenset[str],
+        system: str,
+        tools: Sequence[ToolSpec],
+    ) -> None:
+        self._model, self._codec, self._transport = model, codec, transport
+        self._history = History(codec, codec.begin(system, tools), media_types)
         self._wished = list(model.wishes)
 
     def append(self, item: Item) -> None:
         self._history.append(item)
 
+    def announce(self, tools: Sequence[ToolSpec]) -> None:
+        """The model reads of them in a message, and the API needs no more."""
+
     async def reply(
         self, *, stream: bool, use_tools: ToolUse = True
     ) -> AsyncGenerator[Piece, None]:
-        turn, screen, reply = _Turn(), _Screen(), None
-        turn.use_tools = use_tools if self._model.can_force else bool(use_tools)
+        model, turn, reply = self._model, _Turn(), None
+        screen = _Screen(model.omits_think_tag)
+        turn.use_tools = use_tools if model.can_force else bool(use_tools)
         while reply is None:
             if self._history.left_out:
                 yield self._left_out_notice()
@@ -114,16 +77,22 @@ class _Context:
                 else:
                     reply = turn.take(reader)
             except ModelError as error:
-                piece = self._recover(error, turn, screen)
+                failure = error
             except _UNREADABLE as error:
-                piece = self._recover(Transient(f"an unreadable reply: {error}"), turn, screen)
+                failure = Transient(f"an unreadable reply: {error}")
             else:
                 continue
-            yield piece
+            replied = bool(screen.shown) or isinstance(failure, EmptyReply)
+            if (spent := turn.write_off(reader, replied)).model_calls:
+                yield spent
+            yield (piece := self._recover(failure, turn, screen))
             if isinstance(piece, Retrying):
-                screen = _Screen()
+                screen = _Screen(model.omits_think_tag)
                 await asyncio.sleep(piece.wait_seconds)
         self._history.unproven.clear()
+        if stream and screen.showed_reasoning(reply.text):
+            model.omits_think_tag, screen = True, _Screen(True)
+            yield Retrying("that was the model's reasoning, and its answer follows", 0)
         if stream and (text := screen.catch_up(reply.text)):
             yield TextDelta(text)
         yield reply
@@ -135,15 +104,17 @@ class _Context:
         else:
             parts = history.followed_by(turn.so_far) if turn.pauses else history.parts
             path, body = codec.path, codec.body(parts, stream=stream, use_tools=turn.use_tools)
-        return self._model.transport.send(path, codec.headers, body)
+        return self._transport.send(path, codec.headers, body)
 
     def _recover(self, error: ModelError, turn: "_Turn", screen: "_Screen") -> Retrying | Notice:
         """Prepare another try after `error`, or raise it without credentials."""
+        if change := self._codec.adapt(error):
+            return Retrying(change, 0) if screen.shown else Notice(change)
         if not screen.shown:
             if self._history.unproven and blames_media(error):
                 self._history.drop_media(str(error))
-                return self._left_out_notice(self._model.describe(error))
-            if change := self._codec.adapt(error) or self._give_way(error, turn):
+                return self._left_out_notice(str(self._model.for_person(error)))
+            if change := self._give_way(error, turn):
                 return Notice(change)
         if isinstance(error, Transient):
             try:
@@ -152,9 +123,8 @@ class _Context:
                 error = last
             else:
                 turn.retries += 1
-                return Retrying(self._model.describe(error), wait)
-        described = self._model.describe(error)
-        raise type(error)(described, status=error.status, code=error.code) from None
+                return Retrying(str(self._model.for_person(error)), wait)
+        raise self._model.for_person(error) from None
 
     def _give_way(self, error: ModelError, turn: "_Turn") -> str:
         """Drop what was only wished for, here and in later conversations, and say what."""
@@ -206,33 +176,48 @@ class _Turn:
             usage = before.usage + part.usage
             reply = Reply(text, part.calls, usage, part.cut_off, f"[{','.join(entries)}]")
         if reader.paused:
-            self.so_far, self.pauses = reply, self.pauses + 1
+            self.pauses += 1
             if self.pauses > MAX_PAUSES:
                 raise ModelError(f"the reply paused {self.pauses} times", code="pause_turn")
+            self.so_far = reply
             return None
         if reply.calls or text.strip():
             return reply
         if reply.cut_off:
             raise ModelError(
-                "the output tokens ran out before any answer; raise the option max_tokens",
+                "the output tokens ran out before any answer; raise max_tokens in the setting "
+                "model_options",
                 code="max_tokens",
             )
-        self.so_far = Reply(before.text, (), reply.usage, False, before.native)  # it was paid for
-        raise Transient("the reply is empty")
+        raise EmptyReply("the reply is empty")
+
+    def write_off(self, reader: Reader, replied: bool) -> Usage:
+        """What was paid for up to a failed request, which the final reply will not count."""
+        spent, self.so_far = self.so_far.usage, replace(self.so_far, usage=Usage())
+        with suppress(*_UNREADABLE):
+            usage = reader.usage()
+            if replied or usage.input_tokens or usage.output_tokens:
+                spent += usage
+        return spent
 
 
 class _Screen:
     """The text that has been streamed, so that the deltas add up to the reply's text."""
 
-    def __init__(self) -> None:
+    def __init__(self, starts_in_reasoning: bool) -> None:
         self.shown: list[str] = []
-        self._filter = ThinkFilter()
+        self._filter = ThinkFilter(starts_in_reasoning)
 
     def show(self, texts: list[str]) -> list[str]:
         if not self._filter.passing:
             texts = [visible for text in texts if (visible := self._filter.feed(text))]
         self.shown += texts
         return texts
+
+    def showed_reasoning(self, answer: str) -> bool:
+        """Whether the stream began with reasoning that only its closing tag gave away."""
+        shown = "".join(self.shown)
+        return "</think>" in shown and not answer.startswith(shown)
 
     def catch_up(self, text: str) -> str:
         """The end of `text` that came in no delta: it was held back, polled or sent whole."""

@@ -152,7 +152,7 @@ class _Reader(Reader):
         while kept and kept[-1].get("type") == "reasoning":  # refused without what followed it
             kept.pop()
         native = encode(kept).decode()
-        return Reply(_text(kept), tuple(self._calls), self._counted(), cut_off, native)
+        return Reply(_text(kept), tuple(self._calls), self.usage(), cut_off, native)
 
     def _keep(self, item: Json) -> bool:
         arguments = arguments_text(item.get("arguments"))
@@ -181,7 +181,7 @@ class _Reader(Reader):
             raise ModelError(f"the response is incomplete: {reason}", code=reason)
         return True
 
-    def _counted(self) -> Usage:
+    def usage(self) -> Usage:
         usage = self._response.usage or _Usage()
         cache = usage.input_tokens_details or _CacheCounts()
         return Usage(

@@ -1,4 +1,4 @@
-"""Server-sent events, from bytes that may be split anywhere."""
+"""The events of a stream, from bytes that may be split anywhere."""
 
 import re
 
@@ -10,7 +10,7 @@ _match_usual = re.compile(rb"(?:event:.*+\n)?data: (.*+)").fullmatch
 
 
 class EventParser:
-    """Gives the data of each whole event. All three APIs repeat an event's name inside it."""
+    """Gives the data of each server-sent event. The APIs repeat an event's name inside it."""
 
     def __init__(self) -> None:
         self._open = bytearray()
@@ -23,8 +23,7 @@ class EventParser:
             # Only the new bytes are searched, so a long event in small pieces stays linear.
             searched = len(self._open) - 1
             self._open += chunk
-            if len(self._open) > MAX_EVENT_BYTES:
-                raise ModelError(f"a stream event is larger than {MAX_EVENT_BYTES >> 20} MiB")
+            _check_size(self._open)
             if self._open.find(b"\n\n", searched) < 0:
                 return []
             chunk = bytes(self._open)
@@ -43,6 +42,26 @@ class EventParser:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
         return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+class LineParser:
+    """Gives each line of newline-delimited JSON."""
+
+    def __init__(self) -> None:
+        self._open = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        self._open += chunk
+        _check_size(self._open)
+        if b"\n" not in chunk:
+            return []
+        *lines, self._open = self._open.split(b"\n")
+        return [bytes(line) for line in lines if line.strip()]
+
+
+def _check_size(event: bytearray) -> None:
+    if len(event) > MAX_EVENT_BYTES:
+        raise ModelError(f"a stream event is larger than {MAX_EVENT_BYTES >> 20} MiB")
 
 
 def _data(block: bytes) -> bytes:

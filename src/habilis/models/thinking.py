@@ -1,16 +1,23 @@
-"""Keeps a leading <think> block, which open models write, out of what the person reads."""
+"""Keeps the reasoning that open models write before an answer out of what the person reads."""
+
+import re
 
 _OPEN, _CLOSE = "<think>", "</think>"
+# It ends a line or follows one, or a sentence. Anywhere else the tag is being talked about.
+_END_OF_REASONING = re.compile(r"(?m)(?:^|(?<=[.!?。]))</think>|</think>[ \t]*$")
 
 
 class ThinkFilter:
-    """Takes a reply in pieces. A tag later in the text is part of the answer and stays."""
+    """Takes a reply in pieces. A tag later in the text is part of the answer and stays.
 
-    def __init__(self) -> None:
+    With `opened`, the reply starts inside its reasoning, as when the prompt held the opening tag.
+    """
+
+    def __init__(self, opened: bool = False) -> None:
         self.passing = False
         self._held = ""
         self._leading_space: list[str] = []
-        self._opened = self._closed = False
+        self._opened, self._closed = opened, False
 
     def feed(self, text: str) -> str:
         if self.passing:
@@ -36,4 +43,11 @@ class ThinkFilter:
 
 
 def without_thinking(text: str) -> str:
-    return ThinkFilter().feed(text) if text.lstrip().startswith(_OPEN) else text
+    """A whole reply without its leading reasoning, which may have only a closing tag."""
+    if text.lstrip().startswith(_OPEN):
+        return ThinkFilter().feed(text)
+    if _CLOSE in text and (end := _END_OF_REASONING.search(text)):
+        before = text[: end.start()]
+        if _OPEN not in before and before.count("```") % 2 == 0:
+            return text[end.end() :].lstrip()
+    return text

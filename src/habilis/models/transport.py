@@ -3,6 +3,7 @@
 import asyncio
 import io
 import ssl
+import sys
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import cache
@@ -15,7 +16,7 @@ from habilis.models.codec import Reader
 from habilis.models.endpoint import Endpoint
 from habilis.models.failures import Transient, from_response
 from habilis.models.sessions import current_session
-from habilis.models.sse import EventParser
+from habilis.models.sse import EventParser, LineParser
 
 CONNECT_SECONDS = 15
 SILENCE_SECONDS = 1200  # a reasoning model may think for this long before its first byte
@@ -30,8 +31,10 @@ _STREAM_STARTS = b"dei:r\xef"  # data, event, id, a comment, retry, a byte order
 
 
 class Transport:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    """Requests go to the endpoint's base URL, or to another `base` on the same server."""
+
+    def __init__(self, endpoint: Endpoint, base: str = "") -> None:
+        self._endpoint, self._base = endpoint, base or endpoint.base
         self._timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
         self._trust = trust(endpoint)
 
@@ -51,12 +54,27 @@ class Transport:
             raise _failure(error, self._endpoint) from None
         return Response(response, self._endpoint)
 
+    async def query(self, path: str, body: bytes | None = None) -> bytes:
+        """The body of a quick request about the server itself. Raises ModelError."""
+        session = await current_session()
+        try:
+            async with (
+                asyncio.timeout(CONNECT_SECONDS),
+                await self._request(session, path, self._endpoint.headers, body) as response,
+            ):
+                data = await _rest(response.content, b"")
+        except _NETWORK_ERRORS as error:
+            raise _failure(error, self._endpoint) from None
+        if response.status >= 300:
+            raise from_response(response.status, response.headers, data)
+        return data
+
     def _request(
         self, session: aiohttp.ClientSession, path: str, headers: dict[str, str], body: bytes | None
     ) -> Awaitable[aiohttp.ClientResponse]:
         return session.request(
             "GET" if body is None else "POST",
-            self._endpoint.base + path + self._endpoint.query,
+            self._base + path + self._endpoint.query,
             data=io.BytesIO(body) if body and len(body) > _LARGE_REQUEST_BYTES else body,
             headers=headers,
             allow_redirects=False,
@@ -72,7 +90,7 @@ class Response:
     def __init__(self, response: aiohttp.ClientResponse, endpoint: Endpoint) -> None:
         self._response, self._content, self._endpoint = response, response.content, endpoint
         self._watchdog = None if self._content.is_eof() else _Watchdog(self._content)
-        self._parser: EventParser | None = None
+        self._parser: EventParser | LineParser | None = None
         self.ended = False
 
     def __enter__(self) -> Self:
@@ -99,10 +117,11 @@ class Response:
                 chunk = await content.readany()
             chunk = chunk.lstrip()
             # Content types are not to be trusted, and some servers ignore `stream`.
-            if self._response.status >= 300 or not chunk or chunk[0] not in _STREAM_STARTS:
+            starts = b"{" if reader.by_lines else _STREAM_STARTS
+            if self._response.status >= 300 or not chunk or chunk[0] not in starts:
                 self._take_whole(chunk if content.at_eof() else await _rest(content, chunk), reader)
                 return []
-            self._parser = EventParser()
+            self._parser = LineParser() if reader.by_lines else EventParser()
         if content.total_bytes > MAX_STREAM_BYTES:
             raise ModelError(f"the stream is longer than {MAX_STREAM_BYTES >> 20} MiB")
         self.ended = not chunk
@@ -141,9 +160,19 @@ class _Watchdog:
 
 def trust(endpoint: Endpoint) -> ssl.SSLContext | bool:
     """aiohttp's `ssl` argument for the endpoint."""
-    if endpoint.base.startswith("https") and (endpoint.ca_file or endpoint.ca_folder):
+    if not endpoint.base.startswith("https"):
+        return True
+    if endpoint.ca_file or endpoint.ca_folder:
         return _trusting(endpoint.ca_file, endpoint.ca_folder)
-    return True
+    return _keychain() if sys.platform == "darwin" else True
+
+
+@cache
+def _keychain() -> ssl.SSLContext:
+    """The authorities that macOS trusts. OpenSSL does not read them, and may have no others."""
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @cache

@@ -24,10 +24,9 @@ class RunPlan(Tool):
 
     def __init__(self, model: Model, library: "Library | None") -> None:
         self._model, self._library = model, library
-        description, optional = prompt("run_plan"), {"keep_as": STRING}
-        if library is None:
-            description, optional = description.partition(" keep_as")[0], {}
-        self.spec = ToolSpec("run_plan", description, parameters({"code": STRING}, **optional))
+        optional = {"keep_as": STRING | {"description": prompt("keep_plan")}} if library else {}
+        schema = parameters({"code": STRING}, **optional)
+        self.spec = ToolSpec("run_plan", prompt("run_plan"), schema)
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         if name := arguments.get("keep_as"):

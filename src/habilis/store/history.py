@@ -12,8 +12,8 @@ from habilis.store.revisions import mark_changed
 CONVERSATIONS_RECALLED = 50
 # The ids of a batch's rows begin with this. They are listed in its results, and nowhere else.
 BATCH_ROW = "row-"
-# A run with a model begins by opening a context, and a direct call with an empty request.
-_DIRECT = '[{"type":"asked","text":"",'
+# A run with a model opens a context in its first step, and a direct call does not.
+_OPENED = '%{"type":"opened"%'
 
 
 class Summary(NamedTuple):
@@ -110,7 +110,7 @@ async def delete(database: Database, conversation: str) -> None:
 def _latest(chats_only: bool) -> str:
     wanted = f"number = 0 AND substr(conversation, 1, {len(BATCH_ROW)}) != '{BATCH_ROW}'"
     if chats_only:
-        wanted += f" AND substr(entries, 1, {len(_DIRECT)}) != '{_DIRECT}'"
+        wanted += f" AND entries LIKE '{_OPENED}'"
     return f"SELECT conversation FROM steps WHERE {wanted} ORDER BY at DESC LIMIT ?"
 
 

@@ -14,6 +14,7 @@ from habilis.entries import (
     CallStarted,
     Consulted,
     Decided,
+    Discarded,
     Ended,
     Entry,
     Noted,
@@ -137,6 +138,8 @@ class Journal:
                 self.announced |= entry.tools
             case Consulted():
                 self.consulted[entry.call, entry.key] = entry
+                self.usage.append((entry.model, entry.usage))
+            case Discarded():
                 self.usage.append((entry.model, entry.usage))
             case Noted():
                 self.noted[entry.call, entry.key] = entry

@@ -94,6 +94,9 @@ class _Context:
     def append(self, item: Item) -> None:
         self._items.append(item)
 
+    def announce(self, tools: Sequence[ToolSpec]) -> None:
+        """A script needs no schemas."""
+
     async def reply(
         self, *, stream: bool, use_tools: ToolUse = True
     ) -> AsyncGenerator[Piece, None]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from habilis.transcript import ToolSpec
 
-MAX_SUMMARY = 300
 _TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _TYPE_NAMES |= {"null": "None", "object": "dict", "path": "Path", "date-time": "datetime"}
 
@@ -33,8 +32,7 @@ def one_line(spec: ToolSpec, returns: str = "") -> str:
         f"{name}: {_type_name(schema)}{'' if name in required else _default(schema)}"
         for name, schema in spec.parameters.get("properties", {}).items()
     )
-    summary = " ".join(spec.description.partition("\n\n")[0].split())[:MAX_SUMMARY]
-    return f"{spec.name}({parameters}){returns and f' -> {returns}'}  # {summary}"
+    return f"{spec.name}({parameters}){returns and f' -> {returns}'}  # {spec.summary}"
 
 
 def _default(schema: Any) -> str:

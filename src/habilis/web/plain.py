@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
+from msgspec.structs import replace
+
 from habilis.entries import INTERRUPTED
 from habilis.errors import UsageError
 from habilis.events import Result, RunFinished
@@ -50,16 +52,18 @@ def start(context: Context, budget: Budget, abandoned: Callable[[], Awaitable[No
 
 
 async def _reply(context: Context, budget: Budget, run: Run) -> Reply:
-    pieces = context.reply(stream=True)
+    pieces, discarded = context.reply(stream=True), Usage()
     try:
         async with asyncio.timeout(budget.seconds), aclosing(pieces):
             async for piece in pieces:
-                if not isinstance(piece, Reply):
+                if isinstance(piece, Usage):
+                    discarded += piece
+                elif not isinstance(piece, Reply):
                     run.add(piece)
     except TimeoutError:
         raise budget.out_of_time() from None
     assert isinstance(piece, Reply)
-    return piece
+    return replace(piece, usage=piece.usage + discarded)
 
 
 def _result(replying: "asyncio.Task[Reply]") -> Result:

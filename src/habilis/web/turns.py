@@ -8,7 +8,16 @@ from typing import Any
 from msgspec import Struct
 
 from habilis.constants import BUILDERS
-from habilis.entries import Asked, CallFinished, CallStarted, Consulted, Ended, Entry, Resumed
+from habilis.entries import (
+    Asked,
+    CallFinished,
+    CallStarted,
+    Consulted,
+    Discarded,
+    Ended,
+    Entry,
+    Resumed,
+)
 from habilis.errors import ToolError
 from habilis.events import Event, ModelReplied, Notice, Progress, Retrying, RunFinished, TextDelta
 from habilis.gate.arguments import parse
@@ -110,6 +119,8 @@ class Reader:
                 self._finished(entry)
             case Consulted():
                 self._consulted(entry)
+            case Discarded():
+                self.turns[-1].usage += entry.usage
             case Resumed():
                 turn = self.turns[-1]
                 turn.status, turn.error, turn.questions = "unfinished", None, []

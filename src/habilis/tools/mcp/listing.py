@@ -13,10 +13,10 @@ from habilis.errors import ToolError
 from habilis.gate import Offer
 from habilis.gate.arguments import Checker, parse
 from habilis.gate.results import clip
-from habilis.tools.describing import MAX_SUMMARY, one_line
+from habilis.tools.describing import one_line
 from habilis.tools.index import Document, SearchIndex
 from habilis.tools.mcp.naming import identifiers
-from habilis.transcript import ToolSpec
+from habilis.transcript import MAX_SUMMARY, ToolSpec
 
 if TYPE_CHECKING:
     from mcp_types import Tool

@@ -1,0 +1,1 @@
+"""What a small local model achieves with tools that a strong one built."""
