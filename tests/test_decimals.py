@@ -1,12 +1,15 @@
 """A number reaches a Decimal with every digit, by every way in."""
 
 import json
+import subprocess
+import sys
 from decimal import Decimal
 from pathlib import Path
 
 import pydantic
 import pytest
 from samples import add, direct, fenced, runtime
+from web.support import running
 
 from habilis import Agent, tool
 from habilis.batch import Batch, ToolTask, read_table
@@ -106,3 +109,43 @@ async def test_a_batch_row_even_if_only_its_last_digit_changes(echo, name, text)
         task = ToolTask(runtime(), (await runtime().library.get("echo")).spec, {})
         await (batch := Batch(task, read_table(Path(name), task.wanted))).run()
         assert batch.outcomes[0].result == f"1 {number}"
+
+
+def test_the_http_api(echo):
+    body = f'{{"arguments": {{"amount": {LONG}, "more": [0.10]}}, "wait": true}}'
+    with running({}) as api:
+        headers = {"content-type": "application/json"}
+        reply = api.post("/api/tools/echo/run", content=body, headers=headers).json()
+    assert reply["calls"][0]["result"] == f"{LONG} 0.10"
+
+
+def mcp_call():
+    """Written out, since the SDK's client would send a float."""
+    meta = {"protocolVersion": "2026-07-28", "clientCapabilities": {}}
+    params = {
+        "name": "use_tool",
+        "arguments": {"name": "echo", "arguments": {"amount": "N"}},
+        "_meta": {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()},
+    }
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    return json.dumps(message).replace('"N"', LONG)
+
+
+def test_mcp_over_stdio(echo):
+    command = [sys.executable, "-m", "habilis", "mcp"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as mcp:
+        print(mcp_call(), file=mcp.stdin, flush=True)
+        reply = json.loads(mcp.stdout.readline())
+    assert reply["result"]["content"][0]["text"] == LONG
+
+
+def test_mcp_over_http(echo):
+    headers = {
+        "content-type": "application/json",
+        "accept": "application/json, text/event-stream",
+        "mcp-protocol-version": "2026-07-28",
+        "mcp-method": "tools/call",
+        "mcp-name": "use_tool",
+    }
+    with running({}) as api:
+        assert f'"text":"{LONG}"' in api.post("/mcp", content=mcp_call(), headers=headers).text

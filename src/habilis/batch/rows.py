@@ -17,7 +17,7 @@ import msgspec
 from habilis import tables
 from habilis.errors import ToolError, UsageError
 from habilis.gate.arguments import parse
-from habilis.gate.numbers import as_written, decode_exact
+from habilis.literals import as_written, decode_exact
 
 MAX_MB = 64
 MAX_ROWS = 200_000
@@ -30,7 +30,7 @@ _ENOUGH_TO_REFUSE = MAX_ROWS + HEADER_WITHIN + 1
 class Row(NamedTuple):
     """`line` is where it starts in the file. One with a `problem` is reported, and not run.
 
-    Its values may hold the literals of numbers (see `gate.numbers`).
+    Its values may hold the literals of numbers (see `habilis.literals`).
     """
 
     line: int

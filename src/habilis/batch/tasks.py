@@ -17,10 +17,10 @@ from habilis.entries import Allow
 from habilis.errors import ToolError, UsageError
 from habilis.gate import Approver
 from habilis.gate.arguments import alternatives, child_schema, parse, with_decimals
-from habilis.gate.numbers import as_written, decode_exact
 from habilis.gate.outcomes import grave_failure
 from habilis.gate.results import as_text
 from habilis.gate.retry import can_retry
+from habilis.literals import as_written, decode_exact
 from habilis.store import Journal
 from habilis.transcript import Reply, ToolSpec
 from habilis.worker import QueuedAgent

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from habilis.errors import ToolError
-from habilis.gate.numbers import Arguments, as_written, decode_exact, has_literals, is_rounded
+from habilis.literals import Arguments, as_written, decode_exact, has_literals, is_rounded
 
 MAX_CHARACTERS = 16_000_000
 MAX_DEPTH = 64

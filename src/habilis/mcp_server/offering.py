@@ -10,6 +10,7 @@ import msgspec
 from habilis.constants import BUILT_INS
 from habilis.errors import NotAdmitted, ToolError
 from habilis.library.source import parse
+from habilis.literals import as_written
 from habilis.tools.finding import OBJECT, STRING, parameters
 from habilis.transcript import ToolCall, ToolSpec
 
@@ -35,7 +36,7 @@ _BUILT_IN = {*BUILT_INS, "add_tool"}
 
 def direct_call(tool: str, arguments: dict[str, Any]) -> ToolCall:
     name, passed = _translated(tool, arguments)
-    return ToolCall("call", name, msgspec.json.encode(passed).decode())
+    return ToolCall("call", name, msgspec.json.encode(as_written(passed)).decode())
 
 
 def _translated(tool: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:

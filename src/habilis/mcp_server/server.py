@@ -7,6 +7,7 @@ from importlib.metadata import version
 from itertools import count
 from typing import Any
 
+import anyio
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -26,6 +27,7 @@ from habilis.loop.loop import account
 from habilis.mcp_server import asking, content
 from habilis.mcp_server.calls import Calls, is_build
 from habilis.mcp_server.offering import ADD_TOOL, FIND_TOOLS, USE_TOOL, direct_call
+from habilis.mcp_server.raw_arguments import RawArguments
 from habilis.store import Journal
 from habilis.transcript import ToolCall
 
@@ -55,7 +57,7 @@ class HttpApp:
     """
 
     def __init__(self, runtime: Runtime, allow: Allow | None = None) -> None:
-        self._sessions = StreamableHTTPSessionManager(_server(runtime, allow))
+        self._sessions = StreamableHTTPSessionManager(_server(runtime, allow, RawArguments()))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._sessions.asgi_app(scope, receive, send)
@@ -68,13 +70,13 @@ class HttpApp:
 
 async def serve_stdio(runtime: Runtime, allow: Allow | None = None) -> None:
     """Until standard input ends. Meanwhile, whatever else is printed goes to standard error."""
-    server = _server(runtime, allow)
-    async with stdio_server() as (incoming, outgoing):
+    server = _server(runtime, allow, raw := RawArguments())
+    async with stdio_server(anyio.wrap_file(raw.standard_input())) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _server(runtime: Runtime, allow: Allow | None) -> Server[Any]:
-    handlers = _Handlers(runtime, allow)
+def _server(runtime: Runtime, allow: Allow | None, raw: RawArguments) -> Server[Any]:
+    handlers = _Handlers(runtime, allow, raw)
     server: Server[Any] = Server(
         NAME,
         version=version("habilis"),
@@ -90,8 +92,8 @@ def _server(runtime: Runtime, allow: Allow | None) -> Server[Any]:
 
 
 class _Handlers:
-    def __init__(self, runtime: Runtime, allow: Allow | None) -> None:
-        self._runtime, self._calls = runtime, Calls(runtime, allow)
+    def __init__(self, runtime: Runtime, allow: Allow | None, raw: RawArguments) -> None:
+        self._runtime, self._calls, self._raw = runtime, Calls(runtime, allow), raw
         specs = [FIND_TOOLS, USE_TOOL, ADD_TOOL, *(t.spec for t in self._calls.forge.values())]
         self._checkers = {spec.name: Checker(spec.parameters) for spec in specs}
         self._tools = [
@@ -115,11 +117,12 @@ class _Handlers:
         return types.ListToolsResult(tools=self._tools)
 
     async def call_tool(self, context: Context, request: types.CallToolRequestParams) -> Response:
+        written = await self._raw.take(context) or request.arguments
         if request.name not in self._checkers:
             offered = ", ".join(self._checkers)
             raise MCPError(types.INVALID_PARAMS, f"No such tool. This server has {offered}.")
         try:
-            arguments = self._checkers[request.name].check(parse(request.arguments))
+            arguments = self._checkers[request.name].check(parse(written))
             if request.name == FIND_TOOLS.name:
                 return await self._find(arguments["query"])
             call = direct_call(request.name, arguments)

@@ -2,13 +2,16 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct, convert
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from habilis.errors import ToolError, UsageError
+from habilis.gate.arguments import parse, with_decimals
 from habilis.library import Library, Version
+from habilis.literals import decode_exact
 from habilis.upkeep import moves, records
 from habilis.web.conversations import begun
 from habilis.web.markup import highlighted
@@ -33,7 +36,7 @@ class _Query(Struct):
 class _Calling(Struct, forbid_unknown_fields=True):
     """`by_person` says that the person typed the arguments, which is their approval of them."""
 
-    arguments: dict[str, Any] = {}
+    arguments: Raw = Raw(b"{}")  # As text, so that a Decimal gets every digit.
     by_person: bool = False
     wait: bool = False
 
@@ -87,7 +90,12 @@ async def usage(request: Request) -> Response:
 
 async def run(request: Request) -> Response:
     given, (_, version) = await body_of(request, _Calling), await _named(request)
-    started = await site_of(request).call(version.spec, given.arguments, given.by_person)
+    try:
+        written = parse(convert(decode_exact(bytes(given.arguments)), dict[str, Any]))
+    except (ValueError, RecursionError, ToolError) as error:
+        raise UsageError(f"The request's arguments are wrong: {error}") from None
+    arguments = with_decimals(written, version.spec.parameters)
+    started = await site_of(request).call(version.spec, arguments, given.by_person)
     return await begun(started, given.wait)
 
 

@@ -88,6 +88,7 @@ export default {
   "Connect to": "接続先",
   file: "ファイル",
   From: "比較元",
+  "Replace without asking": "確認なしで置き換え",
   granted: "許可済み",
   Grants: "権限",
   "in use": "使用中",

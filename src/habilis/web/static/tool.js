@@ -118,6 +118,7 @@ function grants(tool) {
     internal_hosts: t("Connect at a private address"),
     secrets: t("Read the secret"),
     write: t("Write in"),
+    update: t("Replace without asking"),
   };
   const granted = () => h("span.badge.good", t("granted"));
   const rows = Object.entries(kinds).flatMap(([kind, label]) => [

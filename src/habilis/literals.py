@@ -43,7 +43,8 @@ def is_rounded(literal: str) -> bool:
     return Decimal(literal) != Decimal(repr(float(literal)))
 
 
-def _float_or_literal(text: str) -> float | msgspec.Raw:
+def float_or_literal(text: str) -> float | msgspec.Raw:
+    """Read one number, as a decoder's `float_hook`."""
     number = float(text)
     if repr(number) == text:
         return number
@@ -55,4 +56,4 @@ def _float_or_literal(text: str) -> float | msgspec.Raw:
     raise ValueError("Number out of range")
 
 
-_decoder = msgspec.json.Decoder(float_hook=_float_or_literal)
+_decoder = msgspec.json.Decoder(float_hook=float_or_literal)
