@@ -13,6 +13,8 @@ from web.support import running
 
 from habilis import Agent, tool
 from habilis.batch import Batch, ToolTask, read_table
+from habilis.models.anthropic import AnthropicCodec
+from habilis.models.chat import ChatCodec
 from habilis.testing import ScriptedModel
 from habilis.transcript import ToolCall
 
@@ -149,3 +151,14 @@ def test_mcp_over_http(echo):
     }
     with running({}) as api:
         assert f'"text":"{LONG}"' in api.post("/mcp", content=mcp_call(), headers=headers).text
+
+
+@pytest.mark.parametrize("api", ["anthropic", "chat"])
+def test_a_reply_whose_arguments_are_an_object_and_not_text(api):
+    call = {"type": "tool_use", "id": "a", "name": "echo", "input": {"amount": "N"}}
+    function = {"id": "a", "function": {"name": "echo", "arguments": {"amount": "N"}}}
+    body = {"content": [call], "choices": [{"message": {"tool_calls": [function]}}]}
+    codec = {"anthropic": AnthropicCodec, "chat": ChatCodec}[api]
+    reader = codec(api, "model", {}, {}).reader(set())
+    reader.whole(json.dumps(body).replace('"N"', LONG).encode())
+    assert reader.reply().calls[0].arguments == f'{{"amount":{LONG}}}'

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from habilis.errors import ContextOverflow, MalformedCall, ModelError, Refusal
+from habilis.literals import float_or_literal
 from habilis.models.codec import Codec, Json, Reader, arguments_text, as_object, encode, valid_name
 from habilis.models.failures import Transient, from_payload
 from habilis.models.protocol import ToolUse
@@ -149,7 +150,7 @@ class _Event(Struct, gc=False):
     error: Any = None
 
 
-_decode_message = msgspec.json.Decoder(_Message).decode
+_decode_message = msgspec.json.Decoder(_Message, float_hook=float_or_literal).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from habilis.errors import MalformedCall, Refusal
+from habilis.literals import float_or_literal
 from habilis.models.codec import (
     Codec,
     Json,
@@ -136,7 +137,7 @@ class _Chunk(Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Chunk).decode
+_decode = msgspec.json.Decoder(_Chunk, float_hook=float_or_literal).decode
 _NOTHING_BUT_TEXT = _Delta()
 
 
