@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -196,3 +197,14 @@ def test_old_backups_of_any_file_make_room(home, monkeypatch, limit, days_old):
     store.prune({fresh})
     assert not old.parent.exists()
     assert fresh.exists()
+
+
+def test_cron_jobs_append_to_a_file_that_a_command_granted(habilis):
+    assert habilis("tools", "grants", "book", "--update", LEDGER).code == 0
+
+    def cron(line):
+        return habilis("tools", "run", "book", "--args", f'{{"path":"{LEDGER}","line":"{line}"}}')
+
+    with ThreadPoolExecutor() as pool:
+        assert [ran.code for ran in pool.map(cron, "ab")] == [0, 0]
+    assert sorted(LEDGER.read_text().split()) == ["a", "b", "old"]

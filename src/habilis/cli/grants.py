@@ -17,20 +17,25 @@ async def grants(
     internal: Annotated[
         Names, Option(metavar="HOST", help="Let that host of the tool's have a private address.")
     ] = None,
+    update: Annotated[
+        Names, Option(metavar="PATH", help="Let it replace that file, or files in that folder.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List what tools have been granted, or change one tool's grants."""
     import msgspec
 
     library = home.runtime().library
-    if name is None and (revoke or always or internal):
+    if name is None and (revoke or always or internal or update):
         raise UsageError("Name the tool whose grants are to change.")
     if name is not None:
         version = await library.require(name)
         if revoke:
             await library.grants.revoke(name)
-        elif always or internal:
-            await library.grants.widen(version, always=always, internal_hosts=internal or [])
+        elif always or internal or update:
+            await library.grants.widen(
+                version, always=always, internal_hosts=internal or [], update=update or []
+            )
     held = {
         tool: {
             kind: value for kind, value in msgspec.to_builtins(grant).items() if kind != "source"
