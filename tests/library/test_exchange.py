@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,12 @@ from samples import MORE_TESTS, NAIVE, RIGHT, TESTS, add, fenced, header, leap_t
 
 from habilis import Allow, UsageError
 from habilis.agent.runtime import Runtime
+from habilis.library import Origin, Version
+from habilis.library.standing import Standing
 from habilis.settings import load_settings
 from habilis.testing import call
-from habilis.upkeep import moves
+from habilis.transcript import ToolSpec
+from habilis.upkeep import moves, tidying
 from habilis.upkeep.exporting import export
 from habilis.upkeep.importing import import_folder
 
@@ -166,3 +170,37 @@ async def test_an_imported_routine_is_not_trusted(routines, file, text, cause):
     (OUT / file).write_text(text)
     told = {each.name: each.detail for each in await import_folder(runtime(), OUT)}
     assert cause in told["first"] and (await states())["first"] == "removed"
+
+
+@pytest.mark.parametrize("undone", [False, True])
+async def test_tests_taken_on_in_a_merge_are_checked_for_the_other_tools_data(team, undone):
+    library = runtime().library
+    quoting = "def test_it():\n    assert is_leap(4), 'Yamada Trading Co.'"
+    tests = renamed(TESTS + quoting, "founded")
+    await build(team, renamed(RIGHT, "founded"), tests, "For Yamada Trading Co.", name="founded")
+    await add("is_leap", RIGHT, TESTS)
+    await tidying.apply(library, await tidying.survey(library))
+    await library.database.write("UPDATE changes SET action = ?", ("reworded",))
+    if undone:
+        await moves.undo(library)
+        await moves.rollback(library, "is_leap", 2)
+    assert "is_leap" in (await export(library, OUT)).withheld
+
+
+async def test_an_export_costs_in_proportion_to_the_number_of_tools(home):
+    """The cost is counted in steps of SQLite's virtual machine, which load does not change."""
+    steps = {}
+    for count in (50, 500):
+        library = Runtime.of(load_settings(home=home / str(count), database_url="")).library
+
+        def fill(edit, count=count):
+            for name in (f"tool_{number}" for number in range(count)):
+                spec = ToolSpec(name, "A tool.", {"type": "object"})
+                edit.insert(Version(spec=spec, source="pass", origin=Origin("person", 0)))
+                edit.put(name, Standing(1), "stored")
+
+        await library.change(fill)
+        ticks = steps[count] = []
+        library.database._connection.set_progress_handler(partial(ticks.append, 1), 10)
+        assert len((await export(library, Path(f"out{count}"))).tools) == count
+    assert len(steps[500]) < 12 * len(steps[50])

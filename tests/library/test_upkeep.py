@@ -62,7 +62,7 @@ async def test_only_the_agents_own_unused_tools_are_archived(library, team, wait
     assert "never" in [offer.name for offer in await library.search("never leap", 20)]
 
 
-async def test_a_tool_that_keeps_failing_is_archived_and_that_can_be_undone(library, team, wait):
+async def test_a_tool_that_keeps_failing_is_archived_and_can_be_restored(library, team, wait):
     await build(team, leap("bool(1 / year) and year % 4 == 0"), NAIVE_TESTS)
     await value("is_leap", year=4)
     for _ in range(3):
@@ -71,9 +71,49 @@ async def test_a_tool_that_keeps_failing_is_archived_and_that_can_be_undone(libr
     assert (await states())["is_leap"] == "active", "It worked this month."
     await wait(31)
     assert (await states())["is_leap"] == "archived"
-    assert "calls failed" in (await moves.undo(library))[0]
+    await moves.restore(library, "is_leap")
     await wait(1)
     assert (await states())["is_leap"] == "active"
+
+
+async def test_undo_passes_over_a_restore_that_a_call_made(library):
+    for name in ("kept", "asleep"):
+        await add(name, renamed(RIGHT, name))
+    await moves.archive(library, "asleep")
+    await moves.remove(library, "kept")
+    await value("asleep", year=4)
+    await moves.undo(library)
+    assert await states() == {"kept": "active", "asleep": "active"}
+
+
+async def test_undo_passes_over_archiving_that_happened_by_itself(library, team, wait):
+    await wait(0)
+    await build(team)
+    await add("kept", renamed(RIGHT, "kept"))
+    await moves.remove(library, "kept")
+    await wait(91)
+    await moves.undo(library)
+    assert await states() == {"is_leap": "archived", "kept": "active", "other": "active"}
+
+
+@pytest.mark.parametrize("flag", ["--revoke", "--always", "--update=ledger.csv"])
+async def test_undo_takes_back_a_change_of_grants_and_not_the_tool(library, habilis, flag):
+    await add("is_leap", header(hosts=["a.example"]) + RIGHT, allow=Allow(hosts=("a.example",)))
+    before = await library.grants.get("is_leap")
+    habilis("tools", "grants", "is_leap", flag)
+    assert await library.grants.get("is_leap") != before
+    await moves.undo(library)
+    assert await library.grants.get("is_leap") == before
+    assert await states() == {"is_leap": "active"}
+
+
+async def test_nobody_else_can_undo_a_revocation(library):
+    await add("is_leap", header(hosts=["a.example"]) + RIGHT, allow=Allow(hosts=("a.example",)))
+    await moves.pin(library, "is_leap")
+    await moves.revoke(library, "is_leap")
+    await library.change(lambda edit: edit.undo("a colleague"))
+    assert await library.database.read("SELECT tool FROM grants") == []
+    assert not (await library.standing("is_leap")).pinned
 
 
 async def twins():
@@ -95,9 +135,11 @@ async def test_a_merge_keeps_both_sets_of_tests_and_the_old_name(library):
     wrong_2100 = leap("year % 4 == 0 and year != 1900")
     assert "2100" in (await direct("add_tool", {"name": "is_leap", "source": wrong_2100})).error
     await add("is_leap", leap("year == 1 or __import__('calendar').isleap(year)"))
-    assert await value("leap_year", y=1) is True, "It follows the survivor's new versions."
-    for _ in range(2):
-        await moves.undo(library)
+    assert await value("leap_year", y=1) is False
+    assert await states() == {"is_leap": "active", "leap_year": "active"}
+    await moves.undo(library)
+    assert await states() == {"is_leap": "active", "leap_year": "merged"}
+    await moves.undo(library)
     assert await states() == {"is_leap": "active", "leap_year": "active"}
     assert await value("leap_year", y=1) is False
 

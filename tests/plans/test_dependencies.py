@@ -45,16 +45,36 @@ async def test_replacing_a_routine_rechecks_those_that_call_it(keep, team):
     assert await value("outer") == "new"
 
 
-async def test_a_merged_name_in_a_routine_leads_to_the_survivor(keep):
+async def test_a_merged_name_in_a_routine_runs_its_own_code(keep):
     library = runtime().library
     await add("is_leap", RIGHT, TESTS)
     await add("old", renamed(NAIVE, "old", "y"))
     await library.change(lambda e: e.put("old", Standing(1, "merged", survivor="is_leap"), "merge"))
     await keep("old(y=1900)", "job")
-    assert await value("job") is False
-    await add("is_leap", NAIVE, TESTS)
     assert await value("job") is True
-    assert await (await library.get("job")).test() == []
+    assert (await library.require("job")).routine.pins == {"old": 1}
+
+
+def long_text(letter, parameters=""):
+    return f'def text({parameters}) -> str:\n    """Text."""\n    return "{letter}" * 300_000'
+
+
+async def test_a_routine_with_no_recording_follows_a_rollback(keep):
+    await add("text", long_text("a"))
+    await add("text", long_text("b"))
+    await keep("text()[0]", "job")
+    await moves.rollback(runtime().library, "text")
+    assert await value("job") == "a"
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+async def test_a_routine_that_cannot_follow_says_so_on_every_run(keep, habilis, flags):
+    await add("text", long_text("a", "size: int"))
+    await add("text", long_text("b"))
+    await keep("text()[0]", "job")
+    await moves.rollback(runtime().library, "text")
+    assert await value("job") == "b"
+    assert "text version 2" in habilis("tools", "run", "job", *flags).err
 
 
 async def test_a_table_that_json_would_change_stays_in_the_code(keep):

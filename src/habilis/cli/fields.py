@@ -55,8 +55,9 @@ async def export(
     """Write a toolset as plain files that pass under pytest."""
     from habilis.upkeep import exporting
 
+    library = home.runtime().library
     done = await exporting.export(
-        home.runtime().library, folder, skill=skill, private=private, reviewed=reviewed or ()
+        library, folder, skill=skill, private=private, reviewed=reviewed or ()
     )
     if as_json:
         print_data(done)
@@ -70,7 +71,7 @@ async def export(
         note(f"Your own examples and failed calls ({done.cases_left}) stay here. See --private.")
     for name, why in done.withheld.items():
         note(f"Withheld {name}: {why}")
-        if not private and name not in (reviewed or ()):
+        if not private and name not in (reviewed or ()) and await library.find(name):
             note(f"  Change it with `tools edit`, or add --reviewed {name}.")
     return int(bool(done.withheld))
 

@@ -25,17 +25,20 @@ async def grants(
     """List what tools have been granted, or change one tool's grants."""
     import msgspec
 
+    from habilis.upkeep import moves
+
     library = home.runtime().library
     if name is None and (revoke or always or internal or update):
         raise UsageError("Name the tool whose grants are to change.")
     if name is not None:
-        version = await library.require(name)
         if revoke:
-            await library.grants.revoke(name)
+            await moves.revoke(library, name)
         elif always or internal or update:
-            await library.grants.widen(
-                version, always=always, internal_hosts=internal or [], update=update or []
+            await moves.widen(
+                library, name, always=always, internal_hosts=internal or [], update=update or ()
             )
+        else:
+            await library.require(name)
     held = {
         tool: {
             kind: value for kind, value in msgspec.to_builtins(grant).items() if kind != "source"

@@ -1,11 +1,14 @@
 """`habilis tools list`, `show`, `search`, `add` and `run`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from habilis.cli.declaring import Argument, Option, command
 from habilis.cli.options import Home, Json, Limits, Permissions
 from habilis.cli.terminal import note, out, print_json
+
+if TYPE_CHECKING:
+    from habilis.agent.runtime import Events
 
 MAX_VERSION = 2**31 - 1
 Number = Annotated[
@@ -64,8 +67,12 @@ async def show(name: str, home: Home, number: Number = None, as_json: Json = Fal
 async def search(query: str, home: Home, as_json: Json = False) -> None:
     """Show the tools that a request would be offered."""
     from habilis.gate.catalog import MAX_OFFERS
+    from habilis.library.standing import DamagedVersion
 
-    offers = await home.runtime().library.search(query, MAX_OFFERS)
+    library = home.runtime().library
+    offers = await library.search(query, MAX_OFFERS)
+    for name in await library.damaged():
+        note(str(DamagedVersion(name)))
     if as_json:
         print_json([{"name": o.name, "signature": o.line, "score": o.score} for o in offers])
     elif offers:
@@ -112,7 +119,20 @@ async def call_directly(
     events = limits.runtime().call(
         name, arguments, by_person=True, allow=permissions.allow(), approve=approver()
     )
-    return await report_call(events, as_json, limits)
+    return await report_call(_noting_progress(events) if as_json else events, as_json, limits)
+
+
+async def _noting_progress(events: "Events") -> "Events":
+    """Write progress to standard error, so that under --json a routine's notes are not lost."""
+    from contextlib import aclosing
+
+    from habilis.events import Progress
+
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, Progress):
+                note(f"  {event.tool}: {event.text}")
+            yield event
 
 
 def print_data(value: Any) -> None:

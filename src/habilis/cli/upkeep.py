@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from habilis.upkeep.tidying import Tidying
 
 SCORING_SECONDS = 5
+_DOUBTS = {
+    "files": "they take files, which cannot be generated",
+    "clock": "their results depend on the time",
+    "slow": "they take too long on some inputs",
+    "few_inputs": "too few generated inputs gave different results",
+}
 
 
 @command
@@ -68,7 +74,7 @@ async def rollback(
 
 @command
 async def undo(home: Home, as_json: Json = False) -> None:
-    """Take back the last change to the toolset."""
+    """Take back the last change to the toolset, or to your grants in it."""
     from habilis.upkeep import moves
 
     _tell(await moves.undo(home.runtime().library), as_json)
@@ -81,6 +87,7 @@ async def tidy(
     as_json: Json = False,
 ) -> None:
     """Show what could be merged or archived, then do it."""
+    from habilis.library.dependents import describe_rechecks
     from habilis.upkeep import tidying
 
     library = limits.runtime().library
@@ -89,14 +96,25 @@ async def tidy(
     if not as_json:
         out("\n".join(_proposals(found)) or "There is nothing to tidy.")
     applied = changes and (apply or (not as_json and await _agreed()))
-    if applied:
-        await tidying.apply(library, found)
+    routines = await tidying.apply(library, found) if applied else {}
     if as_json:
-        merges = [{"name": each.merged.name, "into": each.survivor.name} for each in found.merges]
-        disagreements = [each._asdict() for each in found.disagreements]
-        shown = {"merges": merges, "disagreements": disagreements, "archives": found.archives}
-        print_data(shown | {"applied": applied})
+        merges = [
+            {"name": merge.merged.name, "into": merge.survivor.name, "inputs": merge.inputs}
+            for merge in found.merges
+        ]
+        print_data(
+            {
+                "merges": merges,
+                "disagreements": [pair._asdict() for pair in found.disagreements],
+                "undecided": [pair._asdict() for pair in found.undecided],
+                "archives": found.archives,
+                "applied": applied,
+                "routines": routines,
+            }
+        )
     elif applied:
+        for line in describe_rechecks(routines):
+            out(line)
         note("Done. `habilis tools undo` takes it all back.")
     elif changes:
         note("Nothing was changed. To do it, add --apply.")
@@ -140,13 +158,16 @@ def _tell(lines: list[str], as_json: bool) -> None:
 
 def _proposals(found: "Tidying") -> list[str]:
     lines = [
-        f"merge {each.merged.name} into {each.survivor.name}: each passes the other's tests"
-        for each in found.merges
+        f"merge {merge.merged.name} into {merge.survivor.name}: each passes the other's tests, "
+        f"and they agree on {merge.inputs:,} inputs"
+        for merge in found.merges
     ]
     lines += [f"archive {name}: {why}" for name, why in found.archives.items()]
     for names, calls in found.disagreements:
         lines += [f"{' and '.join(names)} are alike but disagree, so both stay:"]
         lines += [f"    {call}" for call in calls]
+    for names, doubt in found.undecided:
+        lines += [f"{' and '.join(names)} pass each other's tests, but both stay: {_DOUBTS[doubt]}"]
     return lines
 
 

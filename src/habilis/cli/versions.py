@@ -20,7 +20,7 @@ async def history(name: str, home: Home, as_json: Json = False) -> None:
     from habilis.upkeep import records
 
     library = home.runtime().library
-    current = (await records.chosen(library, name)).number
+    current = (await records.summary_of(library, name)).version
     versions = await records.versions_of(library, name)
     changes = await records.changes_to(library, name)
     if as_json:
@@ -85,10 +85,12 @@ async def test(
     as_json: Json = False,
 ) -> int:
     """Run stored tests again, and show how strong they are."""
-    from habilis.upkeep.checking import check
+    from habilis.upkeep.checking import check, damaged_tools
 
     library = limits.runtime().library
-    outcomes = []
+    outcomes = [] if name else await damaged_tools(library)
+    if outcomes and not as_json:
+        out("\n".join(map(_described, outcomes)))
     for version in [await library.require(name)] if name else await library.all():
         outcomes.append(await check(library, version, score=score))
         if not as_json:

@@ -79,7 +79,7 @@ class _Addition:
         routines = {}
         if current and unchanged:
             stored = current
-            await wake(library, name, "it was added again")
+            await wake(library, name, "it was added again", automatic=False)
         else:
             candidate = await self._admission.load(file, self._report)
             stored = await self._store(await self._admitted(candidate, tests))

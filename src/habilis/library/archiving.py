@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from habilis.library.dependents import NEEDED_BY
-from habilis.library.standing import DAY, IDLE_DAYS, Edit, decode_version
+from habilis.library.standing import DAY, IDLE_DAYS, Edit, readable_version
 
 if TYPE_CHECKING:
     from habilis.library.library import Library
@@ -32,17 +32,17 @@ async def after_use(library: "Library", name: str, succeeded: bool) -> None:
     elif await database.read(f"SELECT 1 FROM tools {_NAMED} AND state = 'archived'", key):
         await wake(library, name, "it was used")
     if await database.read(_DUE, (library.toolset, time.time(), 1)):
-        await library.change(_review_due)
+        await library.change(_review_due, automatic=True)
 
 
-async def wake(library: "Library", name: str, why: str) -> None:
-    """Restore the tool, if it is archived."""
+async def wake(library: "Library", name: str, why: str, *, automatic: bool = True) -> None:
+    """Restore the tool, if it is archived. It is `automatic` unless the user asked for it."""
 
     def restore(edit: Edit) -> None:
         if (standing := edit.require(name)).state == "archived":
             edit.put(name, replace(standing, state="active"), f"restored, because {why}")
 
-    await library.change(restore)
+    await library.change(restore, automatic=automatic)
 
 
 def archive_if_stale(edit: Edit, name: str) -> bool:
@@ -101,6 +101,6 @@ def _is_dispensable(edit: Edit, name: str) -> bool:
     """Nothing that a person wrote or brought in, no routine, and nothing that one needs."""
     key = edit.toolset, name
     bodies = edit.execute(f"SELECT body FROM versions {_NAMED}", key)
-    versions = [decode_version(body) for (body,) in bodies]
-    own = all(each.origin.author == "forge" and not each.routine for each in versions)
+    versions = [readable_version(body) for (body,) in bodies]
+    own = all(v and v.origin.author == "forge" and not v.routine for v in versions)
     return own and not edit.execute(NEEDED_BY, key)

@@ -13,10 +13,11 @@ import msgspec
 from habilis.entries import Asked
 from habilis.errors import StoreError
 from habilis.gate import Offer
+from habilis.library.standing import readable_version
 from habilis.library.version import Version
 from habilis.store import Database, Journal, Transaction
 from habilis.store.revisions import mark_changed
-from habilis.store.sqlite import connect, enter_wal
+from habilis.store.sqlite import check_length, connect, enter_wal
 from habilis.tools.index import FORMAT, Document, SearchIndex
 from habilis.tools.words import terms
 
@@ -32,26 +33,47 @@ class Finder:
     def __init__(self, database: Database, toolset: str, folder: Path) -> None:
         self._database, self._toolset, self._folder = database, toolset, folder
         self._lock = threading.Lock()
+        self._first_batch = None  # Tells a new database from one that stood in its place.
 
     async def search(self, query: str, limit: int, journal: Journal | None = None) -> list[Offer]:
         """With a journal, `query` is the person's request, and is read in its context."""
         try:
-            if not await self.catch_up():
-                return []
-            with self._lock:
-                offers = self._index.search(query, limit)
-                if journal is None:
-                    return offers
-                if earlier := _earlier_requests(journal):
-                    related = self._index.search(earlier, limit)
-                    offers = _merged(offers, related, limit)
-            if not offers or len(terms(query)) <= ELLIPTICAL_TERMS:
-                offers = _merged(offers, await self._recent(), limit)
-            return offers
-        except sqlite3.Error as error:
+            try:
+                return await self._search(query, limit, journal)
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                    raise
+            except (ValueError, IndexError, TypeError):
+                pass  # SQLite has no checksums, so damage can also come back as wrong data.
+            self._discard()
+            return await self._search(query, limit, journal)
+        except (sqlite3.Error, OSError) as error:
             raise StoreError(
                 f"Cannot use {self._folder}, which is safe to delete: {error}"
             ) from error
+
+    async def _search(self, query: str, limit: int, journal: Journal | None) -> list[Offer]:
+        if not await self.catch_up():
+            return []
+        with self._lock:
+            offers = self._index.search(query, limit)
+            if journal is None:
+                return offers
+            if earlier := _earlier_requests(journal):
+                related = self._index.search(earlier, limit)
+                offers = _merged(offers, related, limit)
+        if not offers or len(terms(query)) <= ELLIPTICAL_TERMS:
+            offers = _merged(offers, await self._recent(), limit)
+        return offers
+
+    def _discard(self) -> None:
+        """Delete a damaged index. It is only a cache, which the next search builds again."""
+        with self._lock:
+            vars(self).pop("_index", None)
+            if connection := vars(self).pop("_connection", None):
+                connection.close()
+            for suffix in ("-wal", "-shm", ""):
+                Path(f"{self._file}{suffix}").unlink(missing_ok=True)
 
     async def note_served(self, name: str, journal: Journal) -> None:
         """Index the request that a tool has served, until it has enough of them."""
@@ -75,8 +97,10 @@ class Finder:
 
     async def catch_up(self) -> bool:
         """Returns False for an empty toolset, which needs no index."""
-        [(latest,)] = await self._database.read(
-            "SELECT max(revision) FROM tools WHERE toolset = ?", (self._toolset,)
+        [(latest, self._first_batch)] = await self._database.read(
+            "SELECT max(revision), (SELECT batch FROM changes WHERE toolset = ? AND number = 1) "
+            "FROM tools WHERE toolset = ?",
+            (self._toolset, self._toolset),
         )
         if latest is None:
             return False
@@ -108,12 +132,9 @@ class Finder:
             f"{changed} AND number = version",
             scope,
         )
-        documents = [
-            document(msgspec.json.decode(body, type=Version), served[name])
-            for name, state, body in rows
-            if state == "active"
-        ]
-        return documents, [name for name, state, _ in rows if state != "active"]
+        active = {name: readable_version(body) for name, state, body in rows if state == "active"}
+        documents = [document(version, served[name]) for name, version in active.items() if version]
+        return documents, [name for name, _, _ in rows if not active.get(name)]
 
     async def _recent(self) -> list[Offer]:
         rows = await self._database.read(
@@ -122,12 +143,21 @@ class Finder:
         with self._lock:
             return self._index.named(dict.fromkeys(name for (name,) in rows))[:RECENT_TOOLS]
 
+    @property
+    def _file(self) -> Path:
+        scope = f"{self._database.location} {self._toolset} {self._first_batch} {FORMAT}"
+        return self._folder / f"{hashlib.sha256(scope.encode()).hexdigest()[:16]}.db"
+
     @cached_property
     def _connection(self) -> sqlite3.Connection:
-        scope = hashlib.sha256(f"{self._database.location} {self._toolset} {FORMAT}".encode())
-        connection = connect(self._folder / f"{scope.hexdigest()[:16]}.db")
+        connection = connect(self._file)
         weakref.finalize(self, connection.close)
-        enter_wal(connection)
+        try:
+            check_length(connection, self._file)
+            enter_wal(connection)
+        except sqlite3.Error:
+            connection.close()
+            raise
         return connection
 
     @cached_property

@@ -8,13 +8,13 @@ from typing import TypeVar
 from habilis.errors import NotAdmitted, UsageError
 from habilis.gate import Offer, Tool
 from habilis.library import archiving
-from habilis.library.alias import Alias
 from habilis.library.finder import Finder
 from habilis.library.grants import Grants
 from habilis.library.runner import Runner
 from habilis.library.secrets import Secrets
 from habilis.library.standing import (
     STANDING,
+    DamagedVersion,
     Edit,
     Entry,
     Standing,
@@ -22,6 +22,7 @@ from habilis.library.standing import (
     current_batch,
     decode_version,
     no_such_tool,
+    readable_version,
 )
 from habilis.library.stored_tool import StoredTool
 from habilis.library.strength import Scorer
@@ -58,31 +59,36 @@ class Library:
         self.scorer = Scorer(database, self.toolset, self.sandbox, self.limits)
         self._finder = Finder(database, self.toolset, self.home / "index")
 
-    async def entry(self, name: str) -> Entry | None:
-        """The name's current version, whatever its state."""
+    async def standing(self, name: str) -> Standing | None:
+        """How the name stands, which can be read even if its version is damaged."""
         rows = await self.database.read(
-            f"SELECT body, {STANDING} {_CURRENT} AND name = ?", (self.toolset, name)
+            f"SELECT {STANDING} FROM tools WHERE toolset = ? AND name = ?", (self.toolset, name)
         )
-        return Entry(decode_version(rows[0][0]), Standing.of_row(*rows[0][1:])) if rows else None
+        return Standing.of_row(*rows[0]) if rows else None
 
     async def holder(self, name: str) -> Entry | None:
-        """What keeps the name in use. Only removal frees one."""
-        entry = await self.entry(name)
-        return entry if entry and entry.standing.state != "removed" else None
+        """What keeps the name in use. Only removal frees one. Raises DamagedVersion."""
+        rows = await self.database.read(
+            f"SELECT body, {STANDING} {_CURRENT} AND name = ? AND state <> 'removed'",
+            (self.toolset, name),
+        )
+        if not rows:
+            return None
+        return Entry(decode_version(rows[0][0], name), Standing.of_row(*rows[0][1:]))
 
     async def find(self, name: str) -> Version | None:
-        """The version whose own code runs under this name: an active or an archived one."""
-        entry = await self.holder(name)
-        return entry.version if entry and not entry.standing.survivor else None
+        """The version that runs under this name, if there is one and it can be read."""
+        try:
+            entry = await self.holder(name)
+        except DamagedVersion:
+            return None
+        return entry.version if entry else None
 
     async def require(self, name: str) -> Version:
-        if version := await self.find(name):
-            return version
-        if entry := await self.entry(name):
-            into = entry.standing.survivor and f" into {entry.standing.survivor}"
-            raise UsageError(
-                f"{name} was {entry.standing.state}{into}. See `habilis tools restore`."
-            )
+        if entry := await self.holder(name):
+            return entry.version
+        if await self.standing(name):
+            raise UsageError(f"{name} was removed. See `habilis tools restore`.")
         raise no_such_tool(name)
 
     async def version(self, name: str, number: int) -> Version:
@@ -93,34 +99,35 @@ class Library:
         )
         if not rows:
             raise UsageError(f"{name} has no version {number}.")
-        return decode_version(rows[0][0])
+        return decode_version(rows[0][0], f"Version {number} of {name}")
 
     async def versions(self, name: str) -> list[Version]:
         rows = await self.database.read(
-            "SELECT body FROM versions WHERE toolset = ? AND name = ? ORDER BY number",
+            "SELECT number, body FROM versions WHERE toolset = ? AND name = ? ORDER BY number",
             (self.toolset, name),
         )
-        return [decode_version(body) for (body,) in rows]
+        return [decode_version(body, f"Version {number} of {name}") for number, body in rows]
 
     async def all(self, state: State = "active") -> list[Version]:
-        rows = await self.database.read(
-            f"SELECT body {_CURRENT} AND state = ? ORDER BY name", (self.toolset, state)
-        )
-        return [decode_version(body) for (body,) in rows]
+        """The current version of each tool in that state, but for those that are `damaged`."""
+        return [version for version in (await self._current(state)).values() if version]
 
-    async def latest(self, limit: int) -> list[Version]:
-        """The active or archived tools that changed most lately."""
-        rows = await self.database.read(
-            f"SELECT body {_CURRENT} AND state IN ('active', 'archived') "
-            "ORDER BY revision DESC LIMIT ?",
-            (self.toolset, limit),
-        )
-        return [decode_version(body) for (body,) in rows]
+    async def damaged(self, state: State = "active") -> list[str]:
+        """The tools in that state whose current version cannot be read."""
+        return [name for name, version in (await self._current(state)).items() if not version]
 
-    async def change(self, work: Callable[[Edit], T]) -> T:
-        """All of `work` or none of it, as one step that `undo` can take back."""
+    async def _current(self, state: State) -> dict[str, Version | None]:
+        rows = await self.database.read(
+            f"SELECT name, body {_CURRENT} AND state = ? ORDER BY name", (self.toolset, state)
+        )
+        return {name: readable_version(body) for name, body in rows}
+
+    async def change(self, work: Callable[[Edit], T], *, automatic: bool = False) -> T:
+        """Do all of `work` or none of it. Unless it is `automatic`, `undo` can take it back."""
         batch = current_batch()
-        return await self.database.transact(lambda each: work(Edit(each, self.toolset, batch)))
+        return await self.database.transact(
+            lambda transaction: work(Edit(transaction, self.toolset, batch, automatic))
+        )
 
     async def store(
         self, version: Version, replaces: Version | None = None, *, succeeds: bool = True
@@ -171,11 +178,7 @@ class Library:
     async def get(self, name: str) -> Tool | None:
         await self.scorer.when_idle()
         entry = await self.holder(name)
-        if entry is None:
-            return None
-        if entry.standing.survivor and (survivor := await self.get(entry.standing.survivor)):
-            return Alias(entry.version, survivor)
-        return await self.as_tool(entry.version)
+        return await self.as_tool(entry.version) if entry else None
 
     async def search(self, query: str, limit: int, journal: Journal | None = None) -> list[Offer]:
         await self.scorer.when_idle()

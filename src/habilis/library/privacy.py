@@ -1,11 +1,25 @@
 """Telling when text of the person's has found its way into a tool or its tests."""
 
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 # Shorter text, such as a date or a column's name, could be anyone's.
 TELLING_LENGTH = 12
+# How unlikely a cell of each kind is to be invented by chance, and what that must add up to. So an
+# identifier tells together with any other cell, and without one it takes all three other kinds.
+_WEIGHTS = {"identifier": 2, "text": 1, "number": 1, "date": 1}
+_TELLING_WEIGHT = 3
+# A text in this many rows is a category, such as "Transfer", which code and tests have to name.
+_CATEGORY_ROWS = 3
+_DATE = re.compile(
+    r"((19|20)\d\d\D?[01]?\d\D?[0-3]?\d|[a-z]?\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)日?([ t]\d.*)?"
+    r"|\d\d?:\d\d(:\d\d)?"
+)
+_EMAIL = re.compile(r"[^\s@]+@[^\s@]+\.\w+")
+_SEPARATOR = r"[-, _\u2010\u2212]"
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -24,3 +38,51 @@ def telling_texts(value: Any) -> set[str]:
 
 def plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+def repeats_a_row(text: str, rows: list[list[str]]) -> bool:
+    """Whether a line of the text has a whole row, or the text has a row's telling cells."""
+    text = plain(text)
+    lines = text.splitlines()
+    records = {tuple(filter(None, map(plain, row))) for row in rows}
+    spread = Counter(cell for cells in records for cell in set(cells))
+    for cells in records:
+        is_long = len(cells) > 1 and sum(map(len, cells)) >= TELLING_LENGTH
+        if is_long and any(all(cell in line for cell in cells) for line in lines):
+            return True
+        found = {cell: kind for cell in cells if (kind := _kind(cell)) and _holds(text, cell)}
+        identifiers = [cell for cell, kind in found.items() if kind == "identifier"]
+        # A payee who recurs with the same account number is no category.
+        alike = sum(set(identifiers) <= set(other) for other in records) if identifiers else 1
+        kinds = {
+            kind
+            for cell, kind in found.items()
+            if kind != "text" or spread[cell] - alike + 1 < _CATEGORY_ROWS
+        }
+        if len(identifiers) > 1 or sum(_WEIGHTS[kind] for kind in kinds) >= _TELLING_WEIGHT:
+            return True
+    return False
+
+
+def _kind(cell: str) -> str | None:
+    """What kind of cell it is, or None for one that anybody might write, such as 10,000."""
+    if _DATE.fullmatch(cell):
+        return "date"
+    digits = re.sub(r"\D", "", cell)
+    significant = len(digits.rstrip("0"))
+    is_round = len(digits) - significant > 2
+    is_long = len(digits) >= 6 or (len(digits) >= 3 and len(cell) >= TELLING_LENGTH)
+    if _EMAIL.fullmatch(cell) or (is_long and not is_round):
+        return "identifier"
+    if sum(map(str.isalpha, cell)) >= 2:
+        return "text"
+    return "number" if significant >= 3 else None
+
+
+def _holds(text: str, cell: str) -> bool:
+    """Whether the cell stands whole in the text, however its digits are grouped or it is spaced."""
+    bare = re.sub(rf"(?<=\d){_SEPARATOR}(?=\d)|\s", "", cell[:200])
+    pattern = f"{_SEPARATOR}?".join(map(re.escape, bare))
+    before = r"(?<![a-z0-9])" if re.match(r"[a-z0-9]", bare) else ""
+    after = r"(?![a-z0-9])" if re.search(r"[a-z0-9]$", bare) else ""
+    return re.search(before + pattern + after, text) is not None

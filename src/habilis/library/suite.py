@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from habilis.library.privacy import repeats_a_row
 from habilis.library.source import parse
 from habilis.sandbox import CaseResult, Report
 
@@ -95,12 +96,5 @@ def _span(node: _Test) -> slice:
 
 
 def copies_a_row(source: str, rows: Iterable[list[str]]) -> bool:
-    """Whether one line has every cell of one of the person's rows."""
-    lines = source.replace("\\n", "\n").splitlines()
-    for row in rows:
-        cells = [cell.strip() for cell in row if cell.strip()]
-        # So short a row could be invented by chance.
-        telling = len(cells) > 1 and sum(map(len, cells)) >= 12
-        if telling and any(all(cell in line for cell in cells) for line in lines):
-            return True
-    return False
+    """Whether the file holds more of one of the user's rows than chance would explain."""
+    return repeats_a_row(source.replace("\\n", "\n").replace("\\t", "\t"), list(rows))

@@ -1,4 +1,4 @@
-"""Whether two tools do one job: each passes the other's tests."""
+"""Finding tools that may do one job, and running the tests of one on the other."""
 
 import ast
 import json
@@ -44,7 +44,14 @@ def shape(version: Version) -> str:
         [name in schema.get("required", ()), {k: v for k, v in each.items() if k != "description"}]
         for name, each in schema.get("properties", {}).items()
     ]
-    return json.dumps([parameters, schema.get("$defs")], sort_keys=True)
+    return json.dumps(_unmarked([parameters, schema.get("$defs")]), sort_keys=True)
+
+
+def _unmarked(schema: Any) -> Any:
+    """The schema without the mark on a Decimal, which tools stored in format 1 lack."""
+    if isinstance(schema, dict):
+        return {k: _unmarked(v) for k, v in schema.items() if (k, v) != ("format", "decimal")}
+    return list(map(_unmarked, schema)) if isinstance(schema, list) else schema
 
 
 def is_comparable(version: Version) -> bool:
@@ -87,16 +94,21 @@ def tests_for(tool: Version, other: Version) -> str:
 
 def cases_for(tool: Version, other: Version) -> Contract | None:
     """The other's contract, with its cases in `tool`'s parameter names."""
-    names = _parameter_names(tool, other)
 
     def renamed(arguments: dict[str, Any]) -> dict[str, Any]:
-        return {names.get(name, name): value for name, value in arguments.items()}
+        return renamed_arguments(arguments, other, tool)
 
     return other.contract and replace(
         other.contract,
         examples=tuple(replace(e, arguments=renamed(e.arguments)) for e in other.contract.examples),
         failures=tuple(map(renamed, other.contract.failures)),
     )
+
+
+def renamed_arguments(arguments: dict[str, Any], old: Version, new: Version) -> dict[str, Any]:
+    """The arguments of a call to `old`, under the parameter names of `new`."""
+    names = _parameter_names(new, old)
+    return {names.get(name, name): value for name, value in arguments.items()}
 
 
 def both_tests(survivor: Version, other: Version) -> str:

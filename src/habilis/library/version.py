@@ -65,7 +65,7 @@ class Origin(Record, frozen=True):
 class Routine(Record, frozen=True):
     """What a kept plan has beyond its code. `pins` is the version of each tool that it calls.
 
-    `aliases` leads each merged name among them to the pinned tool whose code answers for it.
+    `aliases`, which format 1 stored for merged names, is not followed: each name runs its own code.
     """
 
     pins: dict[str, int]

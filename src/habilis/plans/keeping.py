@@ -16,12 +16,11 @@ from habilis.library.dependents import describe_rechecks, recheck_routines
 from habilis.library.reach import paths_in
 from habilis.library.source import check_name
 from habilis.library.standing import together
-from habilis.plans.mistakes import NO_VALUE
+from habilis.library.version import Routine
 from habilis.plans.moment import MOMENT, Moment
-from habilis.plans.parameters import perishable, schema_for
+from habilis.plans.parameters import passed_as, perishable, required_of, schema_for
 from habilis.plans.plan import HELPERS
-from habilis.plans.recording import MAX_BYTES, Recording, Replay
-from habilis.plans.routines import pinning
+from habilis.plans.recording import MAX_BYTES, Recording, Replay, ToolResultReplay
 from habilis.plans.script import Script
 from habilis.store import Journal
 from habilis.transcript import ToolSpec
@@ -97,23 +96,29 @@ class Keeper:
         author: Literal["forge", "person"],
         replaces: Version | None,
         description: str = "",
+        replay: type[Replay] = Replay,
     ) -> Kept:
         """Test the code against what the call `call_id` did, and store it."""
         calls = [replace(c, id=n, artifacts=()) for n, c in inner_calls(journal, call_id).items()]
-        routine = await pinning(self._library, await self._pins() | self._versions_used(calls))
+        routine = Routine(await self._pins() | self._versions_used(calls))
         recording = Recording(Moment(*journal.noted[call_id, MOMENT].value), calls, outcome)
         try:
-            await Replay(self._library, routine, recording).run(self._script)
+            outcome = (await replay(self._library, routine, recording).run(self._script)).outcome
         except ToolError as error:
             raise NotAdmitted(f"It does not repeat its recorded run. {error}") from None
-        paths = await self._paths(calls, routine.pins)
-        literals = {value: perishable(value, paths) for value in self._script.literals()}
+        recording = replace(recording, outcome=outcome)
+        paths, parameters = await self._paths(calls, routine.pins), self._script.parameters
+        literals = {
+            value: perishable(value, paths, passed_as(value, calls))
+            for value in self._script.literals()
+        }
+        required = required_of(parameters, paths, calls)
         request = clip(" ".join(_request_behind(journal, call_id).split()), 200)
         summary = description or self._script.summary or f"A routine first run for: {request}"
         if stale := [_short(value) for value, kind in literals.items() if kind]:
             summary = f"(Always uses {', '.join(stale[:3])}.) {summary}"
         version = Version(
-            spec=ToolSpec(self._name, summary, schema_for(self._script.parameters, paths)),
+            spec=ToolSpec(self._name, summary, schema_for(parameters, paths, required)),
             returns=type(outcome).__name__ if isinstance(outcome, str | list | dict) else "",
             source=self._script.code,
             requests=(request,),
@@ -175,14 +180,11 @@ async def keep_from(
     keeper = Keeper(library, name, Script(plan.arguments["code"]).lifting(lifts or {}))
     if (current := await keeper.check()) and not may_replace:
         raise NotAdmitted(f"There is a routine named {name}. Add --replace to take its place.")
-    return await keeper.keep(journal, plan.id, _outcome_of(plan), "person", current, description)
-
-
-def _outcome_of(plan: CallFinished) -> Any:
-    """The plan's own value, without what `run_plan` added for the model."""
     if plan.arguments.get("keep_as"):
-        return plan.result["result"]
-    return None if str(plan.result).startswith(NO_VALUE) else plan.result
+        outcome, replay = plan.result["result"], Replay
+    else:
+        outcome, replay = plan.result, ToolResultReplay
+    return await keeper.keep(journal, plan.id, outcome, "person", current, description, replay)
 
 
 def _request_behind(journal: Journal, call_id: str) -> str:

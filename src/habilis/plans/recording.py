@@ -10,7 +10,6 @@ from habilis.errors import ToolError
 from habilis.gate import Tool
 from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
-from habilis.library.alias import Alias
 from habilis.library.reach import paths_in
 from habilis.plans.hosts import Pinned
 from habilis.plans.moment import Moment
@@ -90,6 +89,18 @@ class Replay(Pinned):
             raise ToolError(f"It gives {now} where the recording has {before}.")
 
 
+class ToolResultReplay(Replay):
+    """For a recording whose outcome is what `run_plan` told the model.
+
+    That is the plan's value, or a note in its place if the plan had none.
+    """
+
+    def _compare(self, again: Recording) -> None:
+        if again.outcome is None:
+            again = msgspec.structs.replace(again, outcome=self._recording.outcome)
+        super()._compare(again)
+
+
 class Rehearsal(Replay):
     """For newer versions of the tools. Pure ones really run, and their results may differ."""
 
@@ -97,11 +108,9 @@ class Rehearsal(Replay):
         known = self._recorded.get(asked.id)
         if known is None or known.name != asked.name:
             known = next((c for c in self._recording.calls if c.name == asked.name), None)
-        name, tool = self._aliases.get(asked.name, asked.name), await self.find(asked.name)
-        version = await self._library.version(name, self._pins[name])
-        arguments = tool.renamed(asked.arguments) if isinstance(tool, Alias) else asked.arguments
-        if asked.error is None and _is_pure(version, arguments):
-            asked = await self._really_run(version, arguments, asked)
+        version = await self._library.version(asked.name, self._pins[asked.name])
+        if asked.error is None and _is_pure(version, asked.arguments):
+            asked = await self._really_run(version, asked)
         elif asked.error is None:
             if known is None:
                 raise ToolError(f"It now calls {_shown(asked)}, of which there is no recording.")
@@ -110,12 +119,10 @@ class Rehearsal(Replay):
             raise ToolError(f"{_shown(asked)} now fails: {asked.error}")
         return asked
 
-    async def _really_run(
-        self, version: "Version", arguments: dict[str, Any], asked: CallFinished
-    ) -> CallFinished:
+    async def _really_run(self, version: "Version", asked: CallFinished) -> CallFinished:
         from habilis.library.runner import Job
 
-        job = Job(version.program, version.spec.parameters, arguments, {})
+        job = Job(version.program, version.spec.parameters, asked.arguments, {})
         try:
             result, _ = await self._library.runner.run(job)
         except ToolError as error:

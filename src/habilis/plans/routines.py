@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted, ToolError
 from habilis.gate import CallContext, Tool
+from habilis.gate.results import clip
 from habilis.library import Library, Version
 from habilis.library.reach import Reach, map_paths
+from habilis.library.twins import shape
 from habilis.library.version import Routine
 from habilis.plans.hosts import RoutineHost
 from habilis.plans.mistakes import already_ran
@@ -25,19 +27,6 @@ from habilis.settings import load_settings
 NO_RECORDING = "It has no recording, so it cannot be replayed. Keep it again."
 
 
-async def pinning(library: Library, pins: dict[str, int]) -> Routine:
-    """A merged name runs its survivor's code, so that is pinned as well."""
-    survivors, aliases = {}, {}
-    for name in pins:
-        entry = await library.holder(name)
-        while entry and entry.standing.survivor:
-            entry = await library.holder(entry.standing.survivor)
-        if entry and entry.version.name != name:
-            aliases[name] = entry.version.name
-            survivors[entry.version.name] = entry.version.number
-    return Routine(survivors | pins, aliases=aliases)
-
-
 class RoutineTool(Tool):
     """It holds no grant of its own: each inner call asks and is allowed as it would be alone."""
 
@@ -46,7 +35,8 @@ class RoutineTool(Tool):
     def __init__(self, library: Library, version: Version) -> None:
         assert version.routine
         self.spec = version.spec
-        self._library, self._version, self._routine = library, version, version.routine
+        self._library, self._version = library, version
+        self._routine = replace(version.routine, aliases={})
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         library, script = self._library, Script(self._version.source)
@@ -57,6 +47,8 @@ class RoutineTool(Tool):
         try:
             if gone := await self._gone():
                 raise ToolError(" ".join(gone))
+            for line in [*self._defaults_used(arguments), *await self._outdated()]:
+                context.report(self.spec.name, line)
             if context.typed_by_person:
                 arguments = await self._hand_on_paths(arguments, context)
             outcome = await plan.run(script.parameters | arguments)
@@ -82,24 +74,29 @@ class RoutineTool(Tool):
         if gone := await self._gone():
             return gone
         library, pins = self._library, self._routine.pins
-        active = {name: held.version for name in pins if (held := await library.holder(name))}
-        moved = await pinning(library, {name: version.number for name, version in active.items()})
-        if moved == replace(self._routine, recording=None):
-            return await self.test()
         try:
+            active = {name: await library.require(name) for name in pins}
+            moved = Routine({name: version.number for name, version in active.items()})
+            if moved.pins == pins:
+                return await self.test() if self._routine.recording else []
             for name, new in active.items():
-                old = await library.version(name, pins[name])
-                if new.returns != old.returns:
-                    raise ToolError(f"{name} now returns {new.returns}, not {old.returns}.")
-            recording = await self._replay(Rehearsal, moved)
+                if new.number != pins[name]:
+                    self._check_fit(await library.version(name, pins[name]), new)
+            if self._routine.recording:
+                recording = await self._replay(Rehearsal, moved)
+                moved = replace(moved, recording=recording.stored())
             origin = replace(self._version.origin, at=time.time())
-            routine = replace(moved, recording=recording.stored())
-            await library.store(
-                replace(self._version, routine=routine, origin=origin), self._version
-            )
+            await library.store(replace(self._version, routine=moved, origin=origin), self._version)
         except ToolError as error:
             return [str(error)]
         return []
+
+    def _check_fit(self, old: Version, new: Version) -> None:
+        """Raise ToolError if the plan may not be able to call `new` as it called `old`."""
+        if new.returns != old.returns:
+            raise ToolError(f"{new.name} now returns {new.returns}, not {old.returns}.")
+        if self._routine.recording is None and _signature(new) != _signature(old):
+            raise ToolError(f"The parameters of {new.name} have changed. {NO_RECORDING}")
 
     async def _replay(self, kind: type[Replay], routine: Routine) -> Recording:
         if self._routine.recording is None:
@@ -111,8 +108,31 @@ class RoutineTool(Tool):
         return [
             f"{self.spec.name} needs {name}, which is no longer in the library."
             for name in self._routine.pins
-            if await self._library.holder(name) is None
+            if not (standing := await self._library.standing(name)) or standing.state == "removed"
         ]
+
+    async def _outdated(self) -> list[str]:
+        """A line for each tool that is pinned to other code than its name now runs."""
+        lines = []
+        for name, number in self._routine.pins.items():
+            current = await self._library.find(name)
+            if current and current.number != number:
+                pinned = await self._library.version(name, number)
+                if current.routine or pinned.program != current.program:
+                    lines.append(
+                        f"runs {name} version {number}, not the current version {current.number}. "
+                        "To move on, keep the routine again."
+                    )
+        return lines
+
+    def _defaults_used(self, arguments: dict[str, Any]) -> list[str]:
+        """No guess tells every period from a constant, so each default is said when it is used."""
+        defaults = [
+            f"{name}={clip(repr(field['default']), 80)}"
+            for name, field in self.spec.parameters["properties"].items()
+            if "default" in field and name not in arguments
+        ]
+        return [f"by default, {', '.join(defaults)}"] if defaults else []
 
     async def _hand_on_paths(self, arguments: dict[str, Any], context: CallContext) -> Any:
         """A typed path counts as attached, and means the same when resumed in another folder."""
@@ -145,3 +165,7 @@ class RoutineTool(Tool):
         flags = [f"--home={home}"] * (home != load_settings().home)
         command = shlex.join(["habilis", "resume", context.journal.conversation, *flags])
         return f"To carry on, without repeating the calls that finished: {command}"
+
+
+def _signature(version: Version) -> tuple[list[str], str]:
+    return list(version.spec.parameters.get("properties", ())), shape(version)

@@ -132,6 +132,37 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (conversation, name, part)
         )""",
     ),
+    (
+        # `action` is only for reading. `undo` passes over what was `automatic`. A row with a
+        # `grant_owner` is a change to that owner's grant, whose earlier body is `previous_grant`.
+        "ALTER TABLE changes ADD COLUMN automatic INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE changes ADD COLUMN merged_into TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE changes ADD COLUMN grant_owner TEXT",
+        "ALTER TABLE changes ADD COLUMN previous_grant TEXT",
+        # Format 1 recorded these facts in no other place than these words.
+        "UPDATE changes SET merged_into = substr(action, 13) WHERE action LIKE 'merged into %'",
+        """UPDATE changes SET automatic = 1 WHERE action IN (
+            'restored, because it was used',
+            'restored, because it was asked for',
+            'restored, because its job was asked for'
+        )""",
+        # Format 1 merged tools on their tests alone. They are parted until a tidy compares them.
+        """INSERT INTO changes
+            (toolset, number, batch, at, name, action, previous, undone, automatic)
+            SELECT toolset, last + row_number() OVER (PARTITION BY toolset ORDER BY name),
+                'format 2', at, name, 'parted from ' || survivor || ' by an upgrade',
+                '{"version":' || version || ',"state":"merged","survivor":"' || survivor || '"}',
+                0, 1
+            FROM tools JOIN (
+                SELECT toolset, max(number) AS last, max(at) AS at FROM changes GROUP BY toolset
+            ) AS latest USING (toolset)
+            WHERE state = 'merged'
+        """,
+        """UPDATE tools SET state = 'active', survivor = '', revision = (
+            SELECT max(revision) + 1 FROM tools AS others WHERE others.toolset = tools.toolset
+        ) WHERE state = 'merged'
+        """,
+    ),
 )
 
 

@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ from habilis.store.migrations import MIGRATIONS, check_not_newer, migrate
 
 T = TypeVar("T")
 BUSY_SECONDS = 30
+_SMALLEST_PAGE = 512
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _sync_file = getattr(os, "fdatasync", os.fsync)
 
 
@@ -43,6 +46,17 @@ def enter_wal(connection: sqlite3.Connection) -> None:
         else:
             connection.execute("PRAGMA synchronous=NORMAL")
             return
+
+
+def check_length(connection: sqlite3.Connection, path: Path) -> None:
+    """Raise if the file ends inside a page, where SQLite would read zeros without a word."""
+    size, log = path.stat().st_size, Path(f"{path}-wal")
+    [(page_size,)] = connection.execute("PRAGMA page_size")
+    # After a checkpoint that filled the disk, the rest of the page is still in the log.
+    if size % page_size and not (log.exists() and log.stat().st_size):
+        error = sqlite3.DatabaseError("its end has been cut off")
+        error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+        raise error
 
 
 class SqliteDatabase:
@@ -103,11 +117,26 @@ class SqliteDatabase:
                 finally:
                     connection.execute("PRAGMA synchronous=NORMAL")
         except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                raise self._damaged(str(error)) from error
             raise StoreError(f"Cannot use the database {self.location}: {error}") from error
 
+    def _damaged(self, reason: str) -> StoreError:
+        return StoreError(
+            f"The database {self.location} is damaged: {reason}. Restore it from a backup, or "
+            "move it away to start afresh."
+        )
+
     def _open(self) -> sqlite3.Connection:
-        connection = connect(Path(self.location))
+        path = Path(os.path.realpath(self.location))
+        if not path.exists():
+            _create(path)
+        # SQLite would take it for a new database, and delete the log that may lie beside it.
+        if (size := path.stat().st_size) < _SMALLEST_PAGE:
+            raise self._damaged(f"it has been cut to {size} bytes")
+        connection = connect(path)
         weakref.finalize(self, connection.close)
+        check_length(connection, path)
         version = 0
         if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'migrations'").fetchall():
             [(version,)] = connection.execute("SELECT count(*) FROM migrations")
@@ -119,10 +148,25 @@ class SqliteDatabase:
         else:
             connection.execute("SELECT 1 FROM migrations").fetchall()  # A read makes the log.
         # SQLite takes no lock on this file, so closing it cannot drop one.
-        self._log = os.open(f"{self.location}-wal", os.O_RDWR)
+        self._log = os.open(f"{path}-wal", os.O_RDWR)
         weakref.finalize(self, os.close, self._log)
         self._connection = connection
         return connection
+
+
+def _create(path: Path) -> None:
+    """Make a database that appears with its header, so that an empty file can only be damage."""
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.new")
+    try:
+        with closing(connect(draft)) as connection:
+            enter_wal(connection)
+        try:
+            os.link(draft, path)  # Unlike a rename, this never replaces another process's file.
+        except OSError:
+            if not path.exists():  # The file system has no hard links.
+                os.rename(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _atomically(connection: sqlite3.Connection, work: Callable[[Transaction], T]) -> T:

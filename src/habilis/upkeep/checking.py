@@ -6,7 +6,9 @@ from habilis.library import Library, Version
 from habilis.library.adding import problems_in
 from habilis.library.admission import Admission
 from habilis.library.dependents import as_checkable
+from habilis.library.standing import DamagedVersion
 from habilis.library.strength import Survivor
+from habilis.upkeep.records import summary_of
 
 
 class Checked(Struct):
@@ -38,3 +40,9 @@ async def check(library: Library, version: Version, *, score: bool = True) -> Ch
         checked.strength, checked.mutants = strength.share, strength.tried
         checked.survivors = strength.survivors
     return checked
+
+
+async def damaged_tools(library: Library) -> list[Checked]:
+    """A failed check for each active tool that cannot be read."""
+    summaries = [await summary_of(library, name) for name in await library.damaged()]
+    return [Checked(s.name, s.version, 0, [str(DamagedVersion(s.name))]) for s in summaries]

@@ -3,7 +3,8 @@
 import os
 import re
 import tempfile
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
@@ -11,9 +12,9 @@ from msgspec import Struct
 
 from habilis.errors import NotAdmitted, UsageError
 from habilis.library import Library, Version
+from habilis.library.standing import DamagedVersion
 from habilis.prompts import prompt
 from habilis.upkeep import redaction, routine_files
-from habilis.upkeep.tidying import MERGED_INTO
 
 SCRIPTS, CONTRACT = "scripts", "{}.contract.json"
 MAX_DESCRIPTION = 1024
@@ -29,7 +30,7 @@ def working_folder(tmp_path_factory, monkeypatch):
 
 
 class Exported(Struct):
-    """`withheld` tools seem to hold the person's data. `cases_left` are theirs, and stay too."""
+    """`withheld` tools are damaged, or seem to hold the user's data. `cases_left` stay too."""
 
     tools: list[str] = []
     withheld: dict[str, str] = {}
@@ -54,13 +55,20 @@ async def export(
         )
     outcome, files, versions = Exported(), {"conftest.py": _CONFTEST}, []
     stored = [*await library.all(), *await library.all("archived")]
-    routines = [each for each in stored if each.routine and (private or each.name in reviewed)]
-    outcome.routines_left = [each.name for each in stored if each.routine and each not in routines]
+    for name in [*await library.damaged(), *await library.damaged("archived")]:
+        outcome.withheld[name] = str(DamagedVersion(name))
+    routines = {v.name: v for v in stored if v.routine and (private or v.name in reviewed)}
+    outcome.routines_left = [v.name for v in stored if v.routine and v.name not in routines]
+    merges = await _merges(library)
     for version in (each for each in stored if not each.routine):
+        name = version.name
         try:
-            files |= await _files(library, version, private, version.name in reviewed)
+            if private:
+                files |= _private_files(version)
+            else:
+                files |= await _public_files(library, version, merges, name in reviewed)
         except NotAdmitted as why:
-            outcome.withheld[version.name] = str(why)
+            outcome.withheld[name] = str(why)
             continue
         versions.append(version)
         if version.contract and not private:
@@ -81,50 +89,77 @@ async def export(
 
 
 def _routine_files(
-    routines: list[Version], tools: list[Version], private: bool, outcome: Exported
+    routines: dict[str, Version], tools: list[Version], private: bool, outcome: Exported
 ) -> dict[str, str]:
     files: dict[str, str] = {}
     exported = {each.name: each.number for each in tools}
-    calls = {each.name: each.routine.pins for each in routines if each.routine}
-    named = {each.name: each for each in routines}
+    calls = {name: version.routine.pins for name, version in routines.items() if version.routine}
     for name in routine_files.callees_first(calls):
         try:
-            files |= routine_files.files_of(named[name], exported, private)
+            files |= routine_files.files_of(routines[name], exported, private)
         except NotAdmitted as why:
             outcome.withheld[name] = str(why)
         else:
-            exported[name] = named[name].number
+            exported[name] = routines[name].number
             outcome.tools.append(name)
     return files
 
 
-async def _files(
-    library: Library, version: Version, private: bool, reviewed: bool
-) -> dict[str, str]:
-    name, lineage = version.name, await _lineage(library, version.name)
-    files = {f"{name}.py": version.source, f"test_{name}.py": version.tests}
-    if private and version.contract:
-        files[CONTRACT.format(name)] = msgspec.json.encode(version.contract).decode()
-    elif not private and any(each.origin.author == "forge" or each.contract for each in lineage):
-        files[f"{name}.py"] = redaction.without_requests(version)
-        texts = set() if reviewed else await redaction.private_texts(library, lineage)
-        for file, text in files.items():
-            if line := redaction.first_private_line(text, texts):
-                shown = text.split("\n")[line - 1].strip()[:200]
-                raise NotAdmitted(f"{file}, line {line}, repeats your words or data: {shown}")
+def _own_files(version: Version, source: str) -> dict[str, str]:
+    files = {f"{version.name}.py": source, f"test_{version.name}.py": version.tests}
     return {file: text for file, text in files.items() if text}
 
 
-async def _lineage(library: Library, name: str) -> list[Version]:
+def _private_files(version: Version) -> dict[str, str]:
+    files = _own_files(version, version.source)
+    if version.contract:
+        files[CONTRACT.format(version.name)] = msgspec.json.encode(version.contract).decode()
+    return files
+
+
+async def _public_files(
+    library: Library, version: Version, merges: Mapping[str, list[str]], reviewed: bool
+) -> dict[str, str]:
+    """The tool's files for others to read. Raises NotAdmitted if they hold the user's data."""
+    try:
+        lineage = await _lineage(library, version.name, merges)
+    except DamagedVersion as error:
+        if reviewed:
+            return _own_files(version, redaction.without_requests(version))
+        raise NotAdmitted(
+            "its history is damaged, so it cannot be checked for your data"
+        ) from error
+    if not any(earlier.origin.author == "forge" or earlier.contract for earlier in lineage):
+        return _own_files(version, version.source)
+    files = _own_files(version, redaction.without_requests(version))
+    texts = set() if reviewed else await redaction.private_texts(library, lineage)
+    for file, text in files.items():
+        if line := redaction.first_private_line(text, texts):
+            shown = text.split("\n")[line - 1].strip()[:200]
+            raise NotAdmitted(f"{file}, line {line}, repeats your words or data: {shown}")
+    return files
+
+
+async def _merges(library: Library) -> dict[str, list[str]]:
+    """The tools that were ever merged into each tool.
+
+    Merges that were undone count, since `rollback` can return to the version that one made.
+    """
+    merges = defaultdict(list)
+    for survivor, name in await library.database.read(
+        "SELECT DISTINCT merged_into, name FROM changes WHERE toolset = ? AND merged_into <> ''",
+        (library.toolset,),
+    ):
+        merges[survivor].append(name)
+    return merges
+
+
+async def _lineage(library: Library, name: str, merges: Mapping[str, list[str]]) -> list[Version]:
     """Its versions, and those of the tools whose tests it may have taken on."""
     names = [name]
     for survivor in names:
-        rows = await library.database.read(
-            "SELECT DISTINCT name FROM changes WHERE toolset = ? AND action = ? AND undone = 0",
-            (library.toolset, MERGED_INTO.format(survivor)),
-        )
-        names += [merged for (merged,) in rows if merged not in names]
-    return [version for each in names for version in await library.versions(each)]
+        names += [merged for merged in merges.get(survivor, ()) if merged not in names]
+    return [version for member in names for version in await library.versions(member)]
 
 
 def _skill_page(name: str, versions: list[Version]) -> str:

@@ -70,14 +70,15 @@ async def _import_routines(library: Library, files: list[Path], outcomes: list[I
             read[file.stem] = routine_files.read(file)
         except (UsageError, NotAdmitted) as error:
             outcomes.append(Imported(file.stem, "failed", str(error)))
+    brought = {outcome.name for outcome in outcomes if outcome.status == "done"}
     for name in routine_files.callees_first({name: each[1].tools for name, each in read.items()}):
-        brought = {each.name for each in outcomes if each.status == "done"}
         try:
             detail = await routine_files.admit(library, name, *read[name], brought)
         except ToolError as error:
             outcomes.append(Imported(name, "failed", str(error)))
         else:
             outcomes.append(Imported(name, "done", detail))
+            brought.add(name)
 
 
 def _tool_files(folder: Path) -> list[Path]:

@@ -1,13 +1,14 @@
 """The person's changes to how a tool stands. Each returns what happened, and can be undone."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
 from habilis.errors import UsageError
 from habilis.library import Library
 from habilis.library.dependents import NEEDED_BY, describe_rechecks, recheck_routines
-from habilis.library.standing import Edit, Standing, together
+from habilis.library.standing import Edit, Standing, no_such_tool, together
 
 
 async def remove(library: Library, name: str) -> list[str]:
@@ -20,7 +21,7 @@ async def remove(library: Library, name: str) -> list[str]:
 
 
 async def restore(library: Library, name: str) -> list[str]:
-    """A merged tool gets its own code back."""
+    """Make a removed, archived or merged tool active."""
     return await library.change(
         lambda edit: _move(
             edit, name, "restored", lambda now: replace(now, state="active", survivor="")
@@ -62,9 +63,43 @@ async def rollback(library: Library, name: str, number: int | None = None) -> li
 
 async def undo(library: Library) -> list[str]:
     """Take back the toolset's last change. Doing it again takes back the one before."""
-    if undone := await library.change(Edit.undo):
+    owner = await library.database.role()
+    if undone := await library.change(lambda edit: edit.undo(owner)):
         return [f"Undone. {name}: {action}" for name, action in undone]
     raise UsageError("There is nothing to undo.")
+
+
+async def revoke(library: Library, name: str) -> None:
+    """Take back all that the user has granted the tool."""
+    async with _changing_grant(library, name, "grants revoked"):
+        await library.grants.revoke(name)
+
+
+async def widen(
+    library: Library,
+    name: str,
+    *,
+    always: bool,
+    internal_hosts: list[str],
+    update: Sequence[str] = (),
+) -> None:
+    """Let the tool's calls run without asking, reach private addresses or replace files."""
+    version = await library.require(name)
+    async with _changing_grant(library, name, "grants widened"):
+        await library.grants.widen(
+            version, always=always, internal_hosts=internal_hosts, update=update
+        )
+
+
+@asynccontextmanager
+async def _changing_grant(library: Library, name: str, action: str) -> AsyncIterator[None]:
+    """Log what is done to the tool's grant inside, as a change that `undo` can take back."""
+    if await library.standing(name) is None:
+        raise no_such_tool(name)
+    owner = await library.database.role()
+    before = await library.change(lambda edit: edit.grant(name, owner))
+    yield
+    await library.change(lambda edit: edit.log_grant(name, owner, before, action))
 
 
 def _move(edit: Edit, name: str, action: str, to: Callable[[Standing], Standing]) -> list[str]:

@@ -6,13 +6,14 @@ from msgspec import Struct
 from habilis.gate.results import as_text
 from habilis.gate.tool import show_call
 from habilis.library import Library, Needs, Origin, Verdict, Version
-from habilis.library.standing import State, no_such_tool
+from habilis.library.standing import DamagedVersion, State, no_such_tool
 from habilis.library.strength import Strength
 from habilis.tools.describing import one_line
 from habilis.transcript import ToolSpec
 
 _SUMMARIES = """
-    SELECT versions.body, state, pinned, survivor, strengths.pending, strengths.body, EXISTS (
+    SELECT tools.name, versions.number, versions.body, state, pinned, survivor,
+        strengths.pending, strengths.body, EXISTS (
         SELECT 1 FROM uses WHERE uses.toolset = tools.toolset AND uses.name = tools.name
         AND uses.version = versions.number AND succeeded = 1
     )
@@ -40,8 +41,17 @@ class Head(Struct):
     routine: _Ignored | None = None
 
 
-decode_head = msgspec.json.Decoder(Head).decode
+_DAMAGED = Head(ToolSpec("", "", {}), Origin("person", 0))
+_decode_head = msgspec.json.Decoder(Head).decode
 _decode_strength = msgspec.json.Decoder(Strength).decode
+
+
+def decode_head(body: str) -> Head:
+    """Decode a row of `versions`. A damaged one gives a head with nothing in it."""
+    try:
+        return _decode_head(body)
+    except ValueError:
+        return _DAMAGED
 
 
 class Summary(Struct):
@@ -61,9 +71,12 @@ class Summary(Struct):
     blind: bool
     provisional: bool
     strength: float | None
+    damaged: bool
 
     @property
     def marks(self) -> str:
+        if self.damaged:
+            return str(DamagedVersion(f"Version {self.version}"))
         marks = {
             f"version {self.version}": True,
             f"merged into {self.merged_into}": self.merged_into,
@@ -106,10 +119,17 @@ async def versions_of(library: Library, name: str) -> list[Summary]:
     raise no_such_tool(name)
 
 
+async def summary_of(library: Library, name: str) -> Summary:
+    """The summary of the tool's current version."""
+    if found := await _summaries(library, f"{_CURRENT} AND tools.name = ?", name):
+        return found[0]
+    raise no_such_tool(name)
+
+
 async def chosen(library: Library, name: str, number: int | None = None) -> Version:
     """That version, or else the current one, in whatever state the tool is."""
-    if entry := await library.entry(name):
-        return entry.version if number is None else await library.version(name, number)
+    if standing := await library.standing(name):
+        return await library.version(name, standing.version if number is None else number)
     raise no_such_tool(name)
 
 
@@ -169,23 +189,25 @@ def difference(old: Version, new: Version) -> str:
 async def _summaries(library: Library, condition: str, *values: str) -> list[Summary]:
     rows = await library.database.read(_SUMMARIES.format(condition), (library.toolset, *values))
     found = []
-    for body, state, pinned, survivor, pending, strength, has_worked in rows:
+    for name, number, body, state, pinned, survivor, pending, strength, has_worked in rows:
         head = decode_head(body)
+        damaged = head is _DAMAGED
         summary = Summary(
-            name=head.spec.name,
-            version=head.number,
-            signature=one_line(head.spec, head.returns),
+            name=name,
+            version=number,
+            signature=name if damaged else one_line(head.spec, head.returns),
             state=state,
             pinned=bool(pinned),
             merged_into=survivor or None,
             routine=head.routine is not None,
-            author=head.origin.author,
+            author="unknown" if damaged else head.origin.author,
             at=head.origin.at,
             tested=bool(head.verdict.passed),
-            verdict=str(head.verdict),
+            verdict="damaged" if damaged else str(head.verdict),
             blind=head.verdict.blind,
             provisional=bool(head.needs.hosts) and not has_worked,
             strength=_decode_strength(strength).share if pending == 0 else None,
+            damaged=damaged,
         )
         found.append(summary)
     return found

@@ -13,7 +13,7 @@ from habilis.library import Library, Origin, Verdict, Version
 from habilis.library.privacy import leaves
 from habilis.library.version import Routine
 from habilis.plans.keeping import Keeper
-from habilis.plans.parameters import schema_for
+from habilis.plans.parameters import required_of, schema_for
 from habilis.plans.recording import MAX_BYTES, Recording, Replay
 from habilis.plans.script import Script
 from habilis.transcript import ToolSpec
@@ -30,6 +30,7 @@ class Details(Struct):
     returns: str = ""
     requests: tuple[str, ...] = ()
     recording: Recording | None = None
+    required: list[str] | None = None
 
 
 def files_of(version: Version, exported: Mapping[str, int], private: bool) -> dict[str, str]:
@@ -42,6 +43,7 @@ def files_of(version: Version, exported: Mapping[str, int], private: bool) -> di
     paths = [name for name, each in properties.items() if "path" in leaves(_kind(each))]
     summary = Script(version.source).summary or "A routine."
     details = Details(summary, sorted(version.routine.pins), paths, version.returns)
+    details.required = version.spec.parameters["required"]
     if private:
         details.description, details.requests = version.spec.description, version.requests
         details.recording = msgspec.convert(version.routine.recording, Recording | None)
@@ -75,8 +77,11 @@ async def admit(
         await Replay(library, Routine(pins), recording).run(script)
     named = leaves([script.parameters.get(each) for each in details.paths])
     paths = [each for each in named if isinstance(each, str)]
+    required = details.required
+    if required is None or not set(required) <= script.parameters.keys():
+        required = required_of(script.parameters, paths)
     version = Version(
-        spec=ToolSpec(name, details.description, schema_for(script.parameters, paths)),
+        spec=ToolSpec(name, details.description, schema_for(script.parameters, paths, required)),
         returns=details.returns,
         source=script.code,
         requests=details.requests,

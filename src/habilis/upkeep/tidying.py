@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from habilis.errors import NotAdmitted, Outage, PackageError
+from habilis.errors import NotAdmitted, SandboxUnavailable, ToolError
 from habilis.forge.signature import contract_of
 from habilis.library import Contract, Library, Origin, Verdict, Version, twins
 from habilis.library.archiving import archive_if_stale, reason_to_archive
 from habilis.library.dependents import NEEDED_BY, recheck_routines
+from habilis.library.equivalence import Doubt, check_equivalence
 from habilis.library.library import claim
 from habilis.library.standing import Edit, together
 
@@ -22,16 +23,19 @@ NEIGHBOURS = 3
 COMMON_WORD = 50
 ALIKE_WORDING = 0.5
 ALIKE_RESULTS = 0.5
-MERGED_INTO = "merged into {}"
 Progress = Callable[[str], None]
 
 
 class Merge(NamedTuple):
-    """`combined` is the survivor's next version: the same code, with both sets of tests."""
+    """`combined` is the survivor's next version: the same code, with both sets of tests.
+
+    `inputs` is the number of inputs on which the two agreed.
+    """
 
     merged: Version
     survivor: Version
     combined: Version
+    inputs: int
 
 
 class Disagreement(NamedTuple):
@@ -41,9 +45,17 @@ class Disagreement(NamedTuple):
     calls: list[str]
 
 
+class Undecided(NamedTuple):
+    """Two tools that pass each other's tests, but that generated inputs cannot compare."""
+
+    names: tuple[str, str]
+    doubt: Doubt
+
+
 class Tidying(NamedTuple):
     merges: list[Merge]
     disagreements: list[Disagreement]
+    undecided: list[Undecided]
     archives: dict[str, str]
 
 
@@ -53,14 +65,16 @@ async def survey(library: Library, progress: Progress = lambda text: None) -> Ti
     stale = await library.change(
         lambda edit: {each.name: reason_to_archive(edit, each.name) for each in versions}
     )
-    tidying = Tidying([], [], {name: why for name, why in stale.items() if why})
+    tidying = Tidying([], [], [], {name: why for name, why in stale.items() if why})
     current = {each.name: each for each in versions if twins.is_comparable(each)}
     for names in [*_pairs(list(current.values()))]:
         if all(name in current for name in names):
             progress(f"comparing {' and '.join(names)}")
             try:
                 await _compare(library, [current[name] for name in names], current, tidying)
-            except (Outage, PackageError) as error:
+            except SandboxUnavailable:
+                raise
+            except ToolError as error:
                 progress(f"left as they are: {error}")
     for merge in tidying.merges:
         for name in (merge.merged.name, merge.survivor.name):
@@ -68,12 +82,15 @@ async def survey(library: Library, progress: Progress = lambda text: None) -> Ti
     return tidying
 
 
-async def apply(library: Library, tidying: Tidying) -> None:
-    """All of it, or none if a tool has changed since the survey."""
+async def apply(library: Library, tidying: Tidying) -> dict[str, list[str]]:
+    """Do all of it, or none if a tool has changed since the survey.
+
+    Returns the routines that were rechecked, each with what keeps it as it was.
+    """
 
     def work(edit: Edit) -> None:
         latest: dict[str, Version] = {}
-        for merged, survivor, combined in tidying.merges:
+        for merged, survivor, combined, _ in tidying.merges:
             leaving = claim(edit, merged.name, latest.get(merged.name, merged))
             staying = claim(edit, survivor.name, latest.get(survivor.name, survivor))
             if not (leaving and staying and leaving.state == staying.state == "active"):
@@ -82,14 +99,16 @@ async def apply(library: Library, tidying: Tidying) -> None:
             action = f"took on the tests of {merged.name}, as version {stored.number}"
             edit.put(survivor.name, replace(staying, version=stored.number), action, succeeds=True)
             gone = replace(leaving, state="merged", survivor=survivor.name)
-            edit.put(merged.name, gone, MERGED_INTO.format(survivor.name))
+            edit.put(merged.name, gone, f"merged into {survivor.name}")
         for name in tidying.archives:
             archive_if_stale(edit, name)
 
     with together():
         await library.change(work)
-        for name in {merge.survivor.name for merge in tidying.merges}:
-            await recheck_routines(library, name)
+        routines: dict[str, list[str]] = {}
+        for name in sorted({merge.survivor.name for merge in tidying.merges}):
+            routines |= await recheck_routines(library, name)
+    return routines
 
 
 async def _compare(
@@ -98,7 +117,13 @@ async def _compare(
     one, other = pair
     outcomes = [await twins.compare(library, one, other), await twins.compare(library, other, one)]
     if all(outcome.passed for outcome in outcomes):
-        if merge := await _merge(library, one, other):
+        names, reports = (one.name, other.name), (outcomes[0].report, outcomes[1].report)
+        evidence = await check_equivalence(library, one, other, reports)
+        if evidence.counterexample:
+            tidying.disagreements.append(Disagreement(names, list(evidence.counterexample)))
+        elif evidence.doubt:
+            tidying.undecided.append(Undecided(names, evidence.doubt))
+        elif merge := await _merge(library, one, other, evidence.inputs):
             tidying.merges.append(merge)
             current[merge.survivor.name] = merge.combined
             del current[merge.merged.name]
@@ -108,12 +133,12 @@ async def _compare(
     worded_alike = twins.likeness(twins.words(one), twins.words(other)) >= ALIKE_WORDING
     if worded_alike and agreeing >= ALIKE_RESULTS:
         outcome, owner = (outcomes[1], one) if outcomes[0].passed else (outcomes[0], other)
-        if calls := await _evidence(library, outcome, owner):
+        if calls := await _failed_call(library, outcome, owner):
             tidying.disagreements.append(Disagreement((one.name, other.name), calls))
 
 
-async def _evidence(library: Library, outcome: twins.Comparison, owner: Version) -> list[str]:
-    """`owner` is the tool whose tests the other one failed."""
+async def _failed_call(library: Library, outcome: twins.Comparison, owner: Version) -> list[str]:
+    """A call from the tests of `owner` that the other tool failed, as each of them made it."""
     failed = next((case for case in outcome.report.failures if case.observations), None)
     if failed is None:
         return outcome.wrong_cases[:1]
@@ -127,7 +152,7 @@ async def _evidence(library: Library, outcome: twins.Comparison, owner: Version)
     ]
 
 
-async def _merge(library: Library, one: Version, other: Version) -> Merge | None:
+async def _merge(library: Library, one: Version, other: Version, inputs: int) -> Merge | None:
     ranked = [(await _claim_to_stay(library, each), each) for each in (one, other)]
     ((must_stay, *_), merged), (_, survivor) = sorted(ranked, key=lambda pair: pair[0])
     if must_stay:
@@ -144,19 +169,18 @@ async def _merge(library: Library, one: Version, other: Version) -> Merge | None
         verdict=Verdict(len(report.cases), survivor.verdict.blind and merged.verdict.blind),
         origin=Origin(survivor.origin.author, time.time()),
     )
-    return Merge(merged, survivor, combined)
+    return Merge(merged, survivor, combined, inputs)
 
 
-async def _claim_to_stay(library: Library, version: Version) -> tuple[bool, bool, int, float]:
+async def _claim_to_stay(library: Library, version: Version) -> tuple[bool, bool, int, int]:
     """Pinned or needed by a routine; then not the agent's own; then more used; then older."""
-    key, entry = (library.toolset, version.name), await library.entry(version.name)
-    must = bool(entry and entry.standing.pinned) or bool(
-        await library.database.read(NEEDED_BY, key)
-    )
+    key, standing = (library.toolset, version.name), await library.standing(version.name)
+    must = bool(standing and standing.pinned) or bool(await library.database.read(NEEDED_BY, key))
     sql = "SELECT count(*) FROM uses WHERE toolset = ? AND name = ?"
     [(uses,)] = await library.database.read(sql, key)
-    first = await library.version(version.name, 1)
-    return must, version.origin.author != "forge", uses, -first.origin.at
+    sql = "SELECT min(number) FROM changes WHERE toolset = ? AND name = ?"
+    [(first,)] = await library.database.read(sql, key)
+    return must, version.origin.author != "forge", uses, -first
 
 
 def _both_contracts(survivor: Version, cases: Contract | None) -> Contract | None:

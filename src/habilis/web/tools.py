@@ -11,6 +11,7 @@ from starlette.routing import Route
 from habilis.errors import ToolError, UsageError
 from habilis.gate.arguments import parse, with_decimals
 from habilis.library import Library, Version
+from habilis.library.standing import DamagedVersion
 from habilis.literals import decode_exact
 from habilis.upkeep import moves, records
 from habilis.web.conversations import begun
@@ -106,7 +107,7 @@ async def rollback(request: Request) -> Response:
 
 async def revoke(request: Request) -> Response:
     library, version = await _named(request)
-    await library.grants.revoke(version.name)
+    await moves.revoke(library, version.name)
     return reply({"revoked": version.name})
 
 
@@ -129,10 +130,10 @@ async def _matching(library: Library, query: str) -> list[str]:
 
 
 async def _row(library: Library, name: str) -> dict[str, Any]:
-    current = await records.chosen(library, name)
-    versions = await records.versions_of(library, name)
-    summary = next(each for each in versions if each.version == current.number)
-    return {"summary": summary, "description": current.spec.description.partition("\n")[0]}
+    summary = await records.summary_of(library, name)
+    current = await library.find(name)
+    description = current.spec.description if current else str(DamagedVersion(name))
+    return {"summary": summary, "description": description.partition("\n")[0]}
 
 
 _ONE = "/api/tools/{name}"

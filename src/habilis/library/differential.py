@@ -1,0 +1,87 @@
+"""Differential testing: run programs on the same inputs, and find those on which they differ."""
+
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from habilis.errors import ToolError
+from habilis.sandbox import Limits, Program, Sandbox
+
+Arguments = dict[str, Any]
+SECONDS_PER_INPUT = 0.5
+SECONDS_PER_RUN = 20.0
+
+
+class Outcome(NamedTuple):
+    """What one call did. `shown` says it for a reader, such as "returned Decimal('30')".
+
+    `fingerprint` covers the result's value and types, or the exception's type, and any files
+    that the call wrote. An "unfinished" call ran out of time or memory.
+    """
+
+    kind: Literal["returned", "raised", "unfinished"]
+    fingerprint: str
+    shown: str
+
+
+class Difference(NamedTuple):
+    arguments: Arguments
+    first: Outcome
+    second: Outcome
+
+
+async def run_on_inputs(
+    sandbox: Sandbox,
+    program: Program,
+    inputs: Sequence[Arguments],
+    limits: Limits,
+    *,
+    seconds: float = SECONDS_PER_RUN,
+) -> list[Outcome]:
+    """Call the program on each input in turn, in one sandbox run with no files, hosts or secrets.
+
+    The list is shorter than `inputs` if `seconds` run out. Raises ToolError if the program does
+    not load or brings its process down.
+    """
+    job = {
+        "name": program.name,
+        "source": program.source,
+        "inputs": list(inputs),
+        "seconds_each": SECONDS_PER_INPUT,
+        "seconds": min(seconds, limits.seconds / 2),
+        "conversion": _source_of("conversion.py"),
+    }
+    with sandbox.workspace() as workspace:
+        harness = Program("run_each", _source_of("library/harness.py"), program.lock)
+        reply = await sandbox.call(harness, job, workspace, limits=limits)
+    try:
+        return msgspec.convert(reply, list[Outcome])
+    except msgspec.ValidationError as error:
+        raise ToolError(f"The results of {program.name} cannot be read: {error}") from error
+
+
+def differences(
+    inputs: Sequence[Arguments], first: Sequence[Outcome], second: Sequence[Outcome]
+) -> list[Difference]:
+    """The inputs that both programs reached and treated differently, the clearest first.
+
+    Two results come before an error, an error before an unfinished call, and then the earlier
+    input. A program that reads the clock or draws random numbers differs even from itself.
+    """
+    found = [
+        Difference(arguments, one, other)
+        for arguments, one, other in zip(inputs, first, second, strict=False)
+        if (one.kind, one.fingerprint) != (other.kind, other.fingerprint)
+    ]
+
+    def obscurity(difference: Difference) -> tuple[int, int]:
+        kinds = [difference.first.kind, difference.second.kind]
+        return kinds.count("unfinished"), kinds.count("raised")
+
+    return sorted(found, key=obscurity)
+
+
+def _source_of(file: str) -> str:
+    return resources.files("habilis").joinpath(file).read_text(encoding="utf-8")
