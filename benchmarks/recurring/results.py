@@ -41,6 +41,7 @@ class Row(Outcome):
     instance: int
     expected: list[str]
     correct: bool
+    seconds: float = 0
 
 
 def estimate_tokens(value: object) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,14 +25,14 @@ async def run(options: Namespace) -> bool:
     system, room = _system(options, resuming=bool(done)), asyncio.Semaphore(options.concurrency)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(options.concurrency + 4))
 
-    async def attempt(job: Job) -> bool:
+    async def in_turn(job: Job) -> bool:
         async with room:
-            return await _attempt(system, job, options)
+            return await attempt(system, job, options)
 
     for instance in sorted(set(options.instances)):
         waiting = [name for name in dict.fromkeys(options.families) if (name, instance) not in done]
         jobs = [FAMILIES[name].job(instance, options.seed) for name in waiting]
-        if not all(await asyncio.gather(*map(attempt, jobs))):
+        if not all(await asyncio.gather(*map(in_turn, jobs))):
             return False
     return True
 
@@ -41,7 +42,7 @@ def _system(options: Namespace, resuming: bool):
         from .systems.codeagent import CodeAgent
 
         return CodeAgent(options)
-    from .systems.habilis import Habilis
+    from .systems.habilis import Agent, Habilis
 
     home = options.home = options.home or options.results.with_suffix(".home")
     in_use = home.is_dir() and any(home.iterdir())
@@ -49,10 +50,20 @@ def _system(options: Namespace, resuming: bool):
         raise SystemExit(f"First jobs need a fresh home. Remove {home}, or give another --home.")
     if resuming and not in_use:
         raise SystemExit(f"{home} is empty. Give the --home that the earlier jobs ran in.")
-    return Habilis(options)
+    return Habilis(
+        Agent(
+            f"chat:{options.model}",
+            writer_model=f"chat:{options.writer_model or options.model}",
+            examiner_model=f"chat:{options.examiner_model or options.model}",
+            base_url=options.base_url,
+            home=home,
+        )
+    )
 
 
-async def _attempt(system, job: Job, options: Namespace) -> bool:
+async def attempt(system, job: Job, options: Namespace) -> bool:
+    """Put one job to a system and record it. False if no model replied."""
+    began = time.perf_counter()
     with TemporaryDirectory() as folder:
         file = job.file and Path(folder, job.file.name)
         if file:
@@ -71,6 +82,7 @@ async def _attempt(system, job: Job, options: Namespace) -> bool:
         instance=job.instance,
         expected=[str(fact) for fact in job.expected],
         correct=outcome.error is None and job.accepts(outcome.answer),
+        seconds=round(time.perf_counter() - began, 1),
     )
     results.append(options.results, row)
     verdict = "right" if row.correct else "WRONG"

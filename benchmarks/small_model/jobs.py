@@ -34,7 +34,6 @@ def jobs_in(name: str, data: Path) -> list[Job]:
         "first": [*_recurring([0], seed=0), *paper(COPYING + READING, [0])],
         "tuning": [*_recurring([0, 1], seed=1), *paper(COPYING, [1, 2, 3])],
         "held-out": held_out,
-        # Every third, and the last: all four paper tasks and ten of the families.
         "peer": held_out[::3],
         "reading": paper(READING, range(30, 34)),
     }[name]

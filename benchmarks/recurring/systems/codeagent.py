@@ -21,13 +21,14 @@ PREVIEW_LINES = 5
 
 
 class _CountedModel(smolagents.OpenAIModel):
-    def __init__(self, options: Namespace, outcome: Outcome) -> None:
+    def __init__(self, options: Namespace, outcome: Outcome, sampling: dict) -> None:
         super().__init__(
             options.model,
             api_base=options.base_url,
             api_key=os.environ.get("OPENAI_API_KEY") or "unused",
             client_kwargs={"timeout": 3600, "max_retries": 0},
             retry=False,
+            **sampling,
         )
         self._outcome = outcome
 
@@ -41,14 +42,18 @@ class _CountedModel(smolagents.OpenAIModel):
 
 
 class CodeAgent:
-    def __init__(self, options: Namespace) -> None:
-        self._options = options
+    """`tools_for` gives a job's tools, and `sampling` further fields for each request."""
+
+    def __init__(self, options: Namespace, tools_for=lambda job: [], max_steps=20, sampling=None):
+        self._options, self._tools_for = options, tools_for
+        self._max_steps, self._sampling = max_steps, sampling or {}
 
     async def solve(self, job: Job, file: Path | None) -> Outcome:
         outcome = Outcome()
         agent = smolagents.CodeAgent(
-            tools=[],
-            model=_CountedModel(self._options, outcome),
+            tools=self._tools_for(job),
+            max_steps=self._max_steps,
+            model=_CountedModel(self._options, outcome, self._sampling),
             additional_authorized_imports=IMPORTS,
             executor_kwargs={"additional_functions": BUILTINS},
             verbosity_level=smolagents.LogLevel.OFF,

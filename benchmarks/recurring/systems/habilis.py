@@ -1,6 +1,5 @@
 """Habilis through its Python API, with default settings."""
 
-from argparse import Namespace
 from pathlib import Path
 
 import msgspec
@@ -12,14 +11,8 @@ from ..results import Outcome, estimate_tokens
 
 
 class Habilis:
-    def __init__(self, options: Namespace) -> None:
-        self._agent = Agent(
-            f"chat:{options.model}",
-            writer_model=f"chat:{options.writer_model or options.model}",
-            examiner_model=f"chat:{options.examiner_model or options.model}",
-            base_url=options.base_url,
-            home=options.home,
-        )
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
         prefix = self._agent.prefix
         tools = [{"type": "function", "function": msgspec.to_builtins(t)} for t in prefix.tools]
         self._prefix_tokens = estimate_tokens([prefix.system, tools])
