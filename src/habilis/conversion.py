@@ -6,16 +6,20 @@ nothing from Habilis.
 
 import inspect
 import math
+import re
 import typing
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
+import msgspec.inspect as kinds
 
 Schema = dict[str, Any]
+_WITHOUT_SECONDS = re.compile(r"(\d{4}-\d\d-\d\d[T ])?(\d\d?):(\d\d)(Z|[+-]\d\d:\d\d)?")
 
 
 def to_json(value: object, spell_path: Callable[[PurePath], str] = str) -> Any:
@@ -30,7 +34,11 @@ def to_json(value: object, spell_path: Callable[[PurePath], str] = str) -> Any:
 
 def from_json(value: object, annotation: Any) -> Any:
     """Raises `msgspec.ValidationError`, a ValueError, with the place of the mismatch."""
-    return msgspec.convert(value, annotation, strict=False, dec_hook=_decode_unknown, str_keys=True)
+    convert = partial(msgspec.convert, strict=False, dec_hook=_decode_unknown, str_keys=True)
+    try:
+        return convert(value, annotation)
+    except msgspec.ValidationError:
+        return convert(_with_seconds(value, _options(kinds.type_info(annotation))), annotation)
 
 
 def schema_of(annotation: Any) -> Schema:
@@ -52,6 +60,7 @@ def schema_of(annotation: Any) -> Schema:
     definitions = foreign | schema.pop("$defs", {})
     recursive: Schema = {}
     inlined: Schema = _inline(schema, definitions, (), recursive)
+    _restore(inlined, _options(kinds.type_info(annotation)))
     return inlined | {"$defs": recursive} if recursive else inlined
 
 
@@ -184,6 +193,65 @@ def _key(key: object) -> str:
     if isinstance(key, tuple):
         raise TypeError(f"the dict key {key!r} has no JSON form")
     return key if isinstance(key, str) else msgspec.json.encode(key).decode()
+
+
+def _options(*types: kinds.Type) -> list[kinds.Type]:
+    """The plain types that a value may have, with unions and annotations opened."""
+    found: list[kinds.Type] = []
+    for kind in types:
+        if isinstance(kind, kinds.UnionType):
+            found += _options(*kind.types)
+        else:
+            found += _options(kind.type) if isinstance(kind, kinds.Metadata) else [kind]
+    return found
+
+
+def _member(options: list[kinds.Type], key: int | str) -> list[kinds.Type]:
+    """The types that a container's member may have."""
+    found: list[kinds.Type] = []
+    for kind in options:
+        if isinstance(key, str):
+            found += [f.type for f in getattr(kind, "fields", ()) if f.encode_name == key]
+            found += [kind.value_type] if isinstance(kind, kinds.DictType) else []
+        elif isinstance(kind, kinds.CollectionType):
+            found.append(kind.item_type)
+        elif isinstance(kind, kinds.TupleType):
+            found += kind.item_types[key : key + 1]
+    return _options(*found)
+
+
+def _with_seconds(value: Any, options: list[kinds.Type]) -> Any:
+    """Complete the times that were written as people write them, such as 9:30."""
+    if isinstance(value, list):
+        return [_with_seconds(item, _member(options, at)) for at, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {key: _with_seconds(item, _member(options, key)) for key, item in value.items()}
+    is_time = any(isinstance(kind, kinds.DateTimeType | kinds.TimeType) for kind in options)
+    if is_time and isinstance(value, str) and (short := _WITHOUT_SECONDS.fullmatch(value)):
+        day, hour, minute, zone = short.groups("")
+        return f"{day}{hour:0>2}:{minute}:00{zone}"
+    return value
+
+
+def _restore(schema: Schema, options: list[kinds.Type]) -> None:
+    """Put back what msgspec leaves out: that a text is a time, and a TypedDict's key order."""
+    for branch in schema.get("anyOf", ()):
+        _restore(branch, options)
+    for kind in options:
+        if isinstance(kind, kinds.DateTimeType | kinds.TimeType) and schema.get("type") == "string":
+            is_clock = isinstance(kind, kinds.TimeType)
+            schema.setdefault("format", "partial-time" if is_clock else "local-date-time")
+        elif isinstance(kind, kinds.TypedDictType) and (fields := schema.get("properties")):
+            declared = getattr(kind.cls, "__annotations__", ())
+            schema["properties"] = {key: fields[key] for key in declared if key in fields} | fields
+    members = [*schema.get("properties", {}).items(), *enumerate(schema.get("prefixItems", ()))]
+    for key, member in [
+        *members,
+        (0, schema.get("items")),
+        ("", schema.get("additionalProperties")),
+    ]:
+        if isinstance(member, dict):
+            _restore(member, _member(options, key))
 
 
 def _inline(node: Any, definitions: Schema, within: tuple[str, ...], recursive: Schema) -> Any:

@@ -123,6 +123,7 @@ class Discarded(Record, frozen=True, tag="discarded"):
     usage: Usage
     call: str = ""
     key: str = ""
+    text: str = ""
 
 
 class Noted(Record, frozen=True, tag="noted"):
@@ -151,6 +152,7 @@ class Ended(Record, frozen=True, tag="ended"):
     error: str | None = None
     questions: tuple[Question, ...] = ()
     cut_short: bool = False
+    unaided: bool = False
 
 
 Entry = (

@@ -53,7 +53,8 @@ class Result(Struct, frozen=True):
 
     `usage` includes the writer and the examiner. `questions` are what a paused run waits for.
     `cut_short` says that the round limit or the model's output limit ended the answer early.
-    `output` is the answer as the type that was asked for.
+    `output` is the answer as the type that was asked for. `unaided` says that tools were
+    offered and none ran, so that any figures in the answer are the model's own.
     """
 
     status: Status
@@ -65,6 +66,7 @@ class Result(Struct, frozen=True):
     questions: tuple[Question, ...] = ()
     cut_short: bool = False
     output: Any = None
+    unaided: bool = False
 
     @property
     def artifacts(self) -> list[str]:

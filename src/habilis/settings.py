@@ -24,7 +24,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     examiner_model: str | None = None
     database_url: str | None = None
     token: str | None = None
-    # JSON text, whichever way it was given, so that settings can be hashed.
+    # These two are JSON text, whichever way they were given, so that settings can be hashed.
+    model_options: str | None = None
     mcp_servers: str | None = None
     toolset: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,64}\Z")] = "default"
     tool_seconds: Annotated[float, msgspec.Meta(gt=0, le=10**9)] = 60
@@ -49,6 +50,8 @@ def load_settings(**given: Any) -> Settings:
     servers = values.pop("mcpServers", None)
     if isinstance(servers := values.get("mcp_servers", servers), Mapping):
         values["mcp_servers"] = msgspec.json.encode(servers).decode()
+    if isinstance(options := values.get("model_options"), Mapping):
+        values["model_options"] = msgspec.json.encode(options).decode()
     try:
         settings = msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:

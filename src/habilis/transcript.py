@@ -76,7 +76,7 @@ class Reply(Struct, frozen=True, omit_defaults=True, tag="reply"):
 
     `text` is what was said to the person. `native` is the reply in its API's own JSON, with
     reasoning and signatures, to be sent back as it stands. `cut_off` says that the model ran
-    out of output tokens.
+    out of output tokens. `small_model` says that its copying and its prose need checking.
     """
 
     text: str = ""
@@ -84,6 +84,7 @@ class Reply(Struct, frozen=True, omit_defaults=True, tag="reply"):
     usage: Usage = Usage(model_calls=1)
     cut_off: bool = False
     native: str = ""
+    small_model: bool = False
 
 
 class ToolResult(Struct, frozen=True, omit_defaults=True, tag="result"):

@@ -157,7 +157,7 @@ class _Reader:
                 asked = Exchange(at, role, entry.model, entry.endpoint, None)
                 self._add(_answered(asked, Reply(usage=entry.usage)))
             case Discarded():
-                self._exchange(Reply(usage=entry.usage))
+                self._exchange(Reply(entry.text, usage=entry.usage))
                 self._unsent = []
             case CallStarted():
                 self._places[entry.id] = len(steps)

@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import msgspec
+
 from habilis import models
 from habilis.agent.runtime import Runtime
 from habilis.constants import MAX_LISTED
+from habilis.errors import UsageError
 from habilis.events import Notice
 from habilis.gate import Catalog, Source, Tool
 from habilis.models import Model
@@ -33,11 +36,15 @@ class Connector:
     ) -> None:
         self._base_url, self._api_key = settings.base_url, api_key
         self._environ = environment(models.KEY_VARIABLES)
+        try:
+            self._options = msgspec.json.decode(settings.model_options or "{}", type=dict[str, Any])
+        except ValueError as error:
+            raise UsageError(f"The setting model_options must be a JSON object: {error}") from None
         self.model = model or models.connect(
             settings.model,
             base_url=self._base_url,
             api_key=api_key,
-            options=options,
+            options={**self._options, **(options or {})},
             environ=self._environ,
         )
 
@@ -47,7 +54,11 @@ class Connector:
         if given.partition(":")[0] != self.model.name.partition(":")[0]:
             return models.connect(given, environ=self._environ)
         return models.connect(
-            given, base_url=self._base_url, api_key=self._api_key, environ=self._environ
+            given,
+            base_url=self._base_url,
+            api_key=self._api_key,
+            options=self._options,
+            environ=self._environ,
         )
 
 

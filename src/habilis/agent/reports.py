@@ -18,4 +18,5 @@ def as_json(result: Result) -> dict[str, Any]:
         "usage": msgspec.structs.asdict(result.usage),
         "questions": [msgspec.structs.asdict(question) for question in result.questions],
         "cut_short": result.cut_short,
+        "unaided": result.unaided,
     }

@@ -171,6 +171,8 @@ def account(result: Result) -> str:
         count(usage.model_calls, "model call"),
         f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
     ]
+    if result.unaided:
+        parts.append("no tool ran, so any figures are the model's own")
     return f"— {' · '.join(parts)}"
 
 

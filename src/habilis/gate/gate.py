@@ -120,6 +120,13 @@ class Gate:
         finished = self.journal.finished
         return [finished[call_id] for call_id, _, _ in calls if call_id in finished]
 
+    async def harmless_tool(self, name: str, arguments: Any) -> str | None:
+        """The tool that a call would run, if the call is valid, changes nothing and stays here."""
+        ready = await self._resolve("", name, arguments)
+        if isinstance(ready, _Ready) and ready.read_only and ready.tool.is_local:
+            return ready.tool.spec.name
+        return None
+
     async def check_replay(self, call: Call) -> None:
         """Raises Diverged if the journal holds another call under this one's id."""
         before = self.journal.finished.get(call[0]) or self.journal.started.get(call[0])

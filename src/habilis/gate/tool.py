@@ -16,6 +16,7 @@ class Tool(ABC):
     spec: ToolSpec
     returns = ""  # The type of its result, as Python spells it, if that is known.
     read_only = False
+    is_local = False  # It is known to reach no host.
     needs_approval = False
     timeout: float | None = None
     # A composite acts only through its context, which replays what has already happened, so it

@@ -61,6 +61,7 @@ class StoredTool(Tool):
 
     def __init__(self, library: "Library", version: Version, grant: Grant) -> None:
         self.spec, self.returns = version.spec, version.returns
+        self.is_local = not (version.needs.hosts or version.needs.secrets)
         self._library, self._version, self._grant = library, version, grant
         self._may_replace: list[Path] = []
 

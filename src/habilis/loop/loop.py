@@ -18,12 +18,22 @@ from habilis.errors import (
     OutputMismatch,
     StoreError,
 )
-from habilis.events import Event, ModelReplied, Notice, Result, RunFinished, RunStarted, TextDelta
+from habilis.events import (
+    Event,
+    ModelReplied,
+    Notice,
+    Result,
+    Retrying,
+    RunFinished,
+    RunStarted,
+    TextDelta,
+)
 from habilis.gate import Gate, Paused
 from habilis.gate.outcomes import UNKNOWN
 from habilis.gate.results import for_model
-from habilis.loop import tracing
+from habilis.loop import figures, tracing
 from habilis.loop.window import Prefix, Window
+from habilis.loop.written import WrittenCalls
 from habilis.models.protocol import ToolUse
 from habilis.prompts import prompt
 from habilis.store import Journal
@@ -55,6 +65,7 @@ class Loop:
         self._max_rounds, self._read_output = max_rounds, read_output
         self._use_prefix(prefix)
         self._corrections = 0
+        self._asked_for_real_call = False
         self._output: Any = None
 
     def events(self) -> AsyncGenerator[Event, None]:
@@ -119,14 +130,21 @@ class Loop:
             journal.add(Message(prompt("round_limit")))
         began = time.perf_counter()
         pieces = (await window.context()).reply(stream=self._gate.stream, use_tools=use_tools)
+        # An answer that is to be a typed value is never read as a call.
+        written = WrittenCalls(self._gate, {} if self._read_output else window.tools)
         try:
             async with aclosing(pieces):
                 async for piece in pieces:
-                    if isinstance(piece, Usage):
-                        await journal.save(Discarded(model, self._prefix.model.endpoint, piece))
+                    if isinstance(piece, TextDelta):
+                        if shown := written.screen(piece.text):
+                            yield piece if shown is piece.text else TextDelta(shown)
+                    elif isinstance(piece, Usage):
+                        await self._discard(Reply(usage=piece))
                         yield ModelReplied(model, piece, time.perf_counter() - began)
                         began = time.perf_counter()
                     elif not isinstance(piece, Reply):
+                        if isinstance(piece, Retrying):
+                            written.restart()
                         yield piece
         except ContextOverflow:
             if not await window.compact():
@@ -141,11 +159,42 @@ class Loop:
                 raise
         else:
             assert isinstance(piece, Reply)
-            if piece.calls:
-                self._gate.accept(piece)
-            else:
-                await journal.save(piece)
+            accepted = await self._accept(piece, written)
+            rest = (
+                accepted and accepted.text and written.release() + accepted.text[len(piece.text) :]
+            )
+            if rest and self._gate.stream:
+                yield TextDelta(rest)
             yield ModelReplied(model, piece.usage, time.perf_counter() - began)
+            if accepted is None:
+                yield Notice("The model wrote a tool call as text, so it is asked again.")
+
+    async def _accept(self, reply: Reply, written: WrittenCalls) -> Reply | None:
+        """Journal a reply and return it, or its written calls made real. None if it is refused."""
+        calls, alone = written.find(reply)
+        if alone and (real := await written.as_real(reply, calls)):
+            reply = real
+        elif calls and (alone or not self._asked_for_real_call):
+            await self._discard(reply)
+            if self._asked_for_real_call:
+                raise MalformedCall("The model writes tool calls as text. Try a stronger one.")
+            self._asked_for_real_call = True
+            self._journal.add(Message(prompt("written_call")))
+            return None
+        if reply.calls:
+            self._gate.accept(reply)
+        else:
+            if not self._read_output and (results := figures.left_out(reply, self._journal)):
+                reply = replace(reply, text=f"{reply.text}\n\n{results}")
+            await self._journal.save(reply)
+        return reply
+
+    async def _discard(self, reply: Reply) -> None:
+        assert self._prefix
+        model = self._prefix.model
+        await self._journal.save(
+            Discarded(model.name, model.endpoint, reply.usage, text=reply.text)
+        )
 
     async def _run_calls(self) -> None:
         journal, gate = self._journal, self._gate
@@ -161,9 +210,14 @@ class Loop:
             refused = CallFinished(*calls[-1], error=CUT_OFF)
             journal.add(refused)
             gate.emit(refused)
+        small_model = isinstance(last, Reply) and last.small_model
+        for refused in figures.refuse_miscopies(calls, journal, small_model):
+            gate.emit(refused)
         finished = await gate.run(calls)
         all_well = self._prefix and all(outcome.error is None for outcome in finished)
         answers = [each.answer for each in finished if all_well and each.answer is not None]
+        if small_model and all_well and not (answers or self._read_output):
+            answers = figures.as_answers(finished)
         for (_, call), outcome in zip(waiting, finished, strict=True):
             if answers and outcome.result == outcome.answer is not None:
                 outcome = replace(outcome, result="Answered.")  # The text follows as a reply.
@@ -187,7 +241,8 @@ class Loop:
                 return
         at_limit = self._journal.rounds >= self._max_rounds and bool(reply.usage.model_calls)
         cut_short = reply.cut_off or at_limit or self._journal.rounds > self._max_rounds
-        await self._journal.save(Ended("done", reply.text, cut_short=cut_short))
+        unaided = figures.is_unaided(self._journal)
+        await self._journal.save(Ended("done", reply.text, cut_short=cut_short, unaided=unaided))
 
     def _correct(self, error: HabilisError, advice: str) -> None:
         self._corrections += 1
@@ -225,6 +280,7 @@ def account(journal: Journal, output: Any = None) -> Result:
         ended.questions,
         ended.cut_short,
         output,
+        ended.unaided,
     )
 
 

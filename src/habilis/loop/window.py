@@ -46,6 +46,8 @@ class Window:
         self._prefix, self._journal, self._catalog = prefix, journal, catalog
         self._context: Context | None = None
         self._seen = 0
+        self.tools: dict[str, ToolSpec] = {}
+        """Those that the model has been told of in this context, by name."""
 
     async def context(self) -> Context:
         if self._context is None:
@@ -55,6 +57,7 @@ class Window:
                 self._context.append(entry)
             elif isinstance(entry, Announced) and entry.specs:
                 self._context.announce(entry.specs)
+                self.tools |= {spec.name: spec for spec in entry.specs}
         self._seen = len(self._journal.entries)
         return self._context
 
@@ -81,7 +84,8 @@ class Window:
             await self._restart(recap(journal, RECAP_CHARACTERS))
         assert journal.opened
         self._seen = self._start()
-        return prefix.model.open(prefix.system, [*prefix.tools, *journal.opened.offered])
+        self.tools = {spec.name: spec for spec in (*prefix.tools, *journal.opened.offered)}
+        return prefix.model.open(prefix.system, [*self.tools.values()])
 
     async def _restart(self, message: Message, *, declare: bool = True) -> None:
         latest = await self._catalog.describe(list(self._journal.announced)[-MAX_OFFERS:])

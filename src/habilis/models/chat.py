@@ -55,7 +55,11 @@ class ChatCodec(Codec):
         return encode({"role": "user", "content": [*map(self._media, message.media), *text]})
 
     def plain_reply(self, reply: Reply) -> bytes:
-        return encode(assistant_message(reply.text, reply.calls, self._required_fields()))
+        message = assistant_message(reply.text, reply.calls, self._required_fields())
+        if reply.calls and self.provider == "gemini":  # It refuses a call that has no signature.
+            unsigned = {"thought_signature": "skip_thought_signature_validator"}
+            message["tool_calls"][0]["extra_content"] = {"google": unsigned}
+        return encode(message)
 
     def result(self, result: ToolResult) -> bytes:
         return encode(

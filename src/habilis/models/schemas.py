@@ -1,5 +1,6 @@
-"""Tool schemas in the form that every provider accepts."""
+"""Tool schemas in the form that every provider accepts, and as a model reads them."""
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,9 @@ MAX_PORTABLE_BYTES = 4000
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _NOT_AT_THE_TOP = {*_COMBINATORS, "not", "enum", "$ref"}
+_TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+_TYPE_NAMES |= {"null": "None", "object": "dict", "path": "Path", "date-time": "datetime"}
+_TYPE_NAMES |= {"local-date-time": "datetime", "partial-time": "time"}
 
 
 def is_portable(tool: ToolSpec) -> bool:
@@ -51,6 +55,30 @@ def with_children(schema: Json, convert: Callable[[Any], Any]) -> Json:
 def has_type(schema: Json, name: str) -> bool:
     kind = schema.get("type")
     return name in kind if isinstance(kind, list) else kind == name
+
+
+def type_name(schema: Any) -> str:
+    """A schema's type as Python would spell it."""
+    if not isinstance(schema, dict):
+        return "Any"
+    if schema.get("format") == "decimal":
+        return "Decimal"
+    if "enum" in schema:
+        return "|".join(json.dumps(each, ensure_ascii=False) for each in schema["enum"])
+    if union := schema.get("anyOf") or schema.get("oneOf"):
+        return "|".join(map(type_name, union))
+    kind = schema.get("format") or schema.get("type", "Any")
+    if isinstance(kind, list):
+        return "|".join(type_name(schema | {"type": each}) for each in kind)
+    if "prefixItems" in schema:
+        return f"tuple[{', '.join(map(type_name, schema['prefixItems']))}]"
+    if kind == "array":
+        return f"list[{type_name(schema.get('items'))}]"
+    if fields := schema.get("properties"):
+        return f"{{{', '.join(f'{key}: {type_name(each)}' for key, each in fields.items())}}}"
+    if kind == "object" and (values := schema.get("additionalProperties")):
+        return f"dict[str, {type_name(values)}]"
+    return _TYPE_NAMES.get(kind, str(kind))
 
 
 def _explicit(schema: Any) -> Any:

@@ -20,10 +20,11 @@ _BILLIONS = re.compile(r"(?<![a-z\d.])(\d+(?:\.\d+)?)b(?![a-z\d])", re.IGNORECAS
 
 
 class Server(NamedTuple):
-    """`needs_constraint` says that the model's own tool calling is missing or too unsure."""
+    """What a server can do, and what it says of the model."""
 
     can_constrain: bool = False
-    needs_constraint: bool = False
+    is_small: bool = False
+    has_tools: bool = True
     ollama: OllamaModel | None = None
 
 
@@ -63,7 +64,7 @@ async def inspect_server(endpoint: Endpoint, provider: str, model: str) -> Serve
             with suppress(ValueError):
                 known = await OllamaModel.find(transport, model)
                 is_small = 0 < known.parameter_count < SMALL_MODEL
-                return Server(True, is_small or not known.has_tools, known)
+                return Server(True, is_small, known.has_tools, known)
     try:
         listed = msgspec.json.decode(await Transport(endpoint).query("/models"), type=_Models).data
     except (ModelError, ValueError):

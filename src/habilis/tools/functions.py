@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
 class FunctionTool(Tool):
     """Still callable as the function, or the method, that it wraps."""
 
+    is_local = True  # Its author answers for that, by calling it read-only.
+
     def __init__(self, function: Function, **options: Unpack[Options]) -> None:
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(Options.__annotations__)

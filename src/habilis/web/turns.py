@@ -74,6 +74,7 @@ class Turn(Struct):
     status: str = "unfinished"
     error: str | None = None
     cut_short: bool = False
+    unaided: bool = False
     usage: Usage = Usage()
 
 
@@ -160,6 +161,7 @@ class Reader:
     def _ended(self, ended: Ended) -> None:
         turn = self.turns[-1]
         turn.status, turn.error, turn.cut_short = ended.status, ended.error, ended.cut_short
+        turn.unaided = ended.unaided
         turn.questions = [
             {
                 "call": each.call,

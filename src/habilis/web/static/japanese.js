@@ -26,6 +26,8 @@ export default {
   "{0} more calls are in the timeline.": "ほか {0} 件の呼び出しはタイムラインにあります。",
   "{0} tokens": "{0} トークン",
   "A limit cut this answer short.": "上限に達したため、回答は途中までです。",
+  "No tool ran, so any figures are the model's own.":
+    "ツールは実行されていません。数値があれば、モデル自身が出したものです。",
   Allow: "許可する",
   "Always allow this tool": "このツールは常に許可",
   "Ask for anything": "メッセージを入力",

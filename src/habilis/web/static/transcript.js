@@ -105,6 +105,7 @@ const notices = (turn) =>
     ...turn.notices,
     turn.hidden_calls && t("{0} more calls are in the timeline.", turn.hidden_calls),
     turn.cut_short && t("A limit cut this answer short."),
+    turn.unaided && t("No tool ran, so any figures are the model's own."),
   ].filter(Boolean);
 
 /** The runtime's own account, whatever the model's prose claims. One element, for screen readers. */

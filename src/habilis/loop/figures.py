@@ -1,0 +1,133 @@
+"""Keeping figures true on their way from the request to a tool, and from its result back."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from habilis.constants import BUILT_INS
+from habilis.entries import CallFinished, Noted
+from habilis.errors import ToolError
+from habilis.gate.arguments import parse
+from habilis.gate.catalog import USE_TOOL
+from habilis.gate.results import MAX_SHOWN, as_text, clip
+from habilis.store import Journal
+from habilis.transcript import Message, Reply, ToolResult
+
+# The checks are for requests that people type. Longer texts would make them slow.
+MAX_CHECKED = 20_000
+_SENT_BACK = "miscopied"
+_NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+
+
+def refuse_miscopies(
+    calls: Sequence[tuple[str, str, str]], journal: Journal, small_model: bool
+) -> list[CallFinished]:
+    """Journal as failed the calls that miscopy the request. A run does this only once."""
+    request = journal.asked.text
+    if len(request) > MAX_CHECKED or not (small_model or re.search(r"\d\.\d", request)):
+        return []
+    if any((call.id, _SENT_BACK) in journal.noted for call in journal.calls):
+        return []
+    refused = []
+    for call_id, name, given in calls:
+        is_new = call_id not in journal.started and call_id not in journal.finished
+        if not is_new or len(given) > MAX_CHECKED or (name in BUILT_INS and name != USE_TOOL):
+            continue
+        try:
+            arguments = parse(given)
+        except ToolError:
+            continue
+        if slips := miscopies(arguments, request, _read_by_model(journal), small_model):
+            error = f"Not run. {' '.join(slips)} Call it again with the right values."
+            refused.append(CallFinished(call_id, name, arguments, error=error))
+            journal.add(Noted(call_id, _SENT_BACK, True), refused[-1])
+    return refused
+
+
+def miscopies(arguments: Any, request: str, seen: str, thorough: bool) -> list[str]:
+    """A sentence on each value that nearly matches the request, and is nowhere in `seen`."""
+    slips = []
+    known, written = set(_numbers(seen)), _numbers(request)
+    for value in _leaves(arguments):
+        for number in _numbers(as_text(value)):
+            meant = [each for each in written if _digits(each) == _digits(number)]
+            if meant and number not in known:
+                slips.append(f"You wrote {number}, but the request says {meant[0]}.")
+    return list(dict.fromkeys(slips))[:5]
+
+
+def as_answers(calls: Sequence[CallFinished]) -> list[str]:
+    """The results of library tools as an answer, or nothing if another kind of tool ran."""
+    return [] if any(call.version is None for call in calls) else [*map(_worded, calls)]
+
+
+def left_out(reply: Reply, journal: Journal) -> str:
+    """The latest results, if the reply misstates their figures, or a small model's omits them."""
+    if reply.calls or not reply.usage.model_calls or not journal.calls:
+        return ""
+    results = [c for c in journal.calls if c.error is None and c.name not in BUILT_INS][-3:]
+    text = "\n\n".join(map(_worded, results))
+    if not text or len(text) + len(reply.text) > MAX_CHECKED:
+        return ""
+    stated, given = _numbers(reply.text), _numbers("\n".join(as_text(c.result) for c in results))
+    missing = [number for number in given if number not in stated]
+    if not missing:
+        return ""
+    invented = set(stated) - set(_numbers(_read_by_model(journal)))
+    garbled = any(_is_garbling(number, right) for number in invented for right in missing)
+    return text if garbled or (reply.small_model and (invented or missing == given)) else ""
+
+
+def is_unaided(journal: Journal) -> bool:
+    """Whether tools were offered, and the latest run got no result from any."""
+    return bool(journal.announced) and not any(
+        call.error is None and call.name != "find_tools" for call in journal.calls
+    )
+
+
+def _worded(call: CallFinished) -> str:
+    if isinstance(call.result, dict) and call.result:
+        text = "\n".join(f"{key}: {_plainly(value)}" for key, value in call.result.items())
+    else:
+        text = _plainly(call.result)
+    return clip(text, MAX_SHOWN)
+
+
+def _plainly(value: Any) -> str:
+    is_words = isinstance(value, list) and value and all(isinstance(item, str) for item in value)
+    return ", ".join(value) if is_words else as_text(value)
+
+
+def _read_by_model(journal: Journal) -> str:
+    texts = [entry.text for entry in journal.entries if isinstance(entry, Message | ToolResult)]
+    return "\n".join(texts)[-10 * MAX_CHECKED :]
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        items: Iterable[Any] = value.values() if isinstance(value, dict) else value
+        for item in items:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _numbers(text: str) -> list[Decimal]:
+    found = _NUMBER.findall(unicodedata.normalize("NFKC", text))
+    return [Decimal(number.replace(",", "")) for number in found]
+
+
+def _digits(number: Decimal) -> str:
+    return f"{number:f}".replace(".", "")
+
+
+def _is_garbling(stated: Decimal, right: Decimal) -> bool:
+    """Whether a number looks like a slip for another, and is not that one rounded."""
+    mine, theirs = _digits(stated), _digits(right)
+    place = stated.normalize().as_tuple().exponent
+    if min(len(mine), len(theirs)) < 4 or abs(stated - right) * 2 <= Decimal(10) ** int(place):
+        return False
+    return difflib.SequenceMatcher(None, mine, theirs).ratio() >= 0.75
