@@ -205,21 +205,20 @@ async def test_a_disputed_test_is_worked_out_again_without_the_code(team):
         make_leap(),
         "ok",
         writer=[fenced(RIGHT), dispute],
-        examiner=[fenced(WRONG_TESTS), fenced(MORE_TESTS), fenced(TESTS)],
+        examiner=[fenced(WRONG_TESTS), fenced(TESTS)],
     )
     await crew.agent.run("leap")
-    assert "1900 is common" in crew.examiner.requests[2].last
-    assert "year % 4" not in crew.examiner.requests[2].text
+    assert "1900 is common" in crew.examiner.requests[1].last
+    assert "year % 4" not in crew.examiner.requests[1].text
     assert await names() == ["is_leap"]
 
 
 async def test_a_dispute_changes_nothing_if_the_examiner_stands(team):
-    more = fenced(MORE_TESTS)
     crew = team(
         make_leap(),
         "no",
         writer=[fenced(NAIVE), "DISPUTE test_century: no", "GIVE UP: fine"],
-        examiner=[fenced(TESTS), more, "STANDS", more],
+        examiner=[fenced(TESTS), "STANDS"],
     )
     await crew.agent.run("leap")
     assert await names() == []

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -12,13 +13,15 @@ from habilis.forge import examples
 from habilis.forge.brief import Brief
 from habilis.forge.builtins import Staff
 from habilis.forge.cases import Cases
-from habilis.forge.colleague import Colleague, Said
+from habilis.forge.colleague import Colleague
 from habilis.forge.examination import Examination
+from habilis.forge.failures import BuildFailed
 from habilis.forge.feedback import Setback, failed_tests, objection
 from habilis.forge.signature import check_kept
 from habilis.gate import CallContext
 from habilis.library import Library, Origin, Verdict, Version, suite
 from habilis.library.admission import Admission, Candidate, WeakTests
+from habilis.library.dependents import NEEDED_BY
 from habilis.library.grants import Grant, obtain, package_name
 from habilis.library.source import ToolFile, read_tool
 from habilis.prompts import prompt
@@ -44,25 +47,39 @@ class Build:
         self._examination = Examination(brief, examiner)
         self._cases = Cases(brief, context, library)
         self._grant = Grant()
+        self._shown: list[str] = []  # Tests that the writer has seen, with no unseen twin yet.
 
     async def run(self) -> Version:
         brief = self._brief
         if brief.faulty:
             self._grant = await self._library.grants.get(brief.name)
+            await examples.confirm_corrections(brief, self._context, self._library)
         self._report("writing the code and, separately, its tests")
         said = await _beside(self._writer.ask(brief.for_writer()), self._examination.write())
-        source, repairs = said.file, 0
-        while isinstance(outcome := await self._trial(source), Setback):
-            self._report(outcome.headline)
+        source, repairs, disputed = said.file, 0, False
+        outcome = await self._trial(source)
+        while isinstance(setback := outcome, Setback):
+            self._report(setback.headline)
             if repairs == MAX_REPAIRS:
-                raise NotAdmitted(f"After {repairs} repairs: {outcome.headline}.\n{outcome.detail}")
+                raise _failed(f"After {repairs} repairs", setback)
             repairs += 1
             self._report(f"repairing, round {repairs} of {MAX_REPAIRS}")
-            said = await self._repair(outcome)
+            said = await self._writer.ask(
+                f"{setback.headline}.\n{setback.detail}\n\n{prompt('repair')}"
+            )
             if said.dispute:
-                await self._hear(objection(said.dispute, source), outcome)
+                await self._hear(objection(said.dispute, source), setback)
+            elif said.file == source:
+                raise _failed("The repair changed nothing", setback)
+            else:
+                self._shown += setback.shown
             source = said.file or source
-        return await self._store(outcome, repairs)
+            outcome = await self._trial(source if said.dispute else said.file)
+            # A writer that loses its first dispute still gets to repair.
+            lost_first_dispute, disputed = said.dispute and not disputed, bool(said.dispute)
+            if isinstance(outcome, Setback) and outcome.repeats(setback) and not lost_first_dispute:
+                raise _failed("The repair fails in the same way", outcome)
+        return await self._store(setback, repairs)
 
     async def _trial(self, source: str) -> _Proven | Setback:
         try:
@@ -81,11 +98,22 @@ class Build:
         self._report("testing")
         if setback := await self._cases.setback(candidate):
             return setback
+        report = await self._examine(candidate)
+        if report.passed and self._shown:
+            await self._examination.add_unseen_cases(list(dict.fromkeys(self._shown)))
+            self._shown = []
+            report = await self._examine(candidate)
+        return _Proven(candidate, report) if report.passed else failed_tests(report)
+
+    async def _examine(self, candidate: Candidate) -> Report:
+        """Run the tests, less those that the person drops for going against what they want."""
         report = await self._test(candidate)
-        if contradicting := examples.contradicted_by(self._cases.examples, report):
+        if contradicting := examples.contradicted_by(self._cases.examples, report.failures):
             await examples.overrule(contradicting, report, self._examination, self._context)
             report = await self._test(candidate)
-        return _Proven(candidate, report) if report.passed else failed_tests(report)
+        if await examples.retire_outdated(report, self._examination, self._context):
+            report = await self._test(candidate)
+        return report
 
     def _read(self, source: str) -> ToolFile:
         if not source:
@@ -135,14 +163,8 @@ class Build:
         sandbox, limits = self._library.sandbox, self._library.limits
         return (await sandbox.test(program, tests, limits=limits, stop_early=True)).passed
 
-    async def _repair(self, setback: Setback) -> Said:
-        request = self._writer.ask(f"{setback.headline}.\n{setback.detail}\n\n{prompt('repair')}")
-        if not setback.shown:
-            return await request
-        return await _beside(request, self._examination.add_unseen_cases(setback.shown))
-
     async def _store(self, proven: _Proven, repairs: int) -> Version:
-        brief, journal = self._brief, self._context.journal
+        journal = self._context.journal
         spent = [each.usage for each in journal.consulted.values() if each.call == self._context.id]
         origin = Origin(
             "forge",
@@ -154,21 +176,43 @@ class Build:
         )
         verdict = Verdict(len(proven.report.cases), blind=True, repairs=repairs)
         version = proven.candidate.as_version(self._examination.tests, verdict, origin)
-        requirement = "\n".join(
-            filter(None, [brief.contract.requirement, brief.problem and f"Fixed: {brief.problem}"])
-        )
+        requirement = self._examination.requirement
         contract = replace(self._cases.lasting(version.spec), requirement=requirement)
         return await self._keep(replace(version, contract=contract))
 
     async def _keep(self, version: Version) -> Version:
         brief, verdict = self._brief, version.verdict
+        if brief.faulty and await self._runs_unattended():
+            await self._renew_grant(version)
         version = await self._library.store(version, brief.faulty)
         await self._library.grants.put(brief.name, self._grant)
         self._report(f"{verdict}; kept as version {version.number}")
         return version
 
+    async def _runs_unattended(self) -> bool:
+        library, name = self._library, self._brief.name
+        return self._grant.always or bool(
+            await library.database.read(NEEDED_BY, (library.toolset, name))
+        )
+
+    async def _renew_grant(self, version: Version) -> None:
+        """Ask now what the new code's first call would, since nobody may be there by then."""
+        name, context = version.name, self._context
+        before = await self._library.grants.get(name)
+        self._grant = await obtain(self._grant, name, version.needs, version.source, context)
+        if before.always and not self._grant.always:
+            files = f" It may replace {', '.join(before.update)}." if before.update else ""
+            text = f"Let the repaired {name} go on running without asking each time?{files}"
+            with suppress(ToolError):  # Declined, so each call asks.
+                await context.confirm(name, text, version.source)
+                self._grant = replace(self._grant, always=True, update=before.update)
+
     def _report(self, text: str) -> None:
         self._context.report(self._brief.name, text)
+
+
+def _failed(why: str, setback: Setback) -> BuildFailed:
+    return BuildFailed(f"{why}: {setback.headline}.\n{setback.detail}")
 
 
 async def _beside(main: Awaitable[T], other: Awaitable[None]) -> T:

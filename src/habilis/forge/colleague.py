@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from habilis.errors import NotAdmitted
+from habilis.forge.failures import BuildFailed
 from habilis.gate import CallContext
 from habilis.models import Model
 from habilis.prompts import prompt
@@ -13,13 +14,19 @@ _OPENING = re.compile(r"^(`{3,})[^`\n]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^(`{3,})[ \t]*\r?$", re.MULTILINE)
 _FENCED = re.compile(r"^(`{3,})[^`\n]*\n(.*?)^\1[ \t]*\r?$", re.MULTILINE | re.DOTALL)
 _WORD = re.compile(r"^[^\w\n]*(QUESTION|GIVE UP|DISPUTE)\b[\s:*]*(.*)", re.MULTILINE | re.DOTALL)
+_TAGGED = re.compile(r"^<(requirement|outdated)>(.*?)</\1>", re.MULTILINE | re.DOTALL)
 
 
 class Said(NamedTuple):
-    """A file, or a dispute's reason, or neither if the reply could not be used."""
+    """A file, or a dispute's reason, or neither if the reply could not be used.
+
+    In a repair, the examiner also sends the `requirement` rewritten and names `outdated` tests.
+    """
 
     file: str = ""
     dispute: str = ""
+    requirement: str = ""
+    outdated: str = ""
 
 
 class Colleague:
@@ -37,18 +44,21 @@ class Colleague:
         reply = await self._call.consult(f"{self._role}.{self._turns}", self._model, self._context)
         self._context.append(reply if reply.text else Reply("(no text)"))
         self._turns += 1
-        prose, files = prose_and_blocks(reply.text)
+        # Only what precedes the file is searched, since its data may hold the same tags.
+        text, tagged = reply.text, {}
+        while (match := _TAGGED.search(text)) and "```" not in text[: match.start()]:
+            text, tagged[match[1]] = text[match.end() :], match[2].strip()
+        prose, files = prose_and_blocks(text)
         word = _WORD.search(prose)
         if word and word[1] == "DISPUTE":
             return Said(dispute=word[2].strip() or "No reason given.")
         if files or not word:
-            return Said(
-                max([*filter(self._definition.search, files)] or files, key=len, default="")
-            )
+            file = max([*filter(self._definition.search, files)] or files, key=len, default="")
+            return Said(file, **tagged)
         reason = word[2].strip()[:1500]
         if word[1] == "QUESTION":
             raise NotAdmitted(f"Ask the person this, then try again with their answer: {reason}")
-        raise NotAdmitted(f"The {self._role} gave up: {reason}")
+        raise BuildFailed(f"The {self._role} gave up: {reason}")
 
 
 def prose_and_blocks(text: str) -> tuple[str, list[str]]:

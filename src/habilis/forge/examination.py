@@ -1,10 +1,11 @@
 """The examiner's side of a build. Nothing here is ever given the tool's code."""
 
+import re
 from collections.abc import Sequence
 
-from habilis.errors import NotAdmitted
 from habilis.forge.brief import Brief
 from habilis.forge.colleague import Colleague
+from habilis.forge.failures import BuildFailed
 from habilis.library import suite
 from habilis.library.privacy import plain, telling_texts
 from habilis.prompts import prompt
@@ -14,27 +15,48 @@ MAX_CORRECTIONS = 2
 
 
 class Examination:
-    """`kept` are the tests of the version under repair, which the examiner cannot change."""
+    """`kept` are the tests of the version under repair, which the examiner cannot change.
+
+    It may call some of them `outdated`, which only the person can then drop.
+    """
 
     def __init__(self, brief: Brief, examiner: Colleague) -> None:
         self._brief, self._examiner = brief, examiner
         self.tool, self.kept = brief.name, brief.tests
-        self._own = ""
+        self.outdated: set[str] = set()
+        self._own = self._rewritten = ""
         self._corrections = 0
 
     @property
     def tests(self) -> str:
         return suite.joined(self.kept, self._own)
 
+    @property
+    def requirement(self) -> str:
+        """The requirement with a repair's correction. A rewrite that lost much of it is ignored."""
+        old, problem = self._brief.contract.requirement, self._brief.problem
+        if not problem:
+            return old
+        if 2 * len(self._rewritten) >= len(old) > 0:
+            return self._rewritten
+        return f"{old}\nA fault that was put right, which outranks the above: {problem}"
+
     async def write(self) -> None:
-        self._own = await self._file(self._brief.for_examiner())
+        said = await self._examiner.ask(self._brief.for_examiner())
+        self.outdated = set(re.findall(r"\w+", said.outdated))
+        self._own = await self._acceptable(said.file)
         private = telling_texts(self._brief.failure.arguments if self._brief.failure else None)
+        if not any(text in plain(said.requirement) for text in private):
+            self._rewritten = said.requirement
         if any(text in plain(self._own) for text in private):
             self._own = await self._file(f"{prompt('examiner_private')} {prompt('examiner_whole')}")
 
     async def correct(self, fault: str) -> None:
         self._count_correction(fault)
+        refused = self._own
         self._own = await self._file(f"{fault}\n\n{prompt('examiner_whole')}")
+        if self._own == refused:
+            raise BuildFailed(f"The examiner wrote no usable tests, twice the same. {fault}")
 
     async def add_unseen_cases(self, shown: Sequence[str]) -> None:
         """A repair could special-case the inputs that the writer is being shown."""
@@ -74,4 +96,4 @@ class Examination:
     def _count_correction(self, fault: str) -> None:
         self._corrections += 1
         if self._corrections > MAX_CORRECTIONS:
-            raise NotAdmitted(f"The examiner wrote no usable tests. {fault}")
+            raise BuildFailed(f"The examiner wrote no usable tests. {fault}")

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from habilis.entries import Asked
+from habilis.forge.brief import Brief
 from habilis.forge.examination import Examination
 from habilis.forge.feedback import described
 from habilis.gate import CallContext
 from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
-from habilis.library import Example, suite
-from habilis.library.admission import same_value
+from habilis.library import Example, Library, suite
+from habilis.library.admission import Admission, same_value
 from habilis.library.privacy import leaves, plain
+from habilis.library.reach import Reach
 from habilis.sandbox import CaseResult, Report
 from habilis.store import Journal
 
@@ -22,14 +24,34 @@ class Contradiction(NamedTuple):
     case: CaseResult
 
 
-def contradicted_by(examples: Sequence[Example], report: Report) -> list[Contradiction]:
-    """Tests that fail on an example's very arguments, though the tool gets that example right."""
+def contradicted_by(
+    examples: Sequence[Example], cases: Sequence[CaseResult]
+) -> list[Contradiction]:
+    """Pair each of the tests whose last call has an example's very arguments with that example."""
     return [
         Contradiction(example, case)
-        for case in report.failures
+        for case in cases
         for example in examples
         if case.observations and same_value(case.observations[-1].arguments, example.arguments)
     ]
+
+
+async def confirm_corrections(brief: Brief, context: CallContext, library: Library) -> None:
+    """Before a repair costs anything, ask about each stored test that a new example goes against.
+
+    Such a test passes on a call for which the faulty version does not give the example's result.
+    """
+    faulty = brief.faulty
+    if not (faulty and brief.tests and brief.contract.examples):
+        return
+    if faulty.needs.hosts or faulty.needs.secrets:
+        return
+    report = await library.sandbox.test(faulty.program, brief.tests, limits=library.limits)
+    passing = [case for case in report.cases if case.passed]
+    admission, reach = Admission(library), Reach(library.home)
+    for contradiction in contradicted_by(brief.contract.examples, passing):
+        if await admission.check_example(faulty.program, faulty.spec, contradiction.example, reach):
+            await _confirm(brief.name, contradiction, context)
 
 
 async def overrule(
@@ -43,16 +65,11 @@ async def overrule(
     So they are asked, unless they typed the example and the test is no older than this build.
     """
     kept, claims = suite.names_in(examination.kept), []
-    for example, case in contradictions:
-        claim = (
-            f"{show_call(examination.tool, example.arguments)} returns {as_text(example.result)}"
-        )
+    for contradiction in contradictions:
+        example, case = contradiction
         if suite.top_level(case.name) in kept or not _typed(example, context.journal):
-            await context.confirm(
-                examination.tool,
-                f"Is it right that {claim}? The test {case.name} says otherwise, and would go.",
-                case.message,
-            )
+            await _confirm(examination.tool, contradiction, context)
+        claim = _claim(examination.tool, example)
         claims.append(f"{case.name} is wrong: the person says that {claim}.")
     await examination.overrule([each.case for each in contradictions], report, " ".join(claims))
 
@@ -65,16 +82,49 @@ async def retire_disputed(
     failing = [case for case in report.failures if suite.top_level(case.name) in kept]
     if not {suite.top_level(case.name) for case in failing} & set(re.findall(r"\w+", reason)):
         return False
+    await _retire(failing, f"The writer, a model, says: {reason}", report, examination, context)
+    return True
+
+
+async def retire_outdated(report: Report, examination: Examination, context: CallContext) -> bool:
+    """Ask about the stored tests that the examiner called outdated, if no other test fails."""
+    outdated = examination.outdated & suite.names_in(examination.kept)
+    failing = report.failures
+    if not failing or any(suite.top_level(case.name) not in outdated for case in failing):
+        return False
+    reason = "The examiner, a model, says that they hold the old rule."
+    await _retire(failing, reason, report, examination, context)
+    return True
+
+
+async def _retire(
+    failing: Sequence[CaseResult],
+    reason: str,
+    report: Report,
+    examination: Examination,
+    context: CallContext,
+) -> None:
     calls = [case.observations[-1].shown if case.observations else case.name for case in failing]
     await context.confirm(
         examination.tool,
         f"The repaired {examination.tool} fails stored tests. Are these results right, and the "
         "tests to go?\n" + "\n".join(f"- {clip(each, 300)}" for each in calls),
-        "\n".join([*map(described, failing), f"The writer, a model, says: {reason}"]),
+        "\n".join([*map(described, failing), reason]),
     )
     names = ", ".join(case.name for case in failing)
     await examination.overrule(failing, report, f"The person says that {names} must go.")
-    return True
+
+
+async def _confirm(tool: str, contradiction: Contradiction, context: CallContext) -> None:
+    """The question is the same before a build and during it, so it is answered once."""
+    claim, test = _claim(tool, contradiction.example), contradiction.case.name
+    await context.confirm(
+        tool, f"Is it right that {claim}? The test {test} says otherwise, and would go."
+    )
+
+
+def _claim(tool: str, example: Example) -> str:
+    return f"{show_call(tool, example.arguments)} returns {as_text(example.result)}"
 
 
 def _typed(example: Example, journal: Journal) -> bool:

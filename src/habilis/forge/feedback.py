@@ -17,6 +17,13 @@ class Setback(NamedTuple):
     shown: tuple[str, ...] = ()
     report: Report = Report()
 
+    def repeats(self, earlier: "Setback") -> bool:
+        """Whether the draft fails just as the `earlier` one did, on all that the writer saw."""
+        if not earlier.shown:
+            return (self.headline, self.detail) == (earlier.headline, earlier.detail)
+        shown = [case for case in earlier.report.failures if case.name in earlier.shown]
+        return set(map(described, shown)) <= set(map(described, self.report.failures))
+
 
 def failed_tests(report: Report) -> Setback:
     """Some of the failures, as calls and outcomes. The rest, and the source, stay unseen."""

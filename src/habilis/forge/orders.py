@@ -10,12 +10,13 @@ import msgspec
 from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted, ToolError
-from habilis.forge import fault
-from habilis.forge.brief import Brief
+from habilis.forge import failures, fault
+from habilis.forge.brief import Brief, request_behind
 from habilis.forge.build import FIRST_DRAFT, Build
 from habilis.forge.builtins import Staff
 from habilis.forge.overlap import offer, refuse_if_covered
 from habilis.forge.profile import profile
+from habilis.forge.replies import latest_reply
 from habilis.forge.signature import normalized
 from habilis.gate import CallContext
 from habilis.library import Contract, Example, Library, Needs, Version
@@ -124,9 +125,11 @@ async def _repair_brief(
             advice = "Tell the person, who can try again later."
             raise ToolError(f"Nothing was changed. {OUTAGE} {advice}")
         failure = None
-    brief = await _brief(faulty.name, await fault.amended(faulty, examples, context), context)
+    contract, problem = await fault.amended(faulty, examples, context), arguments["problem"]
+    brief = await _brief(faulty.name, contract, context, problem)
     tests = await fault.binding_tests(faulty, library)
-    return brief._replace(faulty=faulty, problem=arguments["problem"], failure=failure, tests=tests)
+    reply = await latest_reply(faulty, failure, context, library) if failure else ""
+    return brief._replace(faulty=faulty, problem=problem, failure=failure, tests=tests, reply=reply)
 
 
 async def _build(brief: Brief, context: CallContext, library: Library, staff: Staff) -> Version:
@@ -137,19 +140,24 @@ async def _build(brief: Brief, context: CallContext, library: Library, staff: St
         )
     if len(brief.contract.requirement) + len(brief.problem) > MAX_REQUIREMENT:
         raise ToolError(f"The requirement is longer than {MAX_REQUIREMENT:,} characters.")
+    failures.refuse_repeat(brief, context, staff)
     await library.sandbox.check()
     try:
         return await Build(brief, context, library, staff).run()
     except NotAdmitted as error:
         state = "is unchanged" if brief.faulty else NOT_ADMITTED
+        if isinstance(error, failures.BuildFailed):
+            await failures.record(brief, context, staff)
+            state += f". {failures.advice(staff).removesuffix('.')}"
         raise NotAdmitted(f"{brief.name} {state}. {error}") from None
 
 
-async def _brief(name: str, contract: Contract, context: CallContext) -> Brief:
+async def _brief(name: str, contract: Contract, context: CallContext, problem: str = "") -> Brief:
     journal = context.journal
     files = list(dict.fromkeys(reversed(journal.files)))[:MAX_PROFILES]
     profiles = [await asyncio.to_thread(profile, Path(file)) for file in reversed(files)]
-    return Brief(name, contract, journal.asked.text, profiles)
+    request = request_behind(problem or f"{name} {contract.requirement}", journal)
+    return Brief(name, contract, request, profiles)
 
 
 def _same_order(stored: Contract | None, asked: Contract) -> bool:

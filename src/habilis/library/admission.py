@@ -84,6 +84,7 @@ class Admission:
             raise WeakTests(f"The test file does not run: {idle.error or 'it has no tests'}")
         if idle.passed:
             raise WeakTests("A function that does nothing passes these tests.")
+        _refuse_broken_setup(report, idle)
         if report.passed:
             if not idle.error and len(report.cases) != len(idle.cases):
                 return Report(report.cases, "The tool changed which tests were run.")
@@ -149,11 +150,24 @@ class Admission:
         if not constant.error and not of_results & {case.name for case in constant.failures}:
             raise WeakTests(
                 "A function that always returns the same value passes these tests. "
-                "They need cases with different exact results."
+                "They need cases with different exact results or, if the result never varies, "
+                "two that assert different effects, such as what was written or sent."
             )
 
     async def _run(self, program: Program, tests: str) -> Report:
         return await self._sandbox.test(program, tests, limits=self._library.limits)
+
+
+def _refuse_broken_setup(report: Report, idle: Report) -> None:
+    """A set-up that works for the stub needs a name that the tool lacks, such as `fetch`."""
+    reached = {case.name for case in idle.cases if case.observations}
+    broken = [
+        f"{case.name}: {clip(case.message, 400)}"
+        for case in report.failures
+        if case.in_setup and (case.observations or case.name not in reached)
+    ]
+    if broken:
+        raise WeakTests("\n".join(["These tests fail in their own set-up:", *broken[:5]]))
 
 
 def same_value(actual: Any, expected: Any) -> bool:

@@ -56,12 +56,16 @@ class Observation(Struct, frozen=True):
 
 
 class CaseResult(Struct, frozen=True):
-    """One test. A skipped or expected failure has not passed."""
+    """One test. A skipped or expected failure has not passed.
+
+    `in_setup` says that the test's own code failed, in a way that no result of the tool caused.
+    """
 
     name: str
     passed: bool
     message: str = ""
     observations: tuple[Observation, ...] = ()
+    in_setup: bool = False
 
 
 class Report(Struct, frozen=True):

@@ -71,7 +71,7 @@ class Examination:
         self.problem = ""
         self._job, self._send, self._file = job, send, file
         self._messages: list[str] = []
-        self._passed = self._timed_out = False
+        self._passed = self._timed_out = self._in_setup = False
         self._code = self._compile()
         try:
             self._observer = Observer(load(job), job)
@@ -129,17 +129,15 @@ class Examination:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         self._send("started", shorten(item.nodeid.partition("::")[2], 200))
-        self._messages, self._passed = [], False
+        self._messages, self._passed, self._in_setup = [], False, False
         self._observer.observations.clear()
         os.chdir(tempfile.mkdtemp(dir=self._job.work))
         outcome = yield
         problems = self._observer.faults + self._messages
         passed = self._passed and not problems and not self._timed_out
         message = "" if passed else next(iter(problems), "the test did not finish in time")
-        self._send(
-            "finished",
-            {"passed": passed, "message": message, "observations": self._observer.observations},
-        )
+        result = {"passed": passed, "message": message, "in_setup": self._in_setup}
+        self._send("finished", result | {"observations": self._observer.observations})
         self._observer.faults.clear()
         if self._timed_out:
             self.problem = "the run stopped at a test that ran out of time"
@@ -157,6 +155,8 @@ class Examination:
         self, call: pytest.CallInfo[object]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if call.excinfo and not self._messages:
+            self._in_setup = self._is_in_setup(call.excinfo.value)
         if report.skipped or hasattr(report, "wasxfail"):
             self._messages.append("the test was skipped or expected to fail, which is no pass")
         elif report.failed:
@@ -165,6 +165,14 @@ class Examination:
         elif report.when == "call":
             self._passed = True
         return report
+
+    def _is_in_setup(self, error: BaseException) -> bool:
+        """Once the tool has been called, most errors could come from reading a wrong result."""
+        if self._observer.faults or line_in(error, f"{self._job.name}.py"):
+            return False
+        if self._observer.observations:
+            return isinstance(error, NameError | ImportError | PermissionError)
+        return not isinstance(error, AssertionError | pytest.fail.Exception)
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, pytest.FixtureLookupError):
