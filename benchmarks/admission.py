@@ -83,7 +83,7 @@ async def trial(problem: dict, version: str, examiner: Remembering) -> dict:
     order = {"name": problem["entry_point"], "signature": signature}
     model = ScriptedModel(call("make_tool", **order, requirement=problem["prompt"]), "Done.")
     writer = stubborn_writer(source)
-    with TemporaryDirectory() as home:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as home:
         agent = Agent(model, writer_model=writer, examiner_model=examiner, home=home)
         [made] = (await agent.run("Make this tool.")).calls
     failures = [request.last.removesuffix(prompt("repair")) for request in writer.requests[1:]]

@@ -105,6 +105,7 @@ async def test_a_contradicted_test_is_asked_about_and_only_that_case_goes(team, 
     crew = team(SAYS_31, "ok", writer=[fenced(NEAREST)], examiner=[ROUNDS, "STANDS"])
     paused = await crew.agent.run("305円なら31円のはず")
     assert "tax(yen=305) returns 31" in paused.questions[0].text
+    assert crew.writer.requests == crew.examiner.requests == []
     assert await value("tax", yen=305) == 30
     await crew.agent.resume(paused.conversation, {"c1": "yes"})
     tests = (await runtime().library.find("tax")).tests
@@ -127,6 +128,33 @@ async def test_old_tests_of_the_old_rule_go_only_with_the_persons_leave(team):
     assert "tax(yen=99) returned 10" in paused.questions[0].text
     await crew.agent.resume(paused.conversation, {"c1": "yes"})
     assert await value("tax", yen=99) == 10
+
+
+async def test_tests_that_the_examiner_calls_outdated_are_asked_about_before_any_repair(team):
+    await add("tax", DOWN, TABLE)
+    examiner = [f"<outdated>test_table</outdated>\n{ROUNDS}", "STANDS"]
+    crew = team(fix("Round.", "tax"), "ok", writer=[fenced(NEAREST)], examiner=examiner)
+    paused = await crew.agent.run("It should round to the nearest yen")
+    assert "tax(yen=305) returned 31" in paused.questions[0].text
+    await crew.agent.resume(paused.conversation, {"c1": "yes"})
+    version = await runtime().library.find("tax")
+    assert (version.number, version.verdict.repairs, version.verdict.passed) == (2, 0, 3)
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "used"),
+    [("Whether a year is leap, by the Gregorian rule.", True), ("Leap.", False)],
+)
+async def test_a_repair_rewrites_the_requirement(team, rewrite, used):
+    old = "Whether a year is leap: every fourth one is."
+    await build(team, NAIVE, OLD_TESTS, requirement=old)
+    examiner = [f"<requirement>\n{rewrite}\n</requirement>\n{fenced(MORE_TESTS)}"]
+    await team(fix("Not 1900."), "ok", writer=[fenced(RIGHT)], examiner=examiner).agent.run("go")
+    requirement = (await runtime().library.find("is_leap")).contract.requirement
+    if used:
+        assert requirement == rewrite
+    else:
+        assert requirement.startswith(old) and requirement.endswith("Not 1900.")
 
 
 async def test_a_new_example_does_not_silently_displace_an_old_one(team):

@@ -108,7 +108,7 @@ class Build:
     async def _examine(self, candidate: Candidate) -> Report:
         """Run the tests, less those that the person drops for going against what they want."""
         report = await self._test(candidate)
-        if contradicting := examples.contradicted_by(self._cases.examples, report.failures):
+        if contradicting := examples.contradicted_by(self._cases.examples, report):
             await examples.overrule(contradicting, report, self._examination, self._context)
             report = await self._test(candidate)
         if await examples.retire_outdated(report, self._examination, self._context):

@@ -24,13 +24,11 @@ class Contradiction(NamedTuple):
     case: CaseResult
 
 
-def contradicted_by(
-    examples: Sequence[Example], cases: Sequence[CaseResult]
-) -> list[Contradiction]:
-    """Pair each of the tests whose last call has an example's very arguments with that example."""
+def contradicted_by(examples: Sequence[Example], report: Report) -> list[Contradiction]:
+    """Tests that fail on an example's very arguments, though the tool gets that example right."""
     return [
         Contradiction(example, case)
-        for case in cases
+        for case in report.failures
         for example in examples
         if case.observations and same_value(case.observations[-1].arguments, example.arguments)
     ]
@@ -47,11 +45,17 @@ async def confirm_corrections(brief: Brief, context: CallContext, library: Libra
     if faulty.needs.hosts or faulty.needs.secrets:
         return
     report = await library.sandbox.test(faulty.program, brief.tests, limits=library.limits)
-    passing = [case for case in report.cases if case.passed]
     admission, reach = Admission(library), Reach(library.home)
-    for contradiction in contradicted_by(brief.contract.examples, passing):
-        if await admission.check_example(faulty.program, faulty.spec, contradiction.example, reach):
-            await _confirm(brief.name, contradiction, context)
+    for example in brief.contract.examples:
+        cases = [
+            case
+            for case in report.cases
+            if case.passed
+            and any(same_value(call.arguments, example.arguments) for call in case.observations)
+        ]
+        if cases and await admission.check_example(faulty.program, faulty.spec, example, reach):
+            for case in cases:
+                await _confirm(brief.name, Contradiction(example, case), context)
 
 
 async def overrule(

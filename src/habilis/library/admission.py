@@ -11,6 +11,7 @@ from habilis.errors import NotAdmitted, Outage, SandboxUnavailable, ToolError
 from habilis.gate.arguments import Checker
 from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
+from habilis.library import suite
 from habilis.library.library import Library
 from habilis.library.reach import Reach, paths_in
 from habilis.library.runner import Job
@@ -138,20 +139,27 @@ class Admission:
         return result, ""
 
     async def _refuse_constant(self, program: Program, tests: str, report: Report) -> None:
-        """Tests of errors are left out: a stub that also raised would pass those too."""
+        """Tests of errors are left out: a stub that also raised would pass those too.
+
+        The constant is the tool's own first result, and that call has its real effect. So the
+        tests run twice, and one that asserts the effect fails the second time.
+        """
+        twice = suite.joined(tests, suite.renamed_apart(tests, tests))
         constant = await self._sandbox.test(
-            program, tests, mode="constant", limits=self._library.limits
+            program, twice, mode="constant", limits=self._library.limits
         )
         of_results = {
             case.name
             for case in report.cases
             if case.observations and not any(each.raised for each in case.observations)
         } or {case.name for case in report.cases}
-        if not constant.error and not of_results & {case.name for case in constant.failures}:
+        pairs = zip(report.cases * 2, constant.cases, strict=False)
+        failed = {case.name for case, with_constant in pairs if not with_constant.passed}
+        if not constant.error and not of_results & failed:
             raise WeakTests(
                 "A function that always returns the same value passes these tests. "
                 "They need cases with different exact results or, if the result never varies, "
-                "two that assert different effects, such as what was written or sent."
+                "that assert its effect, such as what was written or sent."
             )
 
     async def _run(self, program: Program, tests: str) -> Report:

@@ -106,7 +106,8 @@ class Scorer:
 
     async def _watch(self) -> None:
         await self._idle()
-        with suppress(HabilisError):  # The next thing that the person does will report it.
+        # The next thing that the person does will report it, unless the home is gone.
+        with suppress(HabilisError, OSError):
             await self.catch_up(yielding=True)
 
     async def _idle(self) -> None:

@@ -41,7 +41,9 @@ def renamed_apart(additions: str, tests: str) -> str:
 def joined(tests: str, additions: str) -> str:
     if not tests:
         return additions
-    return f"{tests.rstrip()}\n\n\n" + re.sub(r"(?m)^from __future__ .*\n", "", additions)
+    return f"{tests.rstrip()}\n\n\n" + re.sub(
+        r"(?m)^from __future__ .*\n", "", additions.removeprefix("\ufeff")
+    )
 
 
 def without(tests: str, names: Collection[str]) -> str:
