@@ -19,26 +19,37 @@ async def keep(
     call: Annotated[str | None, Option(metavar="ID", help="That plan, not the last.")] = None,
     description: Annotated[str, Option(metavar="TEXT", help="What it does, for search.")] = "",
     replace: Annotated[bool, Option("--replace", help="Replace a routine of that name.")] = False,
+    strengthen: Annotated[
+        bool,
+        Option("--strengthen/--no-strengthen", help="With a model set, add to its tools' tests."),
+    ] = True,
     as_json: Json = False,
 ) -> None:
     """Keep a plan as a routine, which runs with no model."""
+    from habilis.library.standing import together
     from habilis.plans.keeping import keep_from
     from habilis.store import Journal
+    from habilis.upkeep.strengthening import strengthen_if_possible
 
     pairs = [each.split("=", 1) for each in param or ()]
     if any(len(pair) < 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
         raise UsageError("Write each --param once, as NAME=LITERAL, such as month=2026-03.")
     journal = await Journal.load(home.runtime().database, conversation)
     home.toolset = home.toolset or journal.asked.toolset
-    kept = await keep_from(
-        home.runtime().library,
-        journal,
-        name,
-        call_id=call,
-        lifts=dict(pairs),
-        description=description,
-        may_replace=replace,
-    )
+    runtime = home.runtime()
+    with together():
+        kept = await keep_from(
+            runtime.library,
+            journal,
+            name,
+            call_id=call,
+            lifts=dict(pairs),
+            description=description,
+            may_replace=replace,
+        )
+        for tool in kept.to_strengthen if strengthen else ():
+            for line in (await strengthen_if_possible(runtime, tool)).lines():
+                note(line)
     version = kept.version
     assert version.routine
     if as_json:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Annotated
 
 from habilis.cli.declaring import Argument, Option, command
-from habilis.cli.options import Home, Json, Limits, Permissions
+from habilis.cli.options import Home, Json, Limits, Models, Permissions
 from habilis.cli.terminal import note, out
 from habilis.cli.tools import MAX_VERSION, Number, call_directly, print_data, when
 from habilis.errors import UsageError
@@ -79,20 +79,33 @@ async def runs(name: str, home: Home, version: Number = None, as_json: Json = Fa
 
 @command
 async def test(
-    limits: Limits,
+    models: Models,
     name: Annotated[str | None, Argument(help="By default, every active tool.")] = None,
-    score: Annotated[bool, Option(help="Also find the mutants that no test catches.")] = True,
+    score: Annotated[
+        bool, Option("--score/--no-score", help="Also find the mutants that no test catches.")
+    ] = True,
+    strengthen: Annotated[
+        bool, Option("--strengthen", help="Have the examiner add tests for those mutants.")
+    ] = False,
     as_json: Json = False,
 ) -> int:
     """Run stored tests again, and show how strong they are."""
+    from habilis.upkeep import strengthening
     from habilis.upkeep.checking import check, damaged_tools
 
-    library = limits.runtime().library
+    runtime = models.runtime()
+    library = runtime.library
     outcomes = [] if name else await damaged_tools(library)
     if outcomes and not as_json:
         out("\n".join(map(_described, outcomes)))
     for version in [await library.require(name)] if name else await library.all():
-        outcomes.append(await check(library, version, score=score))
+        checked = await check(library, version, score=score or strengthen)
+        if strengthen and checked.survivors:
+            done = await strengthening.strengthen(runtime, version.name)
+            if done.caught:
+                checked = await check(library, await library.require(version.name), score=score)
+            checked.strengthened = done
+        outcomes.append(checked)
         if not as_json:
             out(_described(outcomes[-1]))
     if as_json:
@@ -154,4 +167,5 @@ def _described(checked: "Checked") -> str:
         caught = f"{checked.mutants - len(checked.survivors)} of {checked.mutants} mutants caught"
         line += f"; test strength {checked.strength:.0%} ({caught})"
     missed = [f"not caught, line {each.line}: {each.change}" for each in checked.survivors]
-    return "\n    ".join([line, *missed])
+    added = checked.strengthened.lines() if checked.strengthened else []
+    return "\n".join([line, *added, *missed]).replace("\n", "\n    ")

@@ -1,8 +1,12 @@
 """`make_tool` and `fix_tool` as the model sees them. The forge itself loads on first use."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
+
 from habilis.gate import CallContext, Tool
+from habilis.gate.arguments import Checker
 from habilis.library import Library
 from habilis.models import Model
 from habilis.prompts import prompt
@@ -52,7 +56,18 @@ class FixTool(_ForgeTool):
         parameters({"name": STRING, "problem": STRING}, examples=_EXAMPLES),
     )
 
+    @cached_property
+    def checker(self) -> Checker:
+        """Only the runtime passes `strengthen`, so it takes no room in the model's prompt."""
+        schema = self.spec.parameters
+        fields = schema["properties"] | {"strengthen": {"type": "boolean"}}
+        return Checker(schema | {"properties": fields})
+
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         from habilis.forge.orders import fix
+        from habilis.forge.strengthening import strengthen
 
+        if arguments.get("strengthen"):
+            done = await strengthen(arguments["name"], context, self._library, self._staff.examiner)
+            return msgspec.to_builtins(done)
         return await fix(arguments, context, self._library, self._staff)

@@ -1,6 +1,6 @@
 """Differential testing: run programs on the same inputs, and find those on which they differ."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any, Literal, NamedTuple
 
@@ -39,9 +39,11 @@ async def run_on_inputs(
     limits: Limits,
     *,
     seconds: float = SECONDS_PER_RUN,
+    files: Mapping[str, str] | None = None,
 ) -> list[Outcome]:
-    """Call the program on each input in turn, in one sandbox run with no files, hosts or secrets.
+    """Call the program on each input in turn, in one sandbox run with no hosts or secrets.
 
+    The argument of a parameter in `files` is text, which the program gets as a file of that name.
     The list is shorter than `inputs` if `seconds` run out. Raises ToolError if the program does
     not load or brings its process down.
     """
@@ -51,6 +53,7 @@ async def run_on_inputs(
         "inputs": list(inputs),
         "seconds_each": SECONDS_PER_INPUT,
         "seconds": min(seconds, limits.seconds / 2),
+        "files": dict(files or {}),
         "conversion": _source_of("conversion.py"),
     }
     with sandbox.workspace() as workspace:

@@ -26,6 +26,7 @@ def run_each(
     inputs: list[dict[str, Any]],
     seconds_each: float,
     seconds: float,
+    files: dict[str, str],
     conversion: str,
 ) -> list[list[str]]:
     """The kind, fingerprint and description of each outcome, for as many as `seconds` allows."""
@@ -35,11 +36,14 @@ def run_each(
     signal.signal(signal.SIGALRM, _interrupt)
     outcomes: list[list[str]] = []
     root, deadline = os.getcwd(), time.monotonic() + seconds
-    folder = tempfile.mkdtemp(dir=root)
+    folder, given = tempfile.mkdtemp(dir=root), Path(tempfile.mkdtemp(dir=root))
     for arguments in inputs:
         if time.monotonic() > deadline:
             break
         os.chdir(folder)
+        for parameter in files.keys() & arguments.keys():
+            (file := given / files[parameter]).write_bytes(_bytes(arguments[parameter]))
+            arguments[parameter] = str(file)
         try:
             signal.setitimer(signal.ITIMER_REAL, seconds_each)
             try:
@@ -48,7 +52,8 @@ def run_each(
                 signal.setitimer(signal.ITIMER_REAL, 0)
         except (_OutOfTime, MemoryError):
             kind, identity, shown = "unfinished", "", "did not finish"
-        identity, shown = identity.replace(folder, "."), shown.replace(folder, ".")
+        for place in (folder, str(given)):
+            identity, shown = identity.replace(place, "."), shown.replace(place, ".")
         if os.listdir(folder):
             written = _written(Path(folder))
             identity += repr(written)

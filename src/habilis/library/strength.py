@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from habilis.entries import Record
+from habilis.entries import CallFinished, Record
 from habilis.errors import HabilisError
 from habilis.library.standing import decode_version
 from habilis.library.version import Version
@@ -38,6 +39,41 @@ class Strength(Record, frozen=True):
     @property
     def share(self) -> float | None:
         return 1 - len(self.survivors) / self.tried if self.tried else None
+
+
+class Strengthened(Record, frozen=True):
+    """What came of asking the examiner for more tests. `version` is the current one afterwards.
+
+    `caught` counts the mutants newly caught. `disagreements` are new tests that the tool fails,
+    which are not stored: either may be wrong. `error` says why nothing could be done.
+    """
+
+    name: str
+    version: int = 0
+    caught: int = 0
+    disagreements: tuple[str, ...] = ()
+    error: str | None = None
+
+    @classmethod
+    def of(cls, call: CallFinished) -> "Strengthened":
+        if call.error is not None:
+            return cls(call.arguments["name"], error=call.error)
+        return msgspec.convert(call.result, cls)
+
+    def lines(self) -> list[str]:
+        """What the person should be told, which may be nothing."""
+        lines = [f"The examiner disagrees with {call}" for call in self.disagreements]
+        if self.caught:
+            more = f"its new tests catch {self.caught} more of its mutants"
+            lines.insert(0, f"{self.name} is now version {self.version}: {more}.")
+        if self.error:
+            lines.append(f"The tests of {self.name} were not strengthened. {self.error}")
+        return lines
+
+
+def strengthening_call(name: str) -> tuple[str, dict[str, Any]]:
+    """The call that strengthens a tool's tests. It goes to the forge, which has the examiner."""
+    return "fix_tool", {"name": name, "problem": "", "strengthen": True}
 
 
 async def measure(

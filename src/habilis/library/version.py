@@ -41,11 +41,15 @@ class Contract(Record, frozen=True):
 
 
 class Verdict(Record, frozen=True):
-    """`passed` is 0 for an untested tool. `blind` tests were written without seeing the code."""
+    """`passed` is 0 for an untested tool. `blind` tests were written without seeing the code.
+
+    They are `strengthened` once the examiner has added some for the mutants that survived.
+    """
 
     passed: int = 0
     blind: bool = False
     repairs: int = 0
+    strengthened: bool = False
 
     def __str__(self) -> str:
         return f"{self.passed} of {self.passed} passed" if self.passed else "untested"

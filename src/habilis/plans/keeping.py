@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from habilis.constants import BUILT_INS
 from habilis.entries import Asked, CallFinished
-from habilis.errors import NotAdmitted, ToolError, UsageError
+from habilis.errors import BudgetExceeded, ModelError, NotAdmitted, ToolError, UsageError
+from habilis.gate import CallContext
 from habilis.gate.results import clip
 from habilis.gate.retry import inner_calls
 from habilis.library import Library, Origin, Verdict, Version
@@ -16,6 +17,7 @@ from habilis.library.dependents import describe_rechecks, recheck_routines
 from habilis.library.reach import paths_in
 from habilis.library.source import check_name
 from habilis.library.standing import together
+from habilis.library.strength import Strengthened, strengthening_call
 from habilis.library.version import Routine
 from habilis.plans.moment import MOMENT, Moment
 from habilis.plans.parameters import passed_as, perishable, required_of, schema_for
@@ -37,11 +39,13 @@ class Kept(NamedTuple):
     """`literals` remain in the code. Each has "date" or "file" if it seems to be one.
 
     `callers` are the routines that call this one, each with what keeps it as it was.
+    `to_strengthen` are the tools in it whose blind tests have yet to be strengthened.
     """
 
     version: Version
     literals: dict[Any, str | None]
     callers: dict[str, list[str]]
+    to_strengthen: list[str]
 
     def __str__(self) -> str:
         routine = self.version.routine
@@ -99,7 +103,11 @@ class Keeper:
         replay: type[Replay] = Replay,
     ) -> Kept:
         """Test the code against what the call `call_id` did, and store it."""
-        calls = [replace(c, id=n, artifacts=()) for n, c in inner_calls(journal, call_id).items()]
+        calls = [
+            replace(call, id=number, artifacts=())
+            for number, call in inner_calls(journal, call_id).items()
+            if not _is_strengthening(call)
+        ]
         routine = Routine(await self._pins() | self._versions_used(calls))
         recording = Recording(Moment(*journal.noted[call_id, MOMENT].value), calls, outcome)
         try:
@@ -128,7 +136,19 @@ class Keeper:
         )
         with together():
             stored = await self._store(version, replaces)
-            return Kept(stored, literals, await recheck_routines(self._library, self._name))
+            callers = await recheck_routines(self._library, self._name)
+        return Kept(stored, literals, callers, await self._to_strengthen(routine))
+
+    async def _to_strengthen(self, routine: Routine) -> list[str]:
+        """Tests that a person wrote are added to only when they ask."""
+        names = []
+        for name, number in routine.pins.items():
+            held = await self._library.holder(name)
+            if held and held.standing.state == "active" and held.version.number == number:
+                verdict = held.version.verdict
+                if verdict.blind and not verdict.strengthened:
+                    names.append(name)
+        return names
 
     async def _store(self, version: Version, old: Version | None) -> Version:
         if old and old == replace(version, number=old.number, origin=old.origin):
@@ -185,6 +205,26 @@ async def keep_from(
     else:
         outcome, replay = plan.result, ToolResultReplay
     return await keeper.keep(journal, plan.id, outcome, "person", current, description, replay)
+
+
+async def strengthen_tools(kept: Kept, context: CallContext) -> list[str]:
+    """Strengthen the tests of a new routine's tools, and return what to tell the person.
+
+    The routine is already kept, so a model's failure here does not fail the run.
+    """
+    lines = []
+    for name in kept.to_strengthen:
+        try:
+            lines += Strengthened.of(await context.call(*strengthening_call(name))).lines()
+        except (ModelError, BudgetExceeded, ToolError) as error:
+            return [*lines, *Strengthened(name, error=str(error)).lines()]
+    return lines
+
+
+def _is_strengthening(call: CallFinished) -> bool:
+    """Whether keeping the plan made this call, after the plan itself had ended."""
+    name = call.arguments.get("name") if isinstance(call.arguments, dict) else None
+    return (call.name, call.arguments) == strengthening_call(str(name))
 
 
 def _request_behind(journal: Journal, call_id: str) -> str:

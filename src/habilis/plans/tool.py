@@ -50,7 +50,8 @@ class RunPlan(Tool):
             raise ToolError(f"{error}\n{already_ran(plan.calls)}") from None
 
     async def _run_and_keep(self, code: str, name: str, context: CallContext) -> Any:
-        from habilis.plans.keeping import Keeper
+        from habilis.library.standing import together
+        from habilis.plans.keeping import Keeper, strengthen_tools
         from habilis.plans.script import Script
 
         try:
@@ -65,9 +66,11 @@ class RunPlan(Tool):
             await context.confirm("run_plan", f"Replace the routine {name}?", code)
         outcome = await self._run(code, context)
         try:
-            report = str(
-                await keeper.keep(context.journal, context.id, outcome.value, "forge", current)
-            )
+            with together():
+                kept = await keeper.keep(
+                    context.journal, context.id, outcome.value, "forge", current
+                )
+                report = "\n".join([str(kept), *await strengthen_tools(kept, context)])
             # If keeping fails, the turn goes on, since the answer may claim that it worked.
             context.answer = outcome.value if outcome.answered else None
         except NotAdmitted as error:

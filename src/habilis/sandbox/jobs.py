@@ -48,11 +48,13 @@ class Observation(Struct, frozen=True):
 
     `arguments` is by name and in JSON form. `shown` is the call and its outcome for a reader,
     such as `is_leap(year=1900) returned True`, with the start of any file that was passed.
+    `texts` has the whole of each such file that is short and in UTF-8, by parameter.
     """
 
     arguments: dict[str, Any]
     shown: str
     raised: bool
+    texts: dict[str, str] = {}
 
 
 class CaseResult(Struct, frozen=True):

@@ -7,7 +7,7 @@ from habilis.library.adding import problems_in
 from habilis.library.admission import Admission
 from habilis.library.dependents import as_checkable
 from habilis.library.standing import DamagedVersion
-from habilis.library.strength import Survivor
+from habilis.library.strength import Strengthened, Survivor
 from habilis.upkeep.records import summary_of
 
 
@@ -21,6 +21,7 @@ class Checked(Struct):
     strength: float | None = None
     mutants: int = 0
     survivors: tuple[Survivor, ...] = ()
+    strengthened: Strengthened | None = None
 
 
 async def check(library: Library, version: Version, *, score: bool = True) -> Checked:

@@ -19,6 +19,7 @@ from habilis.sandbox.worker.settings import Job
 from habilis.sandbox.worker.tool import Fault, encode, explain, headline, shorten
 
 _KEPT_CALLS, _ARGUMENT_BYTES, _SHOWN_CHARACTERS, _FILE_BYTES = 20, 4096, 500, 400
+_TEXT_BYTES = 1000
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = _brief.maxlong = _SHOWN_CHARACTERS
@@ -92,10 +93,13 @@ class Observer:
         listed = ", ".join(f"{name}={_show(value)}" for name, value in named.items())
         call = f"{self._job.name}({shorten(listed)})"
         files = "".join(_start_of(value) for value in named.values())
+        texts = {name: text for name, value in named.items() if (text := _text_of(value))}
 
         def record(outcome: str, raised: bool) -> None:
             shown = f"{call} {outcome}{shorten(files)}"
-            self.observations.append({"arguments": arguments, "shown": shown, "raised": raised})
+            self.observations.append(
+                {"arguments": arguments, "shown": shown, "raised": raised, "texts": texts}
+            )
 
         return record
 
@@ -142,6 +146,13 @@ def _show(value: object) -> str:
         return shorten(_brief.repr(value), _SHOWN_CHARACTERS)
     except ValueError:
         return f"<a very large {type(value).__name__}>"
+
+
+def _text_of(value: object) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        if isinstance(value, Path) and value.is_file() and value.stat().st_size <= _TEXT_BYTES:
+            return value.read_bytes().decode()
+    return ""
 
 
 def _start_of(value: object) -> str:

@@ -1,0 +1,115 @@
+"""Adding tests for the mutants that survive. The examiner gets inputs, never code or results."""
+
+import time
+
+from msgspec.structs import replace
+
+from habilis.errors import ToolError
+from habilis.forge.brief import Brief, fenced
+from habilis.forge.colleague import Colleague
+from habilis.forge.signature import contract_of
+from habilis.gate import CallContext
+from habilis.gate.results import clip
+from habilis.gate.tool import show_call
+from habilis.library import Library, Version, suite
+from habilis.library.strength import Strengthened
+from habilis.library.survivors import Revealing, revealing_inputs, surviving
+from habilis.models import Model
+from habilis.prompts import prompt
+from habilis.sandbox import CaseResult, Program, Report
+from habilis.transcript import Usage
+
+
+async def strengthen(
+    name: str, context: CallContext, library: Library, model: Model
+) -> Strengthened:
+    """Store a version with the same code and more tests, if those catch a surviving mutant."""
+    holder = await library.holder(name)
+    if holder is None or holder.standing.state != "active":
+        raise ToolError(f"There is no active library tool named {name!r}.")
+    version = holder.version
+    unchanged = Strengthened(name, version.number)
+    if version.routine or version.needs.hosts or version.needs.secrets:
+        return unchanged  # It cannot be run on generated inputs.
+    context.report(name, "looking for inputs that its tests miss")
+    strength = await library.scorer.score(version)
+    if not (strength and strength.survivors):
+        return unchanged
+    survivors = await _uncaught(await surviving(version, strength), version.tests, library)
+    revealing = await revealing_inputs(library, version, survivors)
+    if not revealing.inputs:
+        return unchanged
+    context.report(name, f"the examiner works out {len(revealing.inputs)} more cases")
+    examiner = Colleague("examiner", model, context, r"test\w*")
+    tests, failures = await _more_tests(version, revealing, examiner, library)
+    outcome = replace(unchanged, disagreements=tuple(map(_disagreement, failures)))
+    report = await _run(version.program, tests, library)
+    if tests == version.tests or not report.passed:
+        return outcome
+    caught = len(survivors) - len(await _uncaught(survivors, tests, library))
+    if not caught:
+        return outcome
+    journal = context.journal
+    spent = [each.usage for each in journal.consulted.values() if each.call == context.id]
+    origin = replace(
+        version.origin,
+        at=time.time(),
+        conversation=journal.conversation,
+        examiner=model.name,
+        usage=sum(spent, Usage()),
+    )
+    verdict = replace(version.verdict, passed=len(report.cases), strengthened=True)
+    stronger = replace(version, tests=tests, verdict=verdict, origin=origin)
+    stored = await library.store(stronger, version)
+    return replace(outcome, version=stored.number, caught=caught)
+
+
+async def _more_tests(
+    version: Version, revealing: Revealing, examiner: Colleague, library: Library
+) -> tuple[str, list[CaseResult]]:
+    """The tests with those new ones that pass, and the new ones that fail on second thoughts."""
+    request = _request(version, revealing)
+    additions, report = "", Report()
+    for _ in range(2):
+        said = await examiner.ask(request)
+        if not said.file:
+            break
+        additions = suite.renamed_apart(said.file, version.tests)
+        report = await _run(version.program, suite.joined(version.tests, additions), library)
+        if report.passed:
+            break
+        # A message could give away the tool's result, which the examiner must not copy.
+        faults = [f"{c.name}: {c.message}" if c.in_setup else c.name for c in report.failures]
+        request = prompt("examiner_recheck").format(names="; ".join(faults) or report.error)
+    if report.error or not additions:
+        return version.tests, []
+    failures = [
+        case for case in report.failures if suite.top_level(case.name) in suite.names_in(additions)
+    ]
+    additions = suite.without_cases(additions, version.name, failures, report)
+    return suite.joined(version.tests, additions), [case for case in failures if not case.in_setup]
+
+
+def _request(version: Version, revealing: Revealing) -> str:
+    brief = Brief(version.name, replace(contract_of(version), examples=()), "", [])
+    calls = "\n".join(show_call(version.name, arguments) for arguments in revealing.inputs)
+    files = [
+        f"`{parameter}` is shown as the text of its file. Write that, in UTF-8 with its line "
+        f"endings as they are, to a file such as {name}."
+        for parameter, name in revealing.files.items()
+    ]
+    parts = [brief.for_examiner(), f"Its tests so far:\n{fenced(version.tests)}"]
+    return "\n\n".join([*parts, prompt("examiner_strengthen"), *files, calls])
+
+
+async def _uncaught(mutants: list[Program], tests: str, library: Library) -> list[Program]:
+    return [each for each in mutants if (await _run(each, tests, library, stop_early=True)).passed]
+
+
+async def _run(program: Program, tests: str, library: Library, stop_early: bool = False) -> Report:
+    return await library.sandbox.test(program, tests, limits=library.limits, stop_early=stop_early)
+
+
+def _disagreement(case: CaseResult) -> str:
+    call = case.observations[-1].shown if case.observations else case.name
+    return f"{clip(call, 1000)}\n  The test says: {clip(case.message, 300)}"
