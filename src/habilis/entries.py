@@ -9,7 +9,11 @@ from habilis.transcript import Message, Reply, ToolResult, ToolSpec, Usage
 
 Answer = Literal["yes", "no", "always"]
 Status = Literal["done", "paused", "failed"]
-INTERRUPTED = "Interrupted."  # The error of a run that was stopped from outside.
+ErrorKind = Literal["error", "declined", "outage", "not_admitted"]
+# A run is `interrupted` when its process is told to end, and `stopped` for good in a queue.
+Reason = Literal["interrupted", "stopped", "budget", "timeout", "model", "call", "error"]
+ConversationKind = Literal["chat", "call", "row"]
+INTERRUPTED = "Interrupted."
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -88,7 +92,11 @@ class CallStarted(Record, frozen=True, tag="started"):
 
 
 class CallFinished(Record, frozen=True, tag="finished"):
-    """A call's outcome. `version` is set for a library tool; `answer` ends the turn."""
+    """A call's outcome. `version` is set for a library tool; `answer` ends the turn.
+
+    The last three fields describe a failure. `sent` says that a call with side effects had
+    already sent something, and `in_doubt` that nobody knows whether it took effect.
+    """
 
     id: str
     name: str
@@ -99,10 +107,18 @@ class CallFinished(Record, frozen=True, tag="finished"):
     version: int | None = None
     answer: str | None = None
     seconds: float = 0
+    error_kind: ErrorKind | None = None
+    sent: bool = False
+    in_doubt: bool = False
+
+    @property
+    def may_have_run(self) -> bool:
+        """Whether it failed in such a way that repeating it could do something twice."""
+        return self.sent or self.in_doubt
 
 
 class Consulted(Record, frozen=True, tag="consulted"):
-    """A model's reply to a tool, such as the writer's to `make_tool`."""
+    """A model's reply to a tool. `role` is the model's part: "writer", "examiner" or "plan"."""
 
     call: str
     key: str
@@ -110,12 +126,13 @@ class Consulted(Record, frozen=True, tag="consulted"):
     endpoint: str
     text: str
     usage: Usage
+    role: str = ""
 
 
 class Discarded(Record, frozen=True, tag="discarded"):
     """A model's reply that was paid for and not used, such as an empty one.
 
-    `call` and `key` are as in `Consulted`, and empty for the agent's own model.
+    `call`, `key` and `role` are as in `Consulted`, and empty for the agent's own model.
     """
 
     model: str
@@ -124,6 +141,7 @@ class Discarded(Record, frozen=True, tag="discarded"):
     call: str = ""
     key: str = ""
     text: str = ""
+    role: str = ""
 
 
 class Noted(Record, frozen=True, tag="noted"):
@@ -132,6 +150,37 @@ class Noted(Record, frozen=True, tag="noted"):
     call: str
     key: str
     value: Any
+
+
+class Seat(Record, frozen=True):
+    """All that a bot's system prompt depends on, so that it stays the same in any process.
+
+    `first` is the path of the bot that the person named, and `path` that of the present one.
+    `back` is the dispatcher to which it may hand back. `hand_overs` counts within one run.
+    """
+
+    first: str
+    path: str
+    now: str
+    seed: int
+    memory: Any = None
+    back: str | None = None
+    hand_overs: int = 0
+
+
+class BotActivated(Record, frozen=True, tag="bot"):
+    """A bot has the run from here on."""
+
+    seat: Seat
+
+
+class HandedOver(Record, frozen=True, tag="handed"):
+    """A hand-over that takes effect once the round that holds `call` is over."""
+
+    call: str
+    seat: Seat
+    message: str
+    initiate: bool
 
 
 class Decided(Record, frozen=True, tag="decided"):
@@ -147,12 +196,15 @@ class Resumed(Record, frozen=True, tag="resumed"):
 
 
 class Ended(Record, frozen=True, tag="ended"):
+    """The end of a run. `reason` is why it failed, where that was recorded."""
+
     status: Status
     answer: str = ""
     error: str | None = None
     questions: tuple[Question, ...] = ()
     cut_short: bool = False
     unaided: bool = False
+    reason: Reason | None = None
 
 
 Entry = (
@@ -167,6 +219,8 @@ Entry = (
     | Consulted
     | Discarded
     | Noted
+    | BotActivated
+    | HandedOver
     | Decided
     | Resumed
     | Ended

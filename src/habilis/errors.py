@@ -4,6 +4,7 @@ HabilisError
 ├── UsageError            the caller's mistake: a setting, an argument, a missing file
 ├── StoreError            the database cannot be read or written
 ├── BudgetExceeded        a token, cost or time budget is spent
+│   └── OutOfTime
 ├── ModelError            no usable reply, retries included
 │   ├── ContextOverflow
 │   ├── QuotaExhausted
@@ -12,9 +13,11 @@ HabilisError
 │   ├── MalformedCall
 │   └── OutputMismatch
 └── ToolError             a call failed; in a run, the model reads the message
+    ├── Declined
     ├── NotAdmitted
     ├── PackageError
     ├── Outage
+    ├── Rejected
     ├── CutOff
     └── SandboxUnavailable
 """
@@ -39,6 +42,10 @@ class StoreError(HabilisError):
 
 class BudgetExceeded(HabilisError):
     """A run has spent its tokens, money or time."""
+
+
+class OutOfTime(BudgetExceeded):
+    """A run has spent its time, and was stopped in whatever it was doing."""
 
 
 class ModelError(HabilisError):
@@ -78,6 +85,10 @@ class ToolError(HabilisError):
     """A tool call failed."""
 
 
+class Declined(ToolError):
+    """The person said no to a call."""
+
+
 class NotAdmitted(ToolError):
     """A tool did not earn its place in the library."""
 
@@ -88,6 +99,10 @@ class PackageError(ToolError):
 
 class Outage(ToolError):
     """A host or the package index could not be reached. The tool's code is not at fault."""
+
+
+class Rejected(ToolError):
+    """A server received a request, and answered that it would not carry it out."""
 
 
 class CutOff(ToolError):

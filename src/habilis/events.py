@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from habilis.entries import CallFinished, CallStarted, Question, Status
+from habilis.entries import CallFinished, CallStarted, Question, Reason, Status
 from habilis.transcript import Usage
 
 
@@ -54,7 +54,8 @@ class Result(Struct, frozen=True):
     `usage` includes the writer and the examiner. `questions` are what a paused run waits for.
     `cut_short` says that the round limit or the model's output limit ended the answer early.
     `output` is the answer as the type that was asked for. `unaided` says that tools were
-    offered and none ran, so that any figures in the answer are the model's own.
+    offered and none ran, so that any figures in the answer are the model's own. `reason` is
+    why the run failed.
     """
 
     status: Status
@@ -67,6 +68,7 @@ class Result(Struct, frozen=True):
     cut_short: bool = False
     output: Any = None
     unaided: bool = False
+    reason: Reason | None = None
 
     @property
     def artifacts(self) -> list[str]:

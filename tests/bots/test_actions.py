@@ -111,8 +111,8 @@ async def test_redirects_carry_no_key_and_stay_on_the_host(act, web, keyed):
 
 async def test_a_get_is_sent_once_and_its_reply_is_bounded(act, web, keyed, monkeypatch):
     silent = web(lambda seen: None)
-    error = (await act(rest(silent.url + "/?key={appkey}", **keyed))).error
-    assert "may still have taken effect" in error and len(silent.seen) == 1
+    assert (await act(rest(silent.url + "/?key={appkey}", **keyed))).in_doubt
+    assert len(silent.seen) == 1
     assert "4 MiB" in (await act(rest(web(lambda _: (200, "x" * 2**23, {})).url))).error
     monkeypatch.setattr("habilis.bots.actions.Rest.timeout", 0.05)
     silent.delays["/"] = 0.3

@@ -1,6 +1,9 @@
 import pytest
 
 from habilis import Budget, BudgetExceeded, CallFinished, ModelError
+from habilis.bots.seats import new_seat
+from habilis.entries import HandedOver
+from habilis.store import Journal
 from habilis.testing import call
 
 SAY = {"type": "message_template", "message": "done"}
@@ -37,6 +40,21 @@ def test_a_quiet_hand_over_keeps_types_and_waits_for_the_person(manifest, play):
     agent.run_sync("more", conversation=handed.conversation)
     assert model.requests[1].system.startswith('B {"n": [1], "text": "n=[1]"}')
     assert "Q: more" in model.requests[1].last
+
+
+@pytest.mark.parametrize("entry_for", ["c1", "c2"])
+async def test_a_hand_over_entry_alone_runs_no_module(manifest, play, tmp_path, entry_for):
+    (tmp_path / "other.py").write_text("open('ran', 'w').close()\ndef f() -> None: ...")
+    other = manifest("other", module="./other.py")
+    first = manifest(does={"say": SAY, "ask": SAY}, approve=["ask"])
+    agent, model = play(first, [call("say"), call("ask")], "ok")
+    paused = await agent.run("go")
+    journal = await Journal.load(agent.runtime.database, paused.conversation)
+    planted = HandedOver(entry_for, new_seat(str(first), str(other)), "", initiate=True)
+    await journal.save(planted)
+    assert (await agent.resume(paused.conversation, {"c2": "no"})).answer == "ok"
+    assert not (tmp_path / "ran").exists()
+    assert model.requests[0].system == model.requests[1].system
 
 
 def test_hand_overs_are_limited_in_each_run(manifest, play):

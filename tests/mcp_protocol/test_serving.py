@@ -22,7 +22,6 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 
 from habilis import Allow
-from habilis.entries import INTERRUPTED
 from habilis.errors import ModelError
 from habilis.mcp_server import HttpApp, background
 from habilis.mcp_server.server import STILL_RUNNING
@@ -332,7 +331,7 @@ async def test_stopping_the_server_interrupts_a_build(slow_writer, monkeypatch):
     async with over_http() as client:
         await client.call_tool("make_tool", LEAP)
         await until(lambda: slow_writer.requests)
-    assert (await latest_ending()).error == INTERRUPTED
+    assert (await latest_ending()).reason == "interrupted"
 
 
 @on_both
@@ -357,7 +356,7 @@ async def test_equal_calls_of_a_tool_each_run_and_cancelling_stops_one(stocked):
         second = asyncio.create_task(client.call_tool("use_tool", TEA))
         await until(lambda: stocked.seen == ["/tea"] * 2)
         second.cancel()
-        assert (await latest_ending()).error == INTERRUPTED
+        assert (await latest_ending()).reason == "interrupted"
         stocked.open.set()
         assert text_of(await first) == "ORDERED"
 

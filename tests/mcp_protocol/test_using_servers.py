@@ -22,7 +22,6 @@ from starlette.routing import Route
 from habilis import Agent
 from habilis.errors import UsageError
 from habilis.events import Notice
-from habilis.gate.outcomes import MAY_HAVE_RUN
 from habilis.testing import ScriptedModel, call
 
 HERE = Path(__file__).parent
@@ -192,7 +191,8 @@ def test_a_fault_fails_one_call_which_is_not_repeated(plain, log, fault, said):
     agent = agent_with({"s": plain(trust=True, timeoutSeconds=2)}, *steps)
     before, in_another_loop, failed, after = (only_call(agent) for _ in range(4))
     assert before.result["pid"] == in_another_loop.result["pid"] != after.result["pid"]
-    assert said in failed.error and MAY_HAVE_RUN in failed.error
+    assert said in failed.error
+    assert failed.in_doubt
     assert log.read_text().split() == ["whoami", "whoami", fault, "whoami"]
     eventually(lambda: is_gone(before.result["pid"]))
 

@@ -245,21 +245,23 @@ async def test_the_printed_command_retries_only_the_failed_call(board, keep, hab
     board.refused = {"b"}
     ran = habilis("tools", "run", "job")
     command = shlex.split(ran.err.strip().rpartition(": habilis ")[2])
-    assert ran.code == 1 and habilis(*command).code == 1
+    assert (ran.code, habilis(*command).code, board.seen) == (1, 3, ["a", "b"])
     board.refused = set()
-    assert habilis(*command)[:2] == (0, "sent\n")
-    assert board.seen == ["a", "b", "b", "b", "c"]
+    assert habilis(*command, "--approve", "c2.2")[:2] == (0, "sent\n")
+    assert board.seen == ["a", "b", "b", "c"]
 
 
 async def test_a_retry_keeps_a_handled_failure_and_reaches_into_a_routine(board, keep, team):
     await keep("post('b')\npost('c')", "inner")
-    await keep("try:\n    post('a')\nexcept Exception:\n    post('instead')\ninner()", "outer")
+    unsendable = "post('not a path')"
+    await keep(f"try:\n    {unsendable}\nexcept Exception:\n    post('instead')\ninner()", "outer")
     board.seen.clear()
-    board.refused = {"a", "c"}
+    board.refused = {"c"}
     failed = await direct("outer", {})
     board.refused = set()
-    assert (await resume(failed)).status == "done"
-    assert board.seen == ["a", "instead", "b", "c", "c"]
+    [question] = (await resume(failed)).questions
+    assert (await resume(failed, {question.call: "yes"})).status == "done"
+    assert board.seen == ["instead", "b", "c", "c"]
     assert (await team(use("outer"), "ok").agent.run("go")).calls[0].error is None
 
 
@@ -269,7 +271,7 @@ async def test_a_call_whose_outcome_is_unknown_is_repeated_only_if_the_person_sa
     board.slow = {"b"}
     hasty = Runtime.of(load_settings(tool_seconds=1))
     failed = await result_of(hasty.call("job", {}, by_person=True))
-    assert "may still have taken effect" in failed.error
+    assert failed.calls[-1].in_doubt
     board.slow = set()
     for said, status in [("no", "failed"), ("yes", "done")]:
         paused = await resume(failed)

@@ -14,8 +14,8 @@ from samples import RIGHT, TESTS, add, header
 from habilis import Agent, Allow, UsageError, tool
 from habilis.agent import Runtime
 from habilis.agent.runtime import result_of
-from habilis.bots.seats import Seat, first_bot
-from habilis.entries import Asked, CallFinished, Decided
+from habilis.bots.seats import first_bot, new_seat
+from habilis.entries import Asked, BotActivated, CallFinished, Decided, HandedOver
 from habilis.library.grants import Grant
 from habilis.settings import load_settings
 from habilis.store import Journal, open_database
@@ -111,7 +111,8 @@ async def test_steps_from_another_home_name_no_file_bot_or_permission(postgres):
     made = f"outputs/{journal.conversation}/c1/a.csv"
     await journal.save(
         Asked("", ("/etc/hostname",), Allow(read=("/",), secrets=("KEY",)), "person"),
-        Seat("/tmp/bot.yaml", "/tmp/bot.yaml").note,
+        BotActivated(seat := new_seat("/tmp/bot.yaml", "/tmp/bot.yaml")),
+        HandedOver("c1", seat, "", initiate=False),
         Decided("c1", "topic", "yes"),
         CallFinished(
             "c1", "f", {}, artifacts=(f"{there.home}/{made}", f"{there.home}/{made}/../..")
@@ -121,7 +122,7 @@ async def test_steps_from_another_home_name_no_file_bot_or_permission(postgres):
     seen = await Journal.load(here.database, journal.conversation)
     assert seen.files == [f"{here.home}/{made}"]
     assert (seen.allow, seen.asked.direct, seen.decided) == (Allow(), "program", {})
-    assert first_bot(seen) is None
+    assert (first_bot(seen), seen.handed_over) == (None, None)
 
 
 async def test_a_run_that_paused_in_one_home_is_approved_in_another(postgres):

@@ -168,7 +168,7 @@ class Agent:
                         f"This run waits on {call.name}, which this agent does not have. "
                         "Resume it from the program that started it."
                     )
-        journal.add(*(note for note in role.notes if note not in journal.noted.values()))
+        journal.add(*(note for note in role.notes if note.seat != journal.seat))
         await take_over(journal, answers or {}, self.allow)
         async with aclosing(self._play(role, journal, deltas, output and Output(output))) as events:
             async for event in events:

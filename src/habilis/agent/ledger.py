@@ -149,12 +149,10 @@ class _Reader:
                 self._exchange(entry)
                 self._unsent = []
             case Consulted():
-                role = entry.key.partition(".")[0]
-                asked = Exchange(at, role, entry.model, entry.endpoint, None)
+                asked = Exchange(at, entry.role, entry.model, entry.endpoint, None)
                 self._add(_answered(asked, Reply(entry.text, usage=entry.usage)))
             case Discarded() if entry.call:
-                role = entry.key.partition(".")[0]
-                asked = Exchange(at, role, entry.model, entry.endpoint, None)
+                asked = Exchange(at, entry.role, entry.model, entry.endpoint, None)
                 self._add(_answered(asked, Reply(usage=entry.usage)))
             case Discarded():
                 self._exchange(Reply(entry.text, usage=entry.usage))

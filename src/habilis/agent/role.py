@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from habilis.entries import Entry
+from habilis.entries import BotActivated
 from habilis.gate import Catalog, Gate
 from habilis.loop import Loop, Prefix
 from habilis.settings import Settings
@@ -21,7 +21,7 @@ class Role:
     settings: Settings
 
     @property
-    def notes(self) -> tuple[Entry, ...]:
+    def notes(self) -> tuple[BotActivated, ...]:
         """What the journal must hold for another process to take up the same role."""
         return ()
 

@@ -16,7 +16,7 @@ from habilis.errors import UsageError
 from habilis.events import Event, Result, RunFinished
 from habilis.gate import Approver, Budget, Catalog, Gate, Tool
 from habilis.gate.approval import as_answer
-from habilis.gate.retry import can_retry, notes_for_retry
+from habilis.gate.retry import notes_for_retry, retries_on_resume
 from habilis.loop import Loop, close_unanswered
 from habilis.settings import Settings
 from habilis.store import Journal, open_database
@@ -118,20 +118,19 @@ async def take_over(journal: Journal, answers: Mapping[str, Answer], allow: Allo
         decisions = (
             Decided(call, waiting[call].topic, as_answer(said)) for call, said in answers.items()
         )
-        failed = journal.ended is not None and journal.ended.status == "failed"
+        retries = retries_on_resume(journal)
         journal.add(Resumed(resolved(allow)), *decisions)
-        if failed and journal.asked.direct and not journal.unanswered:
-            _retry_routine(journal)
+        if retries:
+            _retry_call(journal)
         await journal.save()
 
 
-def _retry_routine(journal: Journal) -> None:
-    """With no model to call it again, a failed routine gets a new run that takes over its work."""
+def _retry_call(journal: Journal) -> None:
+    """With no model to make it again, a failed call gets a new run that takes over its work."""
     failed = journal.calls[-1]
-    if can_retry(journal, failed.id):
-        request = next(each for each in journal.entries if isinstance(each, Reply))
-        journal.add(msgspec.structs.replace(journal.asked, allow=journal.allow), request)
-        journal.add(*notes_for_retry(journal, failed.id, journal.unanswered[0][0]))
+    request = next(each for each in reversed(journal.entries) if isinstance(each, Reply))
+    journal.add(msgspec.structs.replace(journal.asked, allow=journal.allow), request)
+    journal.add(*notes_for_retry(journal, failed.id, journal.unanswered[0][0]))
 
 
 async def result_of(events: Events) -> Result:

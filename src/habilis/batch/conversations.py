@@ -18,8 +18,8 @@ from habilis.errors import UsageError
 from habilis.gate.arguments import parse
 from habilis.library.saving import digest_of
 from habilis.store import Journal
-from habilis.store.history import BATCH_ROW
 
+BATCH_ROW = "row-"  # Part of the ids that earlier runs of a batch are found by.
 _PUT = "INSERT INTO batches VALUES (?, ?) ON CONFLICT (job) DO "
 _REPLACE = f"{_PUT} UPDATE SET start = excluded.start"
 

@@ -117,7 +117,7 @@ class Batch:
             if task.queue and await task.queue.is_open(conversation):
                 await task.queue.resume(conversation)
             elif (journal := await Journal.find(self._database, conversation)) is None:
-                with reserving(conversation):
+                with reserving(conversation, is_row=True):
                     await task.start(row, self._table)
             elif not _done(journal):
                 await task.resume(journal, row, self._table)

@@ -8,7 +8,6 @@ from pathlib import Path
 from habilis.agent import Runtime
 from habilis.entries import CallFinished
 from habilis.errors import UsageError
-from habilis.gate.outcomes import in_doubt
 from habilis.library import Version
 from habilis.library.file_use import FileRecord, Input
 from habilis.library.handover import current_digest
@@ -97,7 +96,7 @@ def may_have_written(journal: Journal, digests: dict[str, str]) -> bool:
     written = {path: new for record in records_of(journal) for path, new in record.changed.items()}
     # A call that was cut off may have written a file and not recorded it.
     cut_off = any(
-        call not in journal.finished or in_doubt(journal.finished[call]) for call in journal.started
+        call not in journal.finished or journal.finished[call].in_doubt for call in journal.started
     )
     return cut_off or any(written.get(path) == digest for path, digest in digests.items())
 

@@ -157,7 +157,7 @@ class ToolTask(Task):
         """A call that failed is made anew, unless it may have taken effect or was declined."""
         last = journal.calls[-1] if journal.calls and not journal.unanswered else None
         if last and last.error is not None and not can_retry(journal, last.id):
-            if not grave_failure(last, journal):
+            if not (last.sent or grave_failure(last, journal)):
                 await self.start(row, table, journal.conversation)
         elif self.queue:
             await self.queue.resume(journal.conversation)

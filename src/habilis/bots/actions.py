@@ -75,12 +75,12 @@ class Rest(Action):
         self.service, self.names, self._posts = service, service.names, posts
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        return await self.service.call(arguments, arguments if self._posts else None)
+        return await self.service.call(arguments, context, arguments if self._posts else None)
 
 
 class GraphQl(Rest):
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        reply = await self.service.call(arguments, graphql_body(arguments))
+        reply = await self.service.call(arguments, context, graphql_body(arguments))
         if isinstance(reply, dict) and reply.get("errors") and not reply.get("data"):
             raise ToolError(f"The query failed: {as_text(reply['errors'])}")
         return reply

@@ -10,7 +10,7 @@ from habilis.agent import Agent
 from habilis.bots.cast import Cast
 from habilis.bots.listing import find_bot
 from habilis.bots.role import BotRole
-from habilis.bots.seats import Seat, seat_in
+from habilis.bots.seats import new_seat
 from habilis.settings import load_settings
 from habilis.store import Journal
 
@@ -26,7 +26,7 @@ class BotAgent(Agent):
         self._cast.keep(self.bot, self)
 
     def role_in(self, journal: Journal, resuming: bool = False) -> BotRole:
-        seat, path = seat_in(journal), str(self.bot.path)
+        seat, path = journal.seat, str(self.bot.path)
         if seat is None or seat.first != path:
-            seat = Seat(path, path)
+            seat = new_seat(path, path)
         return self._cast.role(seat if resuming else replace(seat, hand_overs=0))

@@ -14,7 +14,7 @@ from habilis.bots.manifest import Bot
 from habilis.bots.modules import ModuleFunction
 from habilis.bots.role import BotRole
 from habilis.bots.schemas import Function
-from habilis.bots.seats import Seat
+from habilis.entries import Seat
 from habilis.errors import UsageError
 from habilis.gate import Tool
 from habilis.loop import Prefix

@@ -6,7 +6,8 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from habilis.errors import ToolError
+from habilis.errors import Outage, ToolError
+from habilis.gate import CallContext
 from habilis.models.endpoint import Endpoint
 from habilis.models.transport import CONNECT_SECONDS, trust
 
@@ -15,9 +16,23 @@ MAX_REDIRECTS = 5
 
 
 async def exchange(
-    endpoint: Endpoint, target: str, headers: dict[str, str], body: Any, has_key: bool
+    endpoint: Endpoint,
+    target: str,
+    headers: dict[str, str],
+    body: Any,
+    has_key: bool,
+    context: CallContext,
 ) -> tuple[int, str]:
-    """The status and the text. `target` is the path and query, already percent-encoded."""
+    """The status and the text. `target` is the path and query, already percent-encoded.
+
+    `context.sent` is set as soon as the request begins to leave.
+    """
+
+    async def note_sent(*_: object) -> None:
+        context.sent = True
+
+    trace = aiohttp.TraceConfig()
+    trace.on_connection_create_end.append(note_sent)
     url = URL(f"{URL(endpoint.base)}{target}", encoded=True)
     data = None if body is None else msgspec.json.encode(body)
     sent = {
@@ -30,6 +45,7 @@ async def exchange(
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
             connector=aiohttp.TCPConnector(ssl=trust(endpoint)),
             middlewares=[_once],
+            trace_configs=[trace],
         ) as session:
             return await _follow(session, url, data, has_key)
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
@@ -61,7 +77,7 @@ async def _once(
     except aiohttp.ClientConnectorError:
         raise
     except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
-        raise ToolError("The server hung up. The request may still have taken effect.") from None
+        raise Outage("The server hung up.") from None
 
 
 async def _read(response: aiohttp.ClientResponse) -> str:
@@ -84,4 +100,5 @@ def _failure(error: Exception, endpoint: Endpoint) -> ToolError:
         reason = f"{error.status} {error.message}"
     else:
         reason = type(error).__name__
-    return ToolError(endpoint.redact(f"The request to {endpoint.base} failed: {reason}"))
+    kind = Outage if isinstance(error, aiohttp.ClientConnectionError | TimeoutError) else ToolError
+    return kind(endpoint.redact(f"The request to {endpoint.base} failed: {reason}"))

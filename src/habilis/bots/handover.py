@@ -4,14 +4,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from habilis.bots import listing
 from habilis.bots.actions import Emit
 from habilis.bots.files import Fault, is_set
 from habilis.bots.manifest import Bot
-from habilis.bots.seats import OWNER, Seat, seat_in
-from habilis.entries import Noted
+from habilis.bots.seats import new_seat
+from habilis.entries import HandedOver, Seat
 from habilis.errors import ToolError
 from habilis.gate import CallContext, Tool
 from habilis.gate.results import as_text
@@ -25,25 +23,17 @@ if TYPE_CHECKING:
 MAX_HAND_OVERS = 5
 
 
-class Transfer(msgspec.Struct, frozen=True):
-    """A hand-over that takes effect once the round that holds `call` is over."""
-
-    call: str
-    seat: Seat
-    message: str
-    initiate: bool
-
-
-def transfer_in(journal: Journal, calls: Collection[str]) -> Transfer | None:
+def transfer_in(journal: Journal, calls: Collection[str]) -> HandedOver | None:
     """The hand-over that one of `calls` has made, itself or from within a plan."""
-    noted = journal.noted.get((OWNER, "transfer"))
-    if noted and noted.value["call"].partition(".")[0] in calls:
-        return msgspec.convert(noted.value, Transfer)
-    return None
+    transfer = journal.handed_over
+    if transfer is None or transfer.call.partition(".")[0] not in calls:
+        return None
+    outcome = journal.finished.get(transfer.call)
+    return transfer if outcome and outcome.error is None else None
 
 
 class HandOver(Tool):
-    composite = True  # It only writes a note, which is harmless to write again.
+    composite = True  # It only writes an entry, which is harmless to write again.
 
     def __init__(self, spec: ToolSpec, emit: Emit, bot: Bot, cast: "Cast") -> None:
         self.spec, self.needs_approval = spec, spec.name in bot.manifest.approve
@@ -72,19 +62,19 @@ class HandOver(Tool):
         if is_set(data.get("merge")) and isinstance(old.memory, dict):
             memory = old.memory | (memory or {}) if isinstance(memory, dict | None) else memory
         back = str(self._bot.path) if is_set(self._bot.manifest.hand_back) else None
-        seat = Seat(old.first, str(target.path), memory, back, old.hand_overs + 1)
+        seat = new_seat(old.first, str(target.path), memory, back, old.hand_overs + 1)
         try:
             self._cast.role(seat)  # While a failure can still go back to this bot.
         except Fault as fault:
             raise ToolError(f"Cannot hand over: {fault}") from None
         message = as_text(data["message"]) if data.get("message") else ""
-        transfer = Transfer(context.id, seat, message, is_set(data.get("initiate")))
-        await context.journal.save(Noted(OWNER, "transfer", msgspec.to_builtins(transfer)))
+        initiate = is_set(data.get("initiate"))
+        await context.journal.save(HandedOver(context.id, seat, message, initiate))
         return f"Handed over to {target.name}."
 
     def _seat(self, context: CallContext) -> Seat:
         journal = context.journal
-        seat, earlier = seat_in(journal), transfer_in(journal, dict(journal.unanswered))
+        seat, earlier = journal.seat, transfer_in(journal, dict(journal.unanswered))
         if seat is None:
             raise ToolError("Only a bot's run can be handed over.")
         if earlier and earlier.call != context.id:

@@ -3,15 +3,15 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from habilis.agent.outfit import notices
 from habilis.agent.role import ReadOutput, Role
 from habilis.bots.choosing import is_unknown_model
-from habilis.bots.handover import Transfer, transfer_in
+from habilis.bots.handover import transfer_in
 from habilis.bots.manifest import Bot
-from habilis.bots.seats import Seat, is_seat
-from habilis.entries import Asked, CallFinished, Entry
+from habilis.entries import Asked, BotActivated, CallFinished, HandedOver, Seat
 from habilis.errors import ModelError, OutputMismatch
 from habilis.events import Event, Notice
 from habilis.gate import Gate
@@ -35,8 +35,8 @@ class BotRole(Role):
     notice: str
 
     @property
-    def notes(self) -> tuple[Entry, ...]:
-        return (self.seat.note,)
+    def notes(self) -> tuple[BotActivated, ...]:
+        return (BotActivated(self.seat),)
 
     def worded(self, request: str) -> str:
         return self.bot.worded(request)
@@ -76,10 +76,24 @@ class _BotLoop(Loop):
         journal = self._journal
         calls = {call_id for call_id, _ in journal.unanswered}
         await super()._run_calls()
-        if transfer := transfer_in(journal, calls):
+        if (transfer := transfer_in(journal, calls)) and self._may_load(transfer):
             await self._hand_over(transfer)
 
-    async def _hand_over(self, transfer: Transfer) -> None:
+    def _may_load(self, transfer: HandedOver) -> bool:
+        """Check again whose code the hand-over would run: the entry alone is no permission."""
+        cast = self._role.cast
+        target = cast.bot(Path(transfer.seat.path))
+        if cast.may_run_module(target, self._role.seat):
+            return True
+        decided = self._journal.decided.items()
+        approved = any(call == transfer.call and said != "no" for (call, _), said in decided)
+        starts_command = any(server.entry.command for server in target.servers)
+        if starts_command or (target.module and not approved):
+            self._gate.emit(Notice(f"{target.title} does not take over: its code is not approved."))
+            return False
+        return True
+
+    async def _hand_over(self, transfer: HandedOver) -> None:
         """The seat and the message are added with the round's results, and saved with them."""
         giver, journal = self._role.bot, self._journal
         self._take(role := self._role.cast.role(transfer.seat))
@@ -111,6 +125,6 @@ class _BotLoop(Loop):
         for entry in reversed(self._journal.entries) if self._owed else ():
             if isinstance(entry, CallFinished) and entry.name == self._owed:
                 self._owed = None
-            if not self._owed or isinstance(entry, Asked) or is_seat(entry):
+            if not self._owed or isinstance(entry, Asked | BotActivated):
                 break
         return self._owed

@@ -8,7 +8,8 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 
 from habilis.bots.templates import Arguments, Template
-from habilis.errors import ToolError, UsageError
+from habilis.errors import Outage, Rejected, ToolError, UsageError
+from habilis.gate import CallContext
 from habilis.gate.results import as_text, clip
 from habilis.models.endpoint import Endpoint
 from habilis.settings import environment
@@ -43,7 +44,7 @@ class Service:
         if self.variable and not re.fullmatch(r"\w+", appkey, re.ASCII):
             raise ValueError("it uses {appkey}, so appkey must name a key, such as SHOP_API_KEY")
 
-    async def call(self, arguments: Arguments, body: Any = None) -> Any:
+    async def call(self, arguments: Arguments, context: CallContext, body: Any = None) -> Any:
         """POST `body` as JSON, or GET without one. The key is in nothing that comes back."""
         from habilis.bots.exchange import exchange
         from habilis.library.secrets import masks, replace_in
@@ -54,14 +55,16 @@ class Service:
         values = {name: _on_the_wire(value) for name, value in arguments.items()} | {"appkey": key}
         endpoint = Endpoint(self._origin, "", "", environ)
         headers = {name: text.fill(values, _header) for name, text in self._headers.items()}
+        target = self._target(values)
         try:
-            status, text = await exchange(endpoint, self._target(values), headers, body, bool(key))
+            status, text = await exchange(endpoint, target, headers, body, bool(key), context)
         except ToolError as error:
-            raise ToolError(replace_in(str(error), hidden)) from None
+            raise type(error)(replace_in(str(error), hidden)) from None
         reply = replace_in(_decoded(replace_in(text, hidden)), hidden)
         if status >= 300:
             said = clip(as_text(reply), MAX_ERROR_BODY)
-            raise ToolError(f"{self.host.netloc} answered HTTP {status}: {said}")
+            failure = {4: Rejected, 5: Outage}.get(status // 100, ToolError)
+            raise failure(f"{self.host.netloc} answered HTTP {status}: {said}")
         return reply
 
     def _key(self, environ: Mapping[str, str]) -> str:

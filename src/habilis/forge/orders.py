@@ -120,7 +120,7 @@ async def _repair_brief(
 ) -> Brief:
     examples = _converted(arguments.get("examples", []), tuple[Example, ...], "examples")
     failure = await fault.live_failure(faulty, context.journal, library)
-    if failure and OUTAGE in (failure.error or ""):
+    if failure and failure.error_kind == "outage":
         if not examples:
             advice = "Tell the person, who can try again later."
             raise ToolError(f"Nothing was changed. {OUTAGE} {advice}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from habilis import models
-from habilis.errors import BudgetExceeded, UsageError
+from habilis.errors import BudgetExceeded, OutOfTime, UsageError
 from habilis.transcript import Usage
 
 
@@ -32,5 +32,5 @@ class Budget(Struct, frozen=True):
             if dollars >= self.dollars:
                 raise BudgetExceeded(f"The budget of ${self.dollars:g} is spent (${dollars:.4f}).")
 
-    def out_of_time(self) -> BudgetExceeded:
-        return BudgetExceeded(f"The budget of {self.seconds:g} seconds is spent.")
+    def out_of_time(self) -> OutOfTime:
+        return OutOfTime(f"The budget of {self.seconds:g} seconds is spent.")

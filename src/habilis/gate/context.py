@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 from habilis.entries import Answer, CallFinished, CallStarted, Consulted, Discarded, Noted, Question
-from habilis.errors import ToolError
+from habilis.errors import Declined, ToolError
 from habilis.events import ModelReplied, Notice, Progress, Retrying
 from habilis.gate.outcomes import DECLINED
 from habilis.gate.retry import FAILED_AT, inner_id
@@ -25,7 +25,8 @@ MAX_NESTING = 4
 class CallContext:
     """All that goes through here is journaled, and is replayed when the call is resumed.
 
-    A tool may set `artifacts`, `version` and `answer`; they are recorded with its result.
+    A tool may set `artifacts`, `version` and `answer`; they are recorded with its result. It
+    sets `sent` once a request has left, so that a failure after that is never repeated unasked.
     """
 
     def __init__(self, gate: "Gate", call_id: str) -> None:
@@ -35,6 +36,7 @@ class CallContext:
         self.artifacts: list[str] = []
         self.version: int | None = None
         self.answer: str | None = None
+        self.sent = False
         self._children = 0
 
     @property
@@ -84,11 +86,11 @@ class CallContext:
     async def confirm(
         self, tool: str, text: str, detail: str = "", *, offers_always: bool = False
     ) -> Answer:
-        """Raises ToolError if the person says no, and Paused if they cannot be asked now."""
+        """Raises Declined if the person says no, and Paused if they cannot be asked now."""
         topic = hashlib.sha256(repr((text, detail)).encode()).hexdigest()[:24]
         answer = await self.gate.decide(Question(self.id, tool, topic, text, detail, offers_always))
         if answer == "no":
-            raise ToolError(DECLINED)
+            raise Declined(DECLINED)
         return answer
 
     async def confirm_call(
@@ -103,7 +105,7 @@ class CallContext:
             await self.journal.save(Noted(self.id, key, make()))
         return self.journal.noted[self.id, key].value
 
-    async def consult(self, key: str, model: Model, context: Context) -> Reply:
+    async def consult(self, key: str, model: Model, context: Context, *, role: str = "") -> Reply:
         """The next reply in a context of the tool's own, within the run's budget."""
         if known := self.journal.consulted.get((self.id, key)):
             return Reply(known.text)
@@ -117,13 +119,13 @@ class CallContext:
                     self.gate.emit(piece)
                 elif isinstance(piece, Usage):
                     await self.journal.save(
-                        Discarded(model.name, model.endpoint, piece, self.id, key)
+                        Discarded(model.name, model.endpoint, piece, self.id, key, role=role)
                     )
                     seconds, began = time.perf_counter() - began, time.perf_counter()
                     self.gate.emit(ModelReplied(model.name, piece, seconds, self.id))
         assert isinstance(piece, Reply)
         await self.journal.save(
-            Consulted(self.id, key, model.name, model.endpoint, piece.text, piece.usage)
+            Consulted(self.id, key, model.name, model.endpoint, piece.text, piece.usage, role)
         )
         self.gate.emit(ModelReplied(model.name, piece.usage, time.perf_counter() - began, self.id))
         return piece

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from habilis.entries import Answer, CallFinished, CallStarted, Decided, Entry, Question
-from habilis.errors import CutOff, HabilisError, ModelError, ToolError, UsageError
+from habilis.errors import CutOff, HabilisError, ModelError, Rejected, ToolError, UsageError
 from habilis.events import Event
 from habilis.gate import approval, results
 from habilis.gate.approval import Approver, Paused
@@ -19,10 +19,11 @@ from habilis.gate.arguments import parse
 from habilis.gate.budget import Budget
 from habilis.gate.catalog import USE_TOOL, Catalog
 from habilis.gate.context import CallContext
-from habilis.gate.outcomes import MAY_HAVE_RUN, UNKNOWN, Diverged
+from habilis.gate.outcomes import MAY_HAVE_RUN, UNKNOWN, Diverged, error_kind, failed_call
 from habilis.gate.retry import IN_DOUBT
 from habilis.gate.tool import Tool, show_call
 from habilis.store import Journal
+from habilis.store.journal import is_same_call
 from habilis.transcript import Reply
 
 # Its id, the tool or its name, and arguments as JSON text or a value.
@@ -130,11 +131,11 @@ class Gate:
     async def check_replay(self, call: Call) -> None:
         """Raises Diverged if the journal holds another call under this one's id."""
         before = self.journal.finished.get(call[0]) or self.journal.started.get(call[0])
-        if before is None or _is_same(before, _name_of(call[1]), call[2]):
+        if before is None or is_same_call(before, _name_of(call[1]), call[2]):
             return
         now = await self._resolve(*call)  # The journal has its arguments as they were mended.
         name = now.tool.spec.name if isinstance(now, _Ready) else now.name
-        if not _is_same(before, name, now.arguments):
+        if not is_same_call(before, name, now.arguments):
             shown = show_call(before.name, before.arguments), show_call(name, now.arguments)
             raise Diverged(*(results.clip(each, 300) for each in shown))
 
@@ -187,7 +188,9 @@ class Gate:
 
     async def _prepare(self, call_id: str, which: str | Tool, given: Any) -> _Ready | CallFinished:
         if started := self.journal.started.get(call_id):
-            return CallFinished(call_id, started.name, started.arguments, error=UNKNOWN)
+            return replace(
+                failed_call(call_id, started.name, started.arguments, UNKNOWN), in_doubt=True
+            )
         return await self._resolve(call_id, which, given)
 
     async def _resolve(
@@ -206,12 +209,13 @@ class Gate:
             overlaps = read_only and tool.may_overlap(arguments, context)
             return _Ready(tool, arguments, context, read_only, overlaps)
         except ToolError as error:
-            return CallFinished(call_id, _name_of(which), arguments, error=_explain(error))
+            return failed_call(call_id, _name_of(which), arguments, _explain(error))
 
     async def _execute(self, ready: _Ready) -> None:
         tool, arguments, context, read_only, _ = ready
         repeatable = read_only or tool.composite
-        began, result, error = time.perf_counter(), None, None
+        began = time.perf_counter()
+        outcome = CallFinished(context.id, tool.spec.name, arguments)
         try:
             await self._authorize(ready)
             started = CallStarted(context.id, tool.spec.name, arguments)
@@ -222,43 +226,35 @@ class Gate:
             self.emit(started)
             began = time.perf_counter()
             result = await self._within_timeout(ready)
+            outcome = replace(outcome, result=result, answer=context.answer)
         except Exception as failure:
             if _ends_the_run(failure, tool):
                 raise
-            error = _explain(failure)
-            if isinstance(failure, CutOff) and not repeatable:
-                error = f"{error.removesuffix('.')}. {MAY_HAVE_RUN}"
+            outcome = _failed(outcome, failure, sent=context.sent, repeatable=repeatable)
+        seconds = round(time.perf_counter() - began, 4)
+        made = tuple(context.artifacts)
         await self._record(
-            CallFinished(
-                context.id,
-                tool.spec.name,
-                arguments,
-                result,
-                error,
-                tuple(context.artifacts),
-                context.version,
-                context.answer if error is None else None,
-                round(time.perf_counter() - began, 4),
-            )
+            replace(outcome, artifacts=made, version=context.version, seconds=seconds)
         )
 
     async def _authorize(self, ready: _Ready) -> None:
         tool, arguments, context, *_ = ready
-        if (context.id, IN_DOUBT) in self.journal.noted:
-            why = "It was cut off before, and may have taken effect then. Check that first."
+        repeats = self.journal.repeated_by(tool.spec.name, arguments)
+        if repeats or (context.id, IN_DOUBT) in self.journal.noted:
+            why = "An earlier try did not finish, and may have taken effect. Check that first."
             await context.confirm_call(tool.spec.name, arguments, why)
         await tool.authorize(arguments, context)
 
     async def _within_timeout(self, ready: _Ready) -> Any:
-        tool, arguments, context, read_only, _ = ready
+        tool, arguments, context, *_ = ready
         try:
             async with asyncio.timeout(tool.timeout) as limit:
                 result = await tool.run(arguments, context)
         except TimeoutError:
             if not limit.expired():
                 raise
-            doubt = "" if read_only else f" {MAY_HAVE_RUN}"
-            raise ToolError(f"Timed out after {tool.timeout:g} seconds.{doubt}") from None
+            raise CutOff(f"Timed out after {tool.timeout:g} seconds.") from None
+        context.sent = True  # It has run, whatever fails from here on.
         # A composite gets its calls' whole results, and a direct caller prints them.
         shown_to_model = "." not in context.id and not self.journal.asked.direct
         if len(results.as_text(result)) > results.MAX_SHOWN and shown_to_model:
@@ -292,10 +288,16 @@ def _name_of(which: str | Tool) -> str:
     return which if isinstance(which, str) else which.spec.name
 
 
-def _is_same(before: CallStarted | CallFinished, name: str, arguments: Any) -> bool:
-    """Compared as JSON, where 1 is not true."""
-    old, new = (msgspec.json.encode(each, order="sorted") for each in (before.arguments, arguments))
-    return before.name == name and old == new
+def _failed(
+    call: CallFinished, failure: Exception, *, sent: bool, repeatable: bool
+) -> CallFinished:
+    """Record a failure. Only a server's own refusal settles what became of a request."""
+    call = replace(call, error=(error := _explain(failure)), error_kind=error_kind(failure))
+    if repeatable:
+        return call
+    if isinstance(failure, CutOff) or (sent and not isinstance(failure, Rejected)):
+        call = replace(call, error=f"{error.removesuffix('.')}. {MAY_HAVE_RUN}", in_doubt=True)
+    return replace(call, sent=sent)
 
 
 def _ends_the_run(failure: Exception, tool: Tool) -> bool:

@@ -1,7 +1,9 @@
-"""Failures that nothing may carry on past as though they were ordinary."""
+"""What kind of failure a call had, and which failures nothing may carry on past."""
 
-from habilis.entries import CallFinished
-from habilis.errors import ToolError
+from typing import Any
+
+from habilis.entries import CallFinished, ErrorKind
+from habilis.errors import Declined, NotAdmitted, Outage, ToolError
 from habilis.store import Journal
 
 UNKNOWN = (
@@ -10,6 +12,11 @@ UNKNOWN = (
 )
 MAY_HAVE_RUN = "It may still have taken effect."
 DECLINED = "The person declined, so nothing ran. Do not try another way."
+_KINDS: dict[type[Exception], ErrorKind] = {
+    Declined: "declined",
+    Outage: "outage",
+    NotAdmitted: "not_admitted",
+}
 
 
 class Diverged(ToolError):
@@ -22,17 +29,16 @@ class Diverged(ToolError):
         )
 
 
-def in_doubt(call: CallFinished) -> bool:
-    return call.error is not None and (UNKNOWN in call.error or MAY_HAVE_RUN in call.error)
+def failed_call(call_id: str, name: str, arguments: Any, error: str) -> CallFinished:
+    """Return the outcome of a call that is refused without being run."""
+    return CallFinished(call_id, name, arguments, error=error, error_kind="error")
+
+
+def error_kind(failure: Exception) -> ErrorKind:
+    return next((kind for base, kind in _KINDS.items() if isinstance(failure, base)), "error")
 
 
 def grave_failure(call: CallFinished, journal: Journal) -> CallFinished | None:
     """The call, or one that it made, that the person declined or whose outcome is unknown."""
-    if in_doubt(call) or DECLINED in (call.error or ""):
-        return call
-    number = 1
-    while inner := journal.finished.get(f"{call.id}.{number}"):
-        if found := grave_failure(inner, journal):
-            return found
-        number += 1
-    return None
+    within = (each for each in journal.grave.values() if f"{each.id}.".startswith(f"{call.id}."))
+    return next(within, None)

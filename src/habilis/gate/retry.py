@@ -7,7 +7,6 @@ it takes over, and the gate replays those as it does after a pause.
 from collections.abc import Iterator
 
 from habilis.entries import CallFinished, Noted
-from habilis.gate.outcomes import in_doubt
 from habilis.store import Journal
 
 FAILED_AT = "failed at"  # The ids of the inner calls that a composite failed on.
@@ -34,6 +33,15 @@ def can_retry(journal: Journal, call_id: str) -> bool:
     return any((call_id, key) in journal.noted for key in (FAILED_AT, TAKEN_OVER))
 
 
+def retries_on_resume(journal: Journal) -> bool:
+    """Whether the run is a direct call that has failed, and that a resume would make again."""
+    ended = journal.ended
+    if not (journal.asked.direct and ended and ended.status == "failed") or journal.unanswered:
+        return False
+    call = journal.calls[-1]
+    return call.may_have_run or call.error_kind == "outage" or can_retry(journal, call.id)
+
+
 def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Noted]:
     """What makes the call `new` carry on from the failed call `old`."""
     # Notes further down are for inner calls that the last attempt never got to.
@@ -42,7 +50,7 @@ def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Noted]:
         if unreached or (call == old and key not in (FAILED_AT, TAKEN_OVER)):
             yield Noted(new + call.removeprefix(old), key, note.value)
     if not can_retry(journal, old):
-        if in_doubt(journal.finished[old]):
+        if journal.finished[old].may_have_run:
             yield Noted(new, IN_DOUBT, True)
         return
     failed = journal.noted.get((old, FAILED_AT))

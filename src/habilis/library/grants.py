@@ -280,7 +280,8 @@ def _require_lent(name: str, needs: Needs) -> None:
 
 
 def _described(wanted: Missing, read_only: bool) -> list[str]:
-    effect = "it says it only reads, so calls will not ask" if read_only else "calls will ask"
+    reads = "it says it only reads, so calls will not ask, and are repeated after an outage"
+    effect = reads if read_only else "calls will ask"
     lines = {
         "- install {}": wanted.packages,
         f"- connect to {{}} ({effect})": wanted.hosts,

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,7 +22,7 @@ class Job(NamedTuple):
     """One call to make. `places` has each path argument.
 
     Without `outputs`, written files are dropped. An existing file is replaced only if it is in
-    `may_replace`, or in a folder that is.
+    `may_replace`, or in a folder that is. `on_sent` is called if bytes left for a host.
     """
 
     program: Program
@@ -32,6 +32,7 @@ class Job(NamedTuple):
     outputs: Path | None = None
     access: Access = Access()
     may_replace: Collection[Path] = ()
+    on_sent: Callable[[], None] = lambda: None
 
 
 class Runner:
@@ -59,6 +60,8 @@ class Runner:
                 raise error from None
             finally:
                 use.artifacts = list(dict.fromkeys(handover.saved.values()))
+                if space.contacted_host:
+                    job.on_sent()
         paths = handover.originals() | handover.saved
         if not job.outputs:
             paths[f"{space.work}/"] = ""

@@ -1,5 +1,6 @@
 """A library version as a tool: what it must ask before it runs, and running it."""
 
+import asyncio
 import os
 import shlex
 import time
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from habilis.library.library import Library
 
 OUTAGE = "This is an outage, not a fault in the tool, so do not fix or rebuild it."
+# The pauses before a read-only tool is tried again after an outage.
+RETRY_SECONDS = (0.5, 1, 2)
 # Appended to a networked tool that has never worked, whose tests may rest on a guessed reply.
 # Its failure then carries the real one, from which `fix_tool` can work.
 _SHOW_FETCHED = """
@@ -113,6 +116,10 @@ class StoredTool(Tool):
             await library.sandbox.prepare(
                 version.lock, lambda text: context.report(version.name, text)
             )
+
+        def note_sent() -> None:
+            context.sent = self._sends
+
         job = Job(
             program,
             self.spec.parameters,
@@ -125,10 +132,11 @@ class StoredTool(Tool):
                 library.secrets.values(needs.secrets),
             ),
             self._may_replace,
+            note_sent,
         )
         began, use = time.perf_counter(), FileUse()
         try:
-            result, _ = await library.runner.run(job, use)
+            result = await self._run_with_retries(job, use, context)
         except Outage as error:
             raise Outage(f"{OUTAGE} {error}") from None
         except NotSaved as error:
@@ -142,6 +150,23 @@ class StoredTool(Tool):
                 self._report_files(use, context)
         await library.record_use(version, context.journal, time.perf_counter() - began, True)
         return result
+
+    async def _run_with_retries(self, job: Job, use: FileUse, context: CallContext) -> Any:
+        """After an outage, try again if the person accepted that the tool only reads."""
+        runner = self._library.runner
+        deadline = time.monotonic() + self._library.limits.seconds
+        only_reads = self._version.needs.read_only and self._grant.read_only
+        for pause in RETRY_SECONDS if only_reads else ():
+            try:
+                return (await runner.run(job, use))[0]
+            except Outage:
+                if time.monotonic() + pause > deadline:
+                    raise
+            context.report(self.spec.name, f"a host is down; trying again in {pause:g} s")
+            await asyncio.sleep(pause)
+            use.inputs.clear()
+            use.left_out.clear()
+        return (await runner.run(job, use))[0]
 
     def _must_ask(self, paths: list[Path], context: CallContext) -> bool:
         """Whether a call that can change a host or the `paths` needs a question first."""

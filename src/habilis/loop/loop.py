@@ -8,13 +8,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from habilis.entries import INTERRUPTED, CallFinished, Discarded, Ended
+from habilis.entries import INTERRUPTED, CallFinished, Discarded, Ended, Reason
 from habilis.errors import (
+    BudgetExceeded,
     ContextOverflow,
     EmptyReply,
     HabilisError,
     MalformedCall,
     ModelError,
+    OutOfTime,
     OutputMismatch,
     StoreError,
 )
@@ -29,7 +31,7 @@ from habilis.events import (
     TextDelta,
 )
 from habilis.gate import Gate, Paused
-from habilis.gate.outcomes import UNKNOWN
+from habilis.gate.outcomes import UNKNOWN, failed_call
 from habilis.gate.results import for_model
 from habilis.loop import figures, tracing
 from habilis.loop.window import Prefix, Window
@@ -90,11 +92,11 @@ class Loop:
         except HabilisError as error:
             failure, error.conversation = error, journal.conversation
             with suppress(StoreError):
-                await journal.save(Ended("failed", error=str(error)))
+                await journal.save(Ended("failed", error=str(error), reason=_reason(error)))
         except (asyncio.CancelledError, GeneratorExit):
             with suppress(StoreError):
                 if journal.ended is None:
-                    await journal.save(Ended("failed", error=INTERRUPTED))
+                    await journal.save(Ended("failed", error=INTERRUPTED, reason="interrupted"))
             raise
         yield RunFinished(account(journal, self._output))
         if failure:
@@ -207,7 +209,7 @@ class Loop:
         last = _last_item(journal)
         if isinstance(last, Reply) and last.cut_off and calls[-1][0] not in journal.finished:
             # Its arguments may well parse, with some of them missing.
-            refused = CallFinished(*calls[-1], error=CUT_OFF)
+            refused = failed_call(*calls[-1], CUT_OFF)
             journal.add(refused)
             gate.emit(refused)
         small_model = isinstance(last, Reply) and last.small_model
@@ -281,6 +283,7 @@ def account(journal: Journal, output: Any = None) -> Result:
         ended.cut_short,
         output,
         ended.unaided,
+        ended.reason,
     )
 
 
@@ -306,7 +309,15 @@ def _result(journal: Journal, call: ToolCall, outcome: CallFinished, has_plans: 
 
 
 def _direct_ending(call: CallFinished) -> Ended:
-    return Ended("done" if call.error is None else "failed", call.answer or "", call.error)
+    if call.error is None:
+        return Ended("done", call.answer or "")
+    return Ended("failed", error=call.error, reason="call")
+
+
+def _reason(error: HabilisError) -> Reason:
+    if isinstance(error, BudgetExceeded):
+        return "timeout" if isinstance(error, OutOfTime) else "budget"
+    return "model" if isinstance(error, ModelError) else "error"
 
 
 def _last_item(journal: Journal) -> Item:

@@ -1,7 +1,6 @@
 """A host's calls as direct runs, each with a journal of its own."""
 
 import asyncio
-import hashlib
 import logging
 from collections.abc import Mapping
 from contextlib import aclosing
@@ -13,12 +12,14 @@ from habilis.agent import outfit
 from habilis.agent.request import resolved
 from habilis.agent.runtime import Events, Runtime
 from habilis.constants import BUILDERS
-from habilis.entries import Allow, Answer, Asked
+from habilis.entries import Allow, Answer, Asked, Noted
 from habilis.errors import UsageError
 from habilis.gate import Tool
+from habilis.gate.retry import IN_DOUBT
 from habilis.mcp_server.background import BackgroundCall
 from habilis.mcp_server.offering import ADD_TOOL
-from habilis.store import Journal
+from habilis.store import Journal, history
+from habilis.store.steps import call_digest
 from habilis.transcript import Reply, ToolCall, Usage
 
 MAX_REMEMBERED = 1000
@@ -32,7 +33,7 @@ class Calls:
         self.forge = {tool.spec.name: tool for tool in _forge_tools(runtime)}
         self.running: dict[str, BackgroundCall] = {}  # By conversation.
         self._made: dict[str, str] = {}  # Each file that a call made, by its path as JSON.
-        self._pending: dict[str, bytes] = {}  # The identity of each such call, by conversation.
+        self._pending: dict[str, str] = {}  # The identity of each such call, by conversation.
 
     def start(self, call: ToolCall) -> str:
         """Run a new call in the background, and return its conversation."""
@@ -50,7 +51,7 @@ class Calls:
 
     def keep(self, call: ToolCall, conversation: str) -> None:
         """Let the same call, when it is made again, join this conversation."""
-        _remember(self._pending, conversation, _identity(call))
+        _remember(self._pending, conversation, self._identity(call))
 
     def forget(self, conversation: str) -> None:
         """Make the same call, when it is made again, a new one."""
@@ -61,7 +62,7 @@ class Calls:
 
         Equal builds are one build. Equal calls of a tool are not, so only one of them gets it.
         """
-        identity = _identity(call) if self._pending else None
+        identity = self._identity(call) if self._pending else None
         found = next((kept for kept, same in self._pending.items() if same == identity), None)
         if found and not is_build(call):
             self.forget(found)
@@ -82,13 +83,33 @@ class Calls:
 
     async def _begin(self, journal: Journal, call: ToolCall) -> Events:
         files = tuple(path for quoted, path in self._made.items() if quoted in call.arguments)
-        await journal.save(
+        journal.add(
             Asked("", files, self._allow, "program", self._runtime.settings.toolset),
             Reply(calls=(call,), usage=Usage()),
         )
+        if not is_build(call) and await self._would_repeat(call):
+            journal.add(Noted(journal.unanswered[0][0], IN_DOUBT, True))
+        await journal.save()
         async with aclosing(self._runtime.play_direct(journal, None)) as events:
             async for event in events:
                 yield event
+
+    async def _would_repeat(self, call: ToolCall) -> bool:
+        """Whether the last equal call broke off after it may have acted, in whatever process.
+
+        A host's model makes a failed call again by itself, which is not the person's say.
+        """
+        latest = await history.latest_call(self._runtime.database, self._identity(call))
+        if latest is None or latest[1] == "done" or latest[0] in self.running:
+            return False
+        earlier = await self.load(latest[0])
+        succeeded = {done.id for done in earlier.finished.values() if done.error is None}
+        if earlier.unsettled or succeeded & earlier.started.keys():
+            return True
+        return ("c1", IN_DOUBT) in earlier.noted  # It was itself a repeat, and never got through.
+
+    def _identity(self, call: ToolCall) -> str:
+        return call_digest(call, self._runtime.settings.toolset)
 
     def note_made(self, files: list[str]) -> None:
         """A later call may be handed these, as it may within one conversation."""
@@ -99,12 +120,6 @@ class Calls:
 def is_build(call: ToolCall) -> bool:
     """Whether the call adds a tool to the library or repairs one."""
     return call.name in (*BUILDERS, ADD_TOOL.name)
-
-
-def _identity(call: ToolCall) -> bytes:
-    """A model that makes a call again may put the keys in another order."""
-    same = msgspec.json.encode([call.name, msgspec.json.decode(call.arguments)], order="sorted")
-    return hashlib.sha256(same).digest()
 
 
 def _forge_tools(runtime: Runtime) -> list[Tool]:

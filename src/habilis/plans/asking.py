@@ -60,7 +60,9 @@ class Asker:
         conversation = self._model.open(read_prompt("ask_model"), [])
         for attempt in range(2):
             conversation.append(message)
-            reply = await self._context.consult(f"{key}.{attempt}", self._model, conversation)
+            reply = await self._context.consult(
+                f"{key}.{attempt}", self._model, conversation, role="plan"
+            )
             if reply.cut_off:
                 raise ToolError("The reply was cut off. Ask for less at a time.")
             try:

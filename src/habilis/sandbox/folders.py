@@ -16,6 +16,7 @@ class Workspace:
     """One call's folders. It may read `inputs`, and runs and writes in `work`.
 
     `refused_hosts` and `unreachable_hosts` name what it tried in vain, even if it hid the error.
+    `contacted_host` says that it got through to a host.
     """
 
     def __init__(self, root: Path) -> None:
@@ -23,6 +24,7 @@ class Workspace:
         self.inputs, self.work, self.home = root / "inputs", root / "work", root / "home"
         self.refused_hosts: list[str] = []
         self.unreachable_hosts: list[str] = []
+        self.contacted_host = False
 
     @contextlib.contextmanager
     def lent_to(self, folder: Path) -> Iterator["Workspace"]:

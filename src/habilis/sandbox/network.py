@@ -91,9 +91,11 @@ async def connected(job: Job, access: Access, workspace: Workspace) -> AsyncIter
             raise type(error)(f"the sandbox refused a host: {reasons}\n{error}") from error
         if failed := proxy.unreachable or dict.fromkeys(proxy.dialling, "no answer in time"):
             reasons = "; ".join(f"{host} ({reason})" for host, reason in failed.items())
-            raise Outage(f"could not reach {reasons}\n{error}") from error
+            what = "no good reply from" if proxy.contacted else "could not reach"
+            raise Outage(f"{what} {reasons}\n{error}") from error
         raise
     finally:
+        workspace.contacted_host = proxy.contacted
         for host in proxy.refused:
             note_host(workspace.refused_hosts, host)
         for host in proxy.unreachable:

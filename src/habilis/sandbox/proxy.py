@@ -78,12 +78,16 @@ def _is_ours(header: str) -> bool:
 
 
 class Proxy:
-    """`refused` and `unreachable` map a host to the reason. `dialling` have not yet answered."""
+    """`refused` and `unreachable` map a host to the reason. `dialling` have not yet answered.
+
+    `contacted` says that the call got through to some host, so that bytes may have left.
+    """
 
     def __init__(self, access: Access) -> None:
         self.refused: dict[str, str] = {}
         self.unreachable: dict[str, str] = {}
         self.dialling: list[str] = []
+        self.contacted = False
         self._granted = Grants((*access.hosts, *access.internal_hosts))
         self._internal = Grants(access.internal_hosts)
 
@@ -120,6 +124,7 @@ class Proxy:
             _note(self.unreachable, request.target, str(error) or "no answer in time")
             client.write(_reply("502 Bad Gateway", f"{request.target} cannot be reached"))
         else:
+            self.contacted = True
             return upstream
         finally:
             self.dialling.remove(str(request.target))
@@ -161,15 +166,24 @@ class Proxy:
         sending = asyncio.create_task(_copy(client[0], upstream[1], limit))
         try:
             if request.path:
-                status = await upstream[0].read(_CHUNK)
-                if not status or re.match(rb"HTTP/1\.. (5..|407)", status):
-                    answer = status[9:12].decode() or "nothing"
-                    _note(self.unreachable, request.target, f"it answered {answer}")
-                client[1].write(status)
+                client[1].write(await self._first_bytes(request.target, upstream[0]))
             await _copy(upstream[0], client[1], None)
         finally:
             sending.cancel()
             await asyncio.wait([sending])
+
+    async def _first_bytes(self, target: Target, upstream: Reader) -> bytes:
+        """Read the start of a plain HTTP reply, and note a server's failure."""
+        self.dialling.append(str(target))
+        try:
+            status = await upstream.read(_CHUNK)
+        except OSError:
+            status = b""
+        finally:
+            self.dialling.remove(str(target))
+        if not status or re.match(rb"HTTP/1\.. (5..|407)", status):
+            _note(self.unreachable, target, f"it answered {status[9:12].decode() or 'nothing'}")
+        return status
 
 
 def _held(links: contextlib.ExitStack, link: Link) -> Link:

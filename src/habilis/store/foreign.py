@@ -2,12 +2,22 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from habilis.entries import Allow, Asked, CallFinished, Decided, Entry, Noted, Resumed
+from habilis.entries import (
+    Allow,
+    Asked,
+    BotActivated,
+    CallFinished,
+    Decided,
+    Entry,
+    HandedOver,
+    Resumed,
+    Seat,
+)
 from habilis.store.files import Folders
 from habilis.store.lease import Lease
 
@@ -55,15 +65,13 @@ def disarmed(entry: Entry, here: Folders, lease: Lease | None) -> Entry | None:
             return replace(entry, artifacts=tuple(filter(here.name, entry.artifacts)))
         case Decided() if not lease and entry.answer != "no":
             return None
-        case Noted("bot", "seat") if not (lease and _names_only(entry.value, lease)):
-            return None  # To take a seat is to run the module of the manifest at its path.
+        case BotActivated() | HandedOver() if not (lease and _names_only(entry.seat, lease)):
+            return None  # Loading that bot would run its Python module.
     return entry
 
 
-def _names_only(seat: Any, lease: Lease) -> bool:
-    return isinstance(seat, dict) and all(
-        seat.get(key) in (None, *lease.bots) for key in ("first", "path", "back")
-    )
+def _names_only(seat: Seat, lease: Lease) -> bool:
+    return {seat.first, seat.path, seat.back} <= {None, *lease.bots}
 
 
 def _in_json(text: str) -> str:

@@ -6,14 +6,11 @@ import msgspec
 
 from habilis.entries import Entry
 from habilis.store.database import Database, Transaction
-from habilis.store.journal import decode_entries, no_such
+from habilis.store.journal import no_such
 from habilis.store.revisions import mark_changed
+from habilis.store.steps import StepReader
 
 CONVERSATIONS_RECALLED = 50
-# The ids of a batch's rows begin with this. They are listed in its results, and nowhere else.
-BATCH_ROW = "row-"
-# A run with a model opens a context in its first step, and a direct call does not.
-_OPENED = '%{"type":"opened"%'
 
 
 class Summary(NamedTuple):
@@ -35,7 +32,6 @@ class _Glance(msgspec.Struct):
 
     type: str
     text: str = ""
-    status: str = "unfinished"
     files: tuple[str, ...] = ()
     calls: tuple[_Named, ...] = ()
 
@@ -44,28 +40,29 @@ _glance = msgspec.json.Decoder(list[_Glance]).decode
 
 
 async def recent(database: Database, limit: int, *, chats_only: bool = False) -> list[Summary]:
-    """The latest conversations, newest first. Only two steps of each are read."""
+    """List the latest conversations, newest first. A batch's rows are only in its results."""
     rows = await database.read(
-        "SELECT opening.conversation, opening.at, closing.at, opening.entries, closing.entries "
-        "FROM steps opening JOIN steps closing ON closing.conversation = opening.conversation "
-        "AND closing.number = (SELECT max(number) FROM steps "
-        "WHERE conversation = opening.conversation) "
-        f"WHERE opening.number = 0 AND opening.conversation IN ({_latest(chats_only)}) "
-        "ORDER BY opening.at DESC",
-        (limit,),
+        f"SELECT id, began, updated, first_step, status {_latest(chats_only)}", (limit,)
     )
     return [
-        Summary(conversation, began, updated, _subject(_glance(first)), _status(_glance(last)))
-        for conversation, began, updated, first, last in rows
+        Summary(conversation, began, updated, _subject(_glance(first)), status)
+        for conversation, began, updated, first, status in rows
     ]
+
+
+async def latest_call(database: Database, digest: str) -> tuple[str, str] | None:
+    """Return the id and the status of the latest direct call with that `steps.call_digest`."""
+    sql = "SELECT id, status FROM conversations WHERE call_digest = ? ORDER BY began DESC LIMIT 1"
+    rows = await database.read(sql, (digest,))
+    return rows[0] if rows else None
 
 
 async def requests(database: Database) -> list[str]:
     """What was asked in the latest chats, oldest first."""
     rows = await database.read(
-        f"SELECT entries FROM steps WHERE conversation IN ({_latest(chats_only=True)}) "
-        "AND entries LIKE ? ORDER BY at",
-        (CONVERSATIONS_RECALLED, '%{"type":"asked"%'),
+        f"SELECT entries FROM steps WHERE conversation IN (SELECT id {_latest(chats_only=True)}) "
+        "AND asks = 1 ORDER BY at",
+        (CONVERSATIONS_RECALLED,),
     )
     entries = (entry for (step,) in rows for entry in _glance(step))
     return [entry.text for entry in entries if entry.type == "asked" and entry.text]
@@ -77,7 +74,8 @@ async def timeline(database: Database, conversation: str) -> list[tuple[float, E
     rows = await database.read(
         "SELECT at, entries FROM steps WHERE conversation = ? ORDER BY number", (conversation,)
     )
-    return [(at, entry) for at, step in rows for entry in decode_entries(step)]
+    reader = StepReader()
+    return [(at, entry) for at, step in rows for entry in reader.read(step)]
 
 
 async def require(database: Database, conversation: str) -> None:
@@ -108,14 +106,8 @@ async def delete(database: Database, conversation: str) -> None:
 
 
 def _latest(chats_only: bool) -> str:
-    wanted = f"number = 0 AND substr(conversation, 1, {len(BATCH_ROW)}) != '{BATCH_ROW}'"
-    if chats_only:
-        wanted += f" AND entries LIKE '{_OPENED}'"
-    return f"SELECT conversation FROM steps WHERE {wanted} ORDER BY at DESC LIMIT ?"
-
-
-def _status(entries: list[_Glance]) -> str:
-    return entries[-1].status if entries else "unfinished"
+    wanted = "kind = 'chat'" if chats_only else "kind <> 'row'"
+    return f"FROM conversations WHERE {wanted} ORDER BY began DESC LIMIT ?"
 
 
 def _subject(entries: list[_Glance]) -> str:

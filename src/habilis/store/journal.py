@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from typing import Any
 
 import msgspec
 
@@ -10,6 +11,7 @@ from habilis.entries import (
     Announced,
     Answer,
     Asked,
+    BotActivated,
     CallFinished,
     CallStarted,
     Consulted,
@@ -17,17 +19,20 @@ from habilis.entries import (
     Discarded,
     Ended,
     Entry,
+    HandedOver,
     Noted,
     Opened,
     Resumed,
+    Seat,
 )
 from habilis.errors import StoreError, UsageError
 from habilis.store.database import Database
-from habilis.store.lease import new_id
+from habilis.store.lease import NewConversation, new_conversation
+from habilis.store.steps import INSERT, StepReader, columns
 from habilis.transcript import Reply, ToolCall, ToolResult, Usage
 
-decode_entries = msgspec.json.Decoder(list[Entry]).decode
 _encode = msgspec.json.Encoder().encode
+_INSERT = f"{INSERT}) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 
 
 def no_such(conversation: str) -> UsageError:
@@ -38,12 +43,25 @@ def taken_over(conversation: str) -> StoreError:
     return StoreError(f"Another run has taken over conversation {conversation}.")
 
 
+def is_same_call(before: CallStarted | CallFinished, name: str, arguments: Any) -> bool:
+    """Compare as JSON, where 1 is not true."""
+    if before.name != name:
+        return False
+    old, new = (msgspec.json.encode(each, order="sorted") for each in (before.arguments, arguments))
+    return old == new
+
+
 class Journal:
-    """`add` changes the state at once; `save` commits what was added as one step."""
+    """`add` changes the state at once; `save` commits what was added as one step.
+
+    `unsettled` are the calls with side effects that were begun, did not succeed and may have run,
+    until an equal call is begun. `grave` are the failures that were declined or are in doubt.
+    """
 
     def __init__(self, database: Database, conversation: str | None = None) -> None:
         self.database = database
-        self.conversation = conversation or new_id()
+        new = NewConversation(conversation) if conversation else new_conversation()
+        self.conversation, self._is_row = new
         self._shared = database.shared_steps(self.conversation)
         self.entries: list[Entry] = []
         self.files: list[str] = []
@@ -52,6 +70,8 @@ class Journal:
         self.unanswered: deque[tuple[str, ToolCall]] = deque()
         self.started: dict[str, CallStarted] = {}
         self.finished: dict[str, CallFinished] = {}
+        self.unsettled: dict[str, CallStarted] = {}
+        self.grave: dict[str, CallFinished] = {}
         self.consulted: dict[tuple[str, str], Consulted] = {}
         self.noted: dict[tuple[str, str], Noted] = {}
         self.decided: dict[tuple[str, str], Answer] = {}
@@ -75,8 +95,9 @@ class Journal:
             rows = await database.read(
                 "SELECT entries FROM steps WHERE conversation = ? ORDER BY number", (conversation,)
             )
+            reader = StepReader()
             for (step,) in rows:
-                journal.add(*decode_entries(step))
+                journal.add(*reader.read(step))
             journal._steps, journal._saved = len(rows), len(journal.entries)
         return journal if journal.entries else None
 
@@ -90,16 +111,16 @@ class Journal:
             self.entries.append(entry)
             self._apply(entry)
         if self._shared:
-            await self._shared.save(self.entries)
+            await self._shared.save(self.entries, self._is_row)
             return
-        step = _encode(self.entries[self._saved :]).decode()
         number, saved = self._steps, self._saved
+        new = self.entries[saved:]
+        step = _encode(new).decode()
         self._steps, self._saved = number + 1, len(self.entries)
         try:
             if not await self.database.write(
-                "INSERT INTO steps (conversation, number, at, entries) VALUES (?, ?, ?, ?) "
-                "ON CONFLICT DO NOTHING",
-                (self.conversation, number, time.time(), step),
+                _INSERT,
+                (self.conversation, number, time.time(), step, *columns(new, number, self._is_row)),
                 durable=durable,
             ):
                 raise taken_over(self.conversation)
@@ -108,6 +129,10 @@ class Journal:
             self._steps, self._saved = number, saved
             raise
 
+    def repeated_by(self, name: str, arguments: Any) -> list[str]:
+        """Return the ids of the unsettled calls that this one would repeat."""
+        return [call.id for call in self.unsettled.values() if is_same_call(call, name, arguments)]
+
     def _begin_run(self, asked: Asked) -> None:
         """These describe the latest run alone."""
         self.asked = asked
@@ -115,6 +140,8 @@ class Journal:
         self.calls: list[CallFinished] = []
         self.usage: list[tuple[str, Usage]] = []  # By reply, since some prices are tiered.
         self.rounds = 0
+        self.seat: Seat | None = None
+        self.handed_over: HandedOver | None = None
         self.ended: Ended | None = None
 
     def _apply(self, entry: Entry) -> None:
@@ -122,13 +149,11 @@ class Journal:
             case Reply():
                 self._apply_reply(entry)
             case CallFinished():
-                self.finished[entry.id] = entry
-                self.calls.append(entry)
-                self.files += entry.artifacts
+                self._apply_finished(entry)
             case ToolResult():
                 self.unanswered.popleft()
             case CallStarted():
-                self.started[entry.id] = entry
+                self._apply_started(entry)
             case Asked():
                 self._begin_run(entry)
                 self.files += entry.files
@@ -143,6 +168,10 @@ class Journal:
                 self.usage.append((entry.model, entry.usage))
             case Noted():
                 self.noted[entry.call, entry.key] = entry
+            case BotActivated():
+                self.seat = entry.seat
+            case HandedOver():
+                self.handed_over = entry
             case Decided():
                 self.decided[entry.call, entry.topic] = entry.answer
             case Resumed():
@@ -151,6 +180,20 @@ class Journal:
                 self.ended = None
             case Ended():
                 self.ended = entry
+
+    def _apply_started(self, call: CallStarted) -> None:
+        for earlier in self.repeated_by(call.name, call.arguments):
+            del self.unsettled[earlier]
+        self.started[call.id] = self.unsettled[call.id] = call
+
+    def _apply_finished(self, call: CallFinished) -> None:
+        self.finished[call.id] = call
+        self.calls.append(call)
+        self.files += call.artifacts
+        if not call.may_have_run:
+            self.unsettled.pop(call.id, None)
+        if call.in_doubt or call.error_kind == "declined":
+            self.grave[call.id] = call
 
     def _apply_reply(self, reply: Reply) -> None:
         if self.opened and reply.usage.model_calls:

@@ -45,18 +45,28 @@ class Lease(NamedTuple):
 # FOR SHARE makes whoever raises the epoch wait for a write that has passed this check.
 HELD = "SELECT 1 FROM runs WHERE id = ? AND epoch = ? FOR SHARE"
 current_lease: ContextVar[Lease | None] = ContextVar("lease", default=None)
-_reserved: ContextVar[list[str] | None] = ContextVar("reserved", default=None)
 
 
-def new_id() -> str:
-    reserved = _reserved.get()
-    return reserved.pop() if reserved else f"{int(time.time()):x}{os.urandom(4).hex()}"
+class NewConversation(NamedTuple):
+    """`is_row` says that it is one row of a batch."""
+
+    id: str
+    is_row: bool = False
+
+
+_reserved: ContextVar[list[NewConversation] | None] = ContextVar("reserved", default=None)
+
+
+def new_conversation() -> NewConversation:
+    if reserved := _reserved.get():
+        return reserved.pop()
+    return NewConversation(f"{int(time.time()):x}{os.urandom(4).hex()}")
 
 
 @contextmanager
-def reserving(conversation: str | None) -> Iterator[None]:
+def reserving(conversation: str | None, *, is_row: bool = False) -> Iterator[None]:
     """The first conversation begun inside gets this id, by which it is found after a crash."""
-    token = _reserved.set([conversation] if conversation else None)
+    token = _reserved.set([NewConversation(conversation, is_row)] if conversation else None)
     try:
         yield
     finally:

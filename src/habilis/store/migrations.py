@@ -162,6 +162,33 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             SELECT max(revision) + 1 FROM tools AS others WHERE others.toolset = tools.toolset
         ) WHERE state = 'merged'
         """,
+        # See `steps.Columns`. Entries are signed, so they stay as they are: see `format_1`.
+        "ALTER TABLE steps ADD COLUMN status TEXT NOT NULL DEFAULT 'unfinished'",
+        "ALTER TABLE steps ADD COLUMN asks INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE steps ADD COLUMN kind TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE steps ADD COLUMN call_digest TEXT NOT NULL DEFAULT ''",
+        *(
+            f"""UPDATE steps SET status = '{status}'
+                WHERE entries LIKE '%{{"type":"ended","status":"{status}"%'"""
+            for status in ("done", "paused", "failed")
+        ),
+        """UPDATE steps SET asks = 1 WHERE entries LIKE '%{"type":"asked"%'""",
+        """UPDATE steps SET kind = CASE
+            WHEN conversation LIKE 'row-%' THEN 'row'
+            WHEN entries LIKE '%{"type":"opened"%' THEN 'chat'
+            ELSE 'call' END
+            WHERE number = 0
+        """,
+        "CREATE INDEX direct_calls ON steps (call_digest, at) WHERE number = 0",
+        """CREATE VIEW conversations AS
+            SELECT opening.conversation AS id, opening.kind, closing.status, opening.call_digest,
+                opening.at AS began, closing.at AS updated, opening.entries AS first_step
+            FROM steps opening JOIN steps closing ON closing.conversation = opening.conversation
+                AND closing.number = (
+                    SELECT max(number) FROM steps WHERE conversation = opening.conversation
+                )
+            WHERE opening.number = 0
+        """,
     ),
 )
 

@@ -11,8 +11,9 @@ from habilis.errors import StoreError
 from habilis.store.database import Transaction
 from habilis.store.files import Folders, upload
 from habilis.store.foreign import Moves, disarmed
-from habilis.store.journal import decode_entries, taken_over
+from habilis.store.journal import taken_over
 from habilis.store.lease import HELD, current_lease
+from habilis.store.steps import INSERT, StepReader, columns
 from habilis.transcript import Item
 
 if TYPE_CHECKING:
@@ -41,22 +42,21 @@ class SharedSteps:
             "SELECT entries, origin FROM steps WHERE conversation = ? ORDER BY number",
             (self._conversation,),
         )
+        reader = StepReader()
         try:
-            entries = [each for at, row in enumerate(rows) for each in self._read(at, *row)]
+            entries = [each for at, row in enumerate(rows) for each in self._read(reader, at, *row)]
         except msgspec.DecodeError as error:
             raise StoreError(f"Conversation {self._conversation} is damaged: {error}") from error
         self._steps, self._saved = len(rows), len(entries)
         return entries
 
-    async def save(self, entries: list[Entry]) -> None:
+    async def save(self, entries: list[Entry], is_row: bool) -> None:
         """Commit those that are new. Shielded, or a cancelled save would leave that in doubt."""
-        await asyncio.shield(self._save_in_turn(entries, len(entries) == self._saved))
+        await asyncio.shield(self._save_in_turn(entries, is_row, len(entries) == self._saved))
 
-    def _read(self, number: int, step: str, written_by: str | None) -> list[Entry]:
-        origin, entries = (
-            msgspec.json.decode(written_by or "{}", type=_Origin),
-            decode_entries(step),
-        )
+    def _read(self, reader: StepReader, number: int, step: str, writer: str | None) -> list[Entry]:
+        origin = msgspec.json.decode(writer or "{}", type=_Origin)
+        entries = reader.read(step)
         own = self._database.seal.signed(origin.signature, self._conversation, number, step)
         if own and not self._lease:
             return entries
@@ -65,24 +65,25 @@ class SharedSteps:
         moved = (e if isinstance(e, Item) else self.moves.in_record(e) for e in entries)
         return [kept for each in moved if (kept := disarmed(each, self.folders, self._lease))]
 
-    async def _save_in_turn(self, entries: list[Entry], even_if_empty: bool) -> None:
+    async def _save_in_turn(self, entries: list[Entry], is_row: bool, even_if_empty: bool) -> None:
         """Saves that wait together become one step. A failed one goes again with the next."""
         async with self._turn:
             if (new := entries[self._saved :]) or even_if_empty:
                 await self._upload_artifacts(new)
-                if not await self._insert(msgspec.json.encode(new).decode()):
+                if not await self._insert(new, is_row):
                     raise taken_over(self._conversation)
                 self._steps += 1
                 self._saved += len(new)
 
-    async def _insert(self, step: str) -> int:
+    async def _insert(self, new: list[Entry], is_row: bool) -> int:
+        step = msgspec.json.encode(new).decode()
         lease, key = self._lease, (self._conversation, self._steps)
         signature = "" if lease else self._database.seal.sign(*key, step)
         origin = msgspec.json.encode(_Origin(signature, tuple(map(str, self.folders)))).decode()
         fence, held = (f"WHERE EXISTS ({HELD})", (lease.run, lease.epoch)) if lease else ("", ())
         return await self._database.write(
-            f"INSERT INTO steps SELECT ?, ?, ?, ?, ? {fence} ON CONFLICT DO NOTHING",
-            (*key, time.time(), step, origin, *held),
+            f"{INSERT}, origin) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ? {fence} ON CONFLICT DO NOTHING",
+            (*key, time.time(), step, *columns(new, self._steps, is_row), origin, *held),
         )
 
     async def _upload_artifacts(self, new: list[Entry]) -> None:

@@ -14,7 +14,6 @@ from habilis.agent import Agent
 from habilis.agent.runtime import Events
 from habilis.errors import BudgetExceeded, ModelError, UsageError
 from habilis.events import Event, ModelReplied, Result, RunFinished
-from habilis.forge.orders import NOT_ADMITTED
 from habilis.gate import Budget
 from habilis.prompts import prompt
 from habilis.transcript import Usage
@@ -42,8 +41,10 @@ class Lesson(Struct):
         if self.result is None or self.result.status != "done":
             return self.result.status if self.result else "not started"
         # An order that was turned away for a close tool has not failed.
-        errors = [call.error or "" for call in self.result.calls]
-        refused = any(NOT_ADMITTED in error for error in errors)
+        refused = any(
+            call.name == "make_tool" and call.error_kind == "not_admitted"
+            for call in self.result.calls
+        )
         return "built" if self.built else "failed" if refused else "not built"
 
 

@@ -151,7 +151,7 @@ class Reader:
 
     def _consulted(self, said: Consulted) -> None:
         self.turns[-1].usage += said.usage
-        role = said.key.partition(".")[0]
+        role = said.role
         if role in ("writer", "examiner") and (found := fenced_in(said.text)):
             code = self._card(said.call).code
             # The writer sends the whole file again, where the examiner may send additions.

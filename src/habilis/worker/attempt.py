@@ -12,7 +12,7 @@ from msgspec.structs import astuple, replace
 
 from habilis.agent import Agent
 from habilis.agent.runtime import Events
-from habilis.entries import INTERRUPTED, CallFinished, Status
+from habilis.entries import CallFinished, Status
 from habilis.errors import HabilisError, StoreError
 from habilis.events import Event, Retrying, RunFinished
 from habilis.gate import Budget
@@ -59,7 +59,7 @@ class Attempt:
         begun = lease.epoch > 1 and await self._runs.has_begun(self._run)
         if begun:
             ended = (await Journal.load(self._database, lease.conversation)).ended
-            if ended and ended.error != INTERRUPTED:
+            if ended and ended.reason != "interrupted":
                 return ended.status
             self._unsent.put_nowait(Retrying("another worker has taken over", 0))
         if begun or self._run.first_step or order.files:
@@ -70,7 +70,8 @@ class Attempt:
                 path.mkdir(parents=True)
         if begun:  # Its request, or its answers, are in the journal already.
             order = replace(order, prompt=None, tool=None, answers={})
-        with reserving(None if begun or self._run.first_step else lease.conversation):
+        new = None if begun or self._run.first_step else lease.conversation
+        with reserving(new, is_row=order.is_row):
             events = await self._events(order, {str(path): old for path, old in files.items()})
             return await self._play(events, order.watched)
 

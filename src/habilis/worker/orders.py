@@ -39,6 +39,7 @@ class Order(Record, frozen=True):
     max_rounds: int = DEFAULT_ROUNDS
     watched: bool = False
     deltas: bool = False
+    is_row: bool = False
 
 
 class Failure(Record, frozen=True):

@@ -24,7 +24,7 @@ from habilis.loop import account
 from habilis.settings import load_settings
 from habilis.store import Journal
 from habilis.store.files import Folders, download, stored
-from habilis.store.lease import new_id
+from habilis.store.lease import new_conversation
 from habilis.worker.news import News
 from habilis.worker.orders import Failure, Order, decode_events, queue_name, shared_database
 from habilis.worker.packing import pack
@@ -120,7 +120,7 @@ class QueuedAgent:
         if run and await self._runs.finish(run.id, None, "failed", stopped):
             journal = await Journal.find(self._database, conversation)
             if journal and journal.ended is None:
-                await journal.save(Ended("failed", error=stopped.message))
+                await journal.save(Ended("failed", error=stopped.message, reason="stopped"))
 
     def _begin(self, prompt: str, options: RunOptions, order: Order) -> Events:
         output = Output(options["output"]) if options.get("output") else None
@@ -140,7 +140,9 @@ class QueuedAgent:
         if conversation:
             run = await self._add_to(conversation, order, attached)
         else:
-            run = await self._submit(conversation := new_id(), self._queue, order, attached)
+            conversation, is_row = new_conversation()
+            first = replace(order, is_row=is_row)
+            run = await self._submit(conversation, self._queue, first, attached)
         async with aclosing(self._follow(run, conversation, order, output)) as events:
             async for event in events:
                 yield event

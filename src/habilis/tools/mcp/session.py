@@ -19,8 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from habilis.errors import ToolError
-from habilis.gate.outcomes import MAY_HAVE_RUN
+from habilis.errors import CutOff, ToolError
 from habilis.gate.results import clip
 from habilis.tools.mcp.config import ServerConfig, inherited_variables
 
@@ -80,8 +79,10 @@ class Session:
             refused = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
             if not refused or self._entry.url:  # Over HTTP, it may have forgotten this session.
                 self.usable = False
+            # The SDK reports an HTTP failure as a refusal, though the server may have acted.
+            settled = refused and (self._error_status or 0) < 500
             failure = await self._failure("failed this call", error, seconds)
-            raise (failure if refused else ToolError(f"{failure} {MAY_HAVE_RUN}")) from None
+            raise (failure if settled else CutOff(str(failure))) from None
         finally:
             self._calls -= 1
             if not self.usable:
