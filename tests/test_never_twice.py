@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 from posting import add_post, inbox
-from samples import direct, runtime
-from ways import HELLO, WAYS, go, latest, posting_bot, working
+from samples import direct
+from ways import HELLO, WAYS, go, latest, working
 
 from habilis import Agent
-from habilis.agent.runtime import result_of
 from habilis.gate.outcomes import DECLINED, UNKNOWN
 from habilis.library import stored_tool
 from habilis.testing import ScriptedModel, call
@@ -62,15 +61,12 @@ async def killed(way, server):
         dead.set()
 
 
-async def resume(way, server, answers):
+async def resume(way, answers):
     journal = await latest()
     if way == "worker":
         async with working():
             return await QueuedAgent().resume(journal.conversation, answers)
-    if journal.asked.direct:
-        return await result_of(runtime().resume_call(journal, answers, None))
-    assemble = posting_bot(server.host) if way == "bot" else Agent
-    return await assemble(ScriptedModel("ok")).resume(journal.conversation, answers)
+    return await Agent(ScriptedModel("ok")).resume(journal.conversation, answers)
 
 
 async def test_a_post_that_never_left_is_sent_without_a_question(way, server):
@@ -97,10 +93,10 @@ async def test_a_post_that_may_have_arrived_is_repeated_only_after_a_yes(way, se
         await go(way, await latest(), server.host)
         assert server.posts == 1
     if way == "batch":  # A batch leaves such a row alone, for `habilis resume`.
-        await resume(way, server, {})
+        await resume(way, {})
     [question] = (await latest()).ended.questions
     assert server.posts == 1
-    assert (await resume(way, server, {question.call: "yes"})).status == "done"
+    assert (await resume(way, {question.call: "yes"})).status == "done"
     assert server.posts == 2
 
 

@@ -45,17 +45,19 @@ async def latest():
 
 
 async def command(*arguments):
+    """Run `habilis` without holding up the event loop, and return what it printed."""
     pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-m", "habilis", *arguments, stdin=asyncio.subprocess.DEVNULL, **pipes
     )
-    _, errors = await process.communicate()
+    output, errors = await process.communicate()
     assert b"Traceback" not in errors, errors.decode()
+    return (output + errors).decode()
 
 
 @asynccontextmanager
-async def working(*steps, **options):
-    agent = Agent(ScriptedModel(*steps), **options)
+async def working(*steps, agent=None):
+    agent = agent or Agent(ScriptedModel(*steps))
     worker = asyncio.create_task(Worker(agent, stall_seconds=1).run())
     try:
         yield

@@ -12,8 +12,8 @@ Status = Literal["done", "paused", "failed"]
 ErrorKind = Literal["error", "declined", "outage", "not_admitted"]
 # A run is `interrupted` when its process is told to end, and `stopped` for good in a queue.
 Reason = Literal["interrupted", "stopped", "budget", "timeout", "model", "call", "error"]
-ConversationKind = Literal["chat", "call", "row"]
 INTERRUPTED = "Interrupted."
+BudgetLimits = tuple[int | None, float | None, float | None]  # Tokens, dollars and seconds.
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -57,7 +57,7 @@ class Asked(Record, frozen=True, tag="asked"):
     direct: Literal["person", "program"] | None = None
     toolset: str = "default"
     max_rounds: int = DEFAULT_ROUNDS
-    budget: tuple[int | None, float | None, float | None] = (None, None, None)
+    budget: BudgetLimits = (None, None, None)
 
 
 class Opened(Record, frozen=True, tag="opened"):
@@ -190,9 +190,14 @@ class Decided(Record, frozen=True, tag="decided"):
 
 
 class Resumed(Record, frozen=True, tag="resumed"):
-    """Another process takes over. Writing this makes any earlier one fail at its next step."""
+    """Another process takes over. Writing this makes any earlier one fail at its next step.
+
+    `allow` adds to the run's permissions, and each limit that is not None replaces the run's.
+    """
 
     allow: Allow = Allow()
+    max_rounds: int | None = None
+    budget: BudgetLimits = (None, None, None)
 
 
 class Ended(Record, frozen=True, tag="ended"):

@@ -55,7 +55,7 @@ class Result(Struct, frozen=True):
     `cut_short` says that the round limit or the model's output limit ended the answer early.
     `output` is the answer as the type that was asked for. `unaided` says that tools were
     offered and none ran, so that any figures in the answer are the model's own. `reason` is
-    why the run failed.
+    why the run failed, and `can_resume` says that a resume would get any further.
     """
 
     status: Status
@@ -69,6 +69,7 @@ class Result(Struct, frozen=True):
     output: Any = None
     unaided: bool = False
     reason: Reason | None = None
+    can_resume: bool = False
 
     @property
     def artifacts(self) -> list[str]:

@@ -9,7 +9,16 @@ from pathlib import Path
 import pytest
 from samples import RIGHT, TESTS, add
 
-from habilis import Agent, CallStarted, StoreError, UsageError, tool
+from habilis import (
+    Agent,
+    Budget,
+    BudgetExceeded,
+    CallStarted,
+    HabilisError,
+    StoreError,
+    UsageError,
+    tool,
+)
 from habilis.errors import ContextOverflow
 from habilis.store import Journal
 from habilis.testing import ScriptedModel, call, serve
@@ -203,6 +212,41 @@ async def test_a_resumed_run_keeps_its_limits_and_stays_readable(answer):
     await later.resume(paused.conversation, {"c1": answer})
     assert (await later.resume(paused.conversation)).cut_short
     assert not model.requests[1].use_tools and len(paid) == (answer is True)
+
+
+async def test_a_resumed_run_keeps_its_budget_unless_it_is_given_another():
+    model, tools = ScriptedModel(call("pay", to="a"), "Paid."), [guarded([])]
+    paused = await Agent(model, tools=tools, budget=Budget(tokens=1)).run("go")
+    with pytest.raises(BudgetExceeded):
+        await Agent(model, tools=tools).resume(paused.conversation, {"c1": "yes"})
+    with pytest.raises(BudgetExceeded):  # A limit of another kind does not lift it.
+        await Agent(model, tools=tools, budget=Budget(seconds=60)).resume(paused.conversation)
+    richer = Agent(model, tools=tools, budget=Budget(tokens=10**6))
+    assert (await richer.resume(paused.conversation)).answer == "Paid."
+
+
+@pytest.mark.parametrize("rounds", [24, 25])
+async def test_a_round_limit_that_is_given_on_resume_holds_from_then_on(rounds):
+    model, tools = ScriptedModel(call("pay", to="a"), call("pay", to="b"), "Paid."), [guarded([])]
+    run = (await Agent(model, tools=tools, max_rounds=1).run("go")).conversation
+    await Agent(model, tools=tools, max_rounds=rounds).resume(run, {"c1": "yes"})
+    result = await Agent(model, tools=tools).resume(run, {"c2": "yes"})
+    assert (result.answer, result.cut_short) == ("Paid.", False)
+
+
+@pytest.mark.parametrize("step", [call("pay", to="a"), call("run_plan", code="pay('a')")])
+async def test_an_exception_in_approve_fails_the_run_and_the_question_is_kept(step):
+    def approve(question):
+        raise KeyError("policy")
+
+    paid, model = [], ScriptedModel(step, "Paid.")
+    with pytest.raises(HabilisError) as failed:
+        await Agent(model, tools=[guarded(paid)], approve=approve).run("go")
+    assert isinstance(failed.value.__cause__, KeyError)
+    assert (paid, len(model.requests)) == ([], 1)
+    agent = Agent(model, tools=[guarded(paid)], approve=lambda question: True)
+    assert (await agent.resume(failed.value.conversation)).answer == "Paid."
+    assert len(paid) == 1
 
 
 async def test_a_call_with_side_effects_is_synced_first_and_runs_share_a_sync(monkeypatch):

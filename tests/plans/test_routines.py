@@ -10,7 +10,7 @@ from sandbox.support import QuietHandler, serving
 
 from habilis import Allow, Notice
 from habilis.agent import Runtime
-from habilis.agent.runtime import result_of, take_over
+from habilis.agent.runtime import result_of
 from habilis.settings import load_settings
 from habilis.store import Journal
 from habilis.testing import call
@@ -82,8 +82,7 @@ def keep(team):
 async def resume(result, answers=(), on=None):
     on = on or runtime()
     journal = await Journal.load(on.database, result.conversation)
-    await take_over(journal, dict(answers), None)
-    return await result_of(on.play_direct(journal, None))
+    return await result_of(on.resume_call(journal, dict(answers), None))
 
 
 async def revise(name, source):

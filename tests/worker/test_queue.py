@@ -9,7 +9,17 @@ import pytest
 from clusters import administer
 from samples import add, header, use
 
-from habilis import Agent, Allow, CallFinished, ModelError, TextDelta, UsageError, tool
+from habilis import (
+    Agent,
+    Allow,
+    Budget,
+    BudgetExceeded,
+    CallFinished,
+    ModelError,
+    TextDelta,
+    UsageError,
+    tool,
+)
 from habilis.agent.runtime import result_of
 from habilis.store import Journal, history
 from habilis.testing import ScriptedModel, call
@@ -119,6 +129,13 @@ async def test_a_failure_keeps_its_type_and_can_be_resumed(hire):
     with pytest.raises(Exception, match="worker failed with RuntimeError: a bug"):
         await QueuedAgent().resume(failed.value.conversation)
     assert (await QueuedAgent().resume(failed.value.conversation)).answer == "fine"
+
+
+async def test_a_resumed_run_keeps_its_budget_under_the_workers(hire):
+    hire(call("pay", yen=1), "paid", tools=[pay], budget=Budget(tokens=10**6))
+    paused = await QueuedAgent(budget=Budget(tokens=1)).run("pay")
+    with pytest.raises(BudgetExceeded):
+        await QueuedAgent().resume(paused.conversation, {"c1": "yes"})
 
 
 async def submitted(queue, prompt):

@@ -1,5 +1,6 @@
 """The agent: a model, instructions and tools, and the ways to run them."""
 
+import copy
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,10 +12,11 @@ from msgspec.structs import astuple, replace
 from habilis.agent import outfit, request
 from habilis.agent.blocking import block_on
 from habilis.agent.output import Output
+from habilis.agent.resuming import Resumption
 from habilis.agent.role import Role
 from habilis.agent.runtime import Events, Runtime, result_of, take_over
 from habilis.constants import DEFAULT_ROUNDS
-from habilis.entries import Allow, Answer
+from habilis.entries import Allow, Answer, Resumed
 from habilis.errors import UsageError
 from habilis.events import Result
 from habilis.gate import Approver, Budget, Gate, Source, Tool
@@ -43,7 +45,8 @@ class Agent:
 
     Without `approve`, a run that needs the person pauses. `options` are extra fields for the
     model's requests. `mcp_servers` takes the place of the configured ones. Other keywords are
-    settings, such as `base_url` and `home`.
+    settings, such as `base_url` and `home`. Without `max_rounds`, a new run has 25 and a resumed
+    one keeps its own.
     """
 
     def __init__(
@@ -56,7 +59,7 @@ class Agent:
         mcp_servers: "outfit.McpServers | None" = None,
         library: bool = True,
         plans: bool = True,
-        max_rounds: int = DEFAULT_ROUNDS,
+        max_rounds: int | None = None,
         budget: Budget | None = None,
         allow: Allow | None = None,
         approve: Approver | None = None,
@@ -66,17 +69,32 @@ class Agent:
         options: Mapping[str, Any] | None = None,
         **settings: str | float | os.PathLike[str] | None,
     ) -> None:
-        if max_rounds < 0:
+        if max_rounds is not None and max_rounds < 0:
             raise UsageError("max_rounds cannot be negative.")
         self.max_rounds, self.budget = max_rounds, budget or Budget()
         self.allow, self.approve = allow, approve
+        own = [*map(as_tool, tools)]
+        self._variants: dict[tuple[str, str | None], Agent] = {}
+        self._arguments: dict[str, Any] = {
+            "model": model,
+            "instructions": instructions,
+            "tools": own,
+            "sources": sources,
+            "mcp_servers": mcp_servers,
+            "library": library,
+            "plans": plans,
+            "writer_model": writer_model,
+            "examiner_model": examiner_model,
+            "api_key": api_key,
+            "options": options,
+            **settings,
+        }
         chosen = load_settings(model=model if isinstance(model, str) else None, **settings)
         self.runtime = Runtime.of(chosen)
         connector = outfit.Connector(
             None if isinstance(model, str) else model, chosen, api_key, options
         )
         self.model = connector.model
-        own = [*map(as_tool, tools)]
         system, builtins = [read_prompt("agent")], []
         if library:
             writer = connector.colleague(writer_model or chosen.writer_model)
@@ -126,7 +144,8 @@ class Agent:
             journal = Journal(self.runtime.database)
         role = self.role_in(journal)
         asked = request.checked(prompt, options.get("files", ()), self.allow, role.settings)
-        asked = replace(asked, max_rounds=self.max_rounds, budget=astuple(self.budget))
+        rounds = DEFAULT_ROUNDS if self.max_rounds is None else self.max_rounds
+        asked = replace(asked, max_rounds=rounds, budget=astuple(self.budget))
         journal.add(asked, *role.notes)
         found = await role.catalog.search(prompt, journal)
         if not conversation:
@@ -147,7 +166,10 @@ class Agent:
     async def resume(
         self, conversation: str, answers: Mapping[str, Answer] | None = None, *, output: Any = None
     ) -> Result:
-        """Carry on a run that paused, failed or was killed. `answers` are by `Question.call`."""
+        """Carry on a run that paused, failed or was killed. `answers` are by `Question.call`.
+
+        It goes on in its own toolset, with its own bot, or with no model if it had none.
+        """
         return await result_of(self.resuming(conversation, answers, output=output, deltas=False))
 
     async def resuming(
@@ -159,7 +181,23 @@ class Agent:
         deltas: bool = True,
     ) -> Events:
         """`resume`, as events."""
-        journal = await Journal.load(self.runtime.database, conversation)
+        run = await Resumption.load(self.runtime, conversation, queue=False)
+        events = run.events(
+            answers or {},
+            lambda: self._variant_for(run),
+            allow=self.allow,
+            approve=self.approve,
+            output=output,
+            deltas=deltas,
+        )
+        async with aclosing(events):
+            async for event in events:
+                yield event
+
+    async def carry_on(
+        self, journal: Journal, answers: Mapping[str, Answer], output: Any, deltas: bool
+    ) -> Events:
+        """Go on with a run that `Resumption` has found to be this agent's."""
         role = self.role_in(journal, resuming=True)
         if not role.prefix.matches(journal.opened):
             for _, call in journal.unanswered:
@@ -169,7 +207,8 @@ class Agent:
                         "Resume it from the program that started it."
                     )
         journal.add(*(note for note in role.notes if note.seat != journal.seat))
-        await take_over(journal, answers or {}, self.allow)
+        resumed = Resumed(request.resolved(self.allow), self.max_rounds, astuple(self.budget))
+        await take_over(journal, answers, resumed)
         async with aclosing(self._play(role, journal, deltas, output and Output(output))) as events:
             async for event in events:
                 yield event
@@ -178,12 +217,27 @@ class Agent:
         """The instructions and tools with which this agent would go on with that conversation."""
         return Role(self.catalog, self.prefix, self.runtime.settings)
 
+    def _variant_for(self, run: Resumption) -> "Agent":
+        """Return this agent, or one like it with the run's toolset and bot."""
+        role = self.role_in(run.journal, resuming=True)
+        has_toolset = run.toolset in (self.runtime.settings.toolset, role.settings.toolset)
+        has_bot = bool(role.notes) or run.bot is None  # A bot that was named overrides the run's.
+        if has_toolset and has_bot:
+            return self
+        if (key := (run.toolset, run.bot)) not in self._variants:
+            self._variants[key] = self._rebuilt(*key)
+        variant = copy.copy(self._variants[key])
+        variant.max_rounds, variant.budget = self.max_rounds, self.budget
+        variant.allow, variant.approve = self.allow, self.approve
+        return variant
+
+    def _rebuilt(self, toolset: str, bot: str | None) -> "Agent":
+        arguments: dict[str, Any] = {**self._arguments, "toolset": toolset}
+        return Agent.from_bot(bot, **arguments) if bot else Agent(**arguments)
+
     def _play(
         self, role: Role, journal: Journal, deltas: bool, output: Output | None, live: bool = True
     ) -> Events:
-        # A resumed run keeps the limits that it began with, unless this agent has its own.
-        asked = journal.asked
-        budget = Budget(*asked.budget) if self.budget == Budget() else self.budget
-        rounds = asked.max_rounds if self.max_rounds == DEFAULT_ROUNDS else self.max_rounds
+        budget = Budget(*journal.budget)
         gate = Gate(role.catalog, journal, self.runtime.outputs, budget, self.approve, deltas, live)
-        return role.loop(gate, rounds, output.read if output else None).events()
+        return role.loop(gate, journal.max_rounds, output.read if output else None).events()

@@ -41,6 +41,11 @@ class Runtime:
         """Agents with the same settings share a connection and warm sandbox workers."""
         return _IN_USE.get(settings) or _IN_USE.setdefault(settings, cls(settings))
 
+    def in_toolset(self, toolset: str) -> "Runtime":
+        if toolset == self.settings.toolset:
+            return self
+        return self.of(msgspec.structs.replace(self.settings, toolset=toolset))
+
     @cached_property
     def library(self) -> "Library":
         from habilis.library import Library
@@ -84,7 +89,7 @@ class Runtime:
         allow: Allow | None,
         approve: Approver | None = None,
     ) -> Events:
-        await take_over(journal, answers, allow)
+        await take_over(journal, answers, Resumed(resolved(allow)))
         async with aclosing(self.play_direct(journal, approve)) as events:
             async for event in events:
                 yield event
@@ -106,7 +111,7 @@ def _routine_tool(library: "Library", version: "Version") -> Tool:
     return RoutineTool(library, version)
 
 
-async def take_over(journal: Journal, answers: Mapping[str, Answer], allow: Allow | None) -> None:
+async def take_over(journal: Journal, answers: Mapping[str, Answer], resumed: Resumed) -> None:
     """Ready a journal's latest run to go on, with answers to its questions by call id."""
     waiting = {each.call: each for each in (journal.ended.questions if journal.ended else ())}
     if unknown := answers.keys() - waiting.keys():
@@ -119,7 +124,7 @@ async def take_over(journal: Journal, answers: Mapping[str, Answer], allow: Allo
             Decided(call, waiting[call].topic, as_answer(said)) for call, said in answers.items()
         )
         retries = retries_on_resume(journal)
-        journal.add(Resumed(resolved(allow)), *decisions)
+        journal.add(resumed, *decisions)
         if retries:
             _retry_call(journal)
         await journal.save()

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
 
     `earlier` says that it was done already when this sitting began. An `outdated` row is not done
     again because it had side effects. `note` explains that, and names files that were left out.
+    A row that `needs_answer` is paused, or failed in a call that is not repeated unasked.
     """
 
     row: Row
@@ -38,6 +39,7 @@ class Outcome(NamedTuple):
     earlier: bool = False
     outdated: bool = False
     note: str = ""
+    needs_answer: bool = False
 
 
 class Batch:
@@ -145,7 +147,9 @@ class Batch:
         error, made = result.error or asked or None, tuple(result.artifacts)
         warnings = dict.fromkeys(record.warning for record in records_of(journal))
         row, note = self._table.rows[at], " ".join(filter(None, warnings))
-        return Outcome(row, result.status, value, error, made, result.conversation, note=note)
+        outcome = Outcome(row, result.status, value, error, made, result.conversation, note=note)
+        in_doubt = result.reason == "call" and bool(journal.unsettled)
+        return outcome._replace(needs_answer=result.status == "paused" or in_doubt)
 
     def _settle(self, at: int, outcome: Outcome) -> None:
         self.outcomes[at] = outcome

@@ -20,7 +20,8 @@ class BotAgent(Agent):
 
     def __init__(self, bot: str | os.PathLike[str], **options: Any) -> None:
         home = Path(load_settings(home=options.get("home")).home)
-        self._cast = Cast(home, options | {"tools": list(options.get("tools", ()))})
+        self._given = options | {"tools": list(options.get("tools", ()))}
+        self._cast = Cast(home, self._given)
         self.bot = self._cast.bot(find_bot(bot, home))
         super().__init__(**self._cast.agent_options(self.bot))
         self._cast.keep(self.bot, self)
@@ -30,3 +31,6 @@ class BotAgent(Agent):
         if seat is None or seat.first != path:
             seat = new_seat(path, path)
         return self._cast.role(seat if resuming else replace(seat, hand_overs=0))
+
+    def _rebuilt(self, toolset: str, bot: str | None) -> "BotAgent":
+        return BotAgent(self.bot.path, **self._given | {"toolset": toolset})

@@ -12,6 +12,7 @@ from habilis.cli.options import (
     Permissions,
     Queue,
     agent_from,
+    as_flags,
     queued_from,
 )
 from habilis.cli.terminal import safe
@@ -56,7 +57,7 @@ async def batch(
         )
     if output:
         check_output(output, file)
-    tally, columns = Tally(output), [FILE] if glob else attach or []
+    tally, columns = Tally(output, as_flags(models)), [FILE] if glob else attach or []
     task: Task
     if tool is None:
         agent = (queued_from if queue else agent_from)(models, permissions, bounds, bot)

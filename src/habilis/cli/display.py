@@ -1,12 +1,12 @@
 """A run's events as lines on the terminal, ending in the runtime's own account."""
 
 import os
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 
+from habilis.agent.resuming import resume_command
 from habilis.agent.runtime import Events
 from habilis.cli.terminal import note, out
 from habilis.constants import BUILDERS
@@ -187,13 +187,9 @@ def what_next(result: Result, flags: Sequence[str], retry: str | None = None) ->
         lines += [question.text, f"  {resume} --approve {question.call}   (or --deny{always})"]
     if any(question.detail for question in result.questions):
         lines.append("To read the code first, resume at a terminal with no answer.")
-    if result.error and not (result.calls and result.calls[0].error == result.error):
+    if result.error and result.can_resume:
         lines.append(f"To carry on: {retry or resume}")
     return lines
-
-
-def resume_command(conversation: str, flags: Sequence[str]) -> str:
-    return shlex.join(["habilis", "resume", conversation, *flags])
 
 
 def one_line(text: str, length: int = LINE) -> str:

@@ -74,7 +74,9 @@ class Permissions:
 
 @dataclass
 class Bounds:
-    max_rounds: Annotated[int, Option(min=0, help="Rounds of tool calls.")] = DEFAULT_ROUNDS
+    max_rounds: Annotated[
+        int | None, Option(min=0, help=f"Rounds of tool calls: {DEFAULT_ROUNDS}.")
+    ] = None
     budget_tokens: Annotated[int | None, Option(min=1, help="Stop at this many tokens.")] = None
     budget_dollars: Annotated[float | None, Option(min=0, help="Stop at this cost.")] = None
     budget_seconds: Annotated[float | None, Option(min=0, help="Stop after this long.")] = None

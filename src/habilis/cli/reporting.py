@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from habilis.agent import reports
+from habilis.agent.resuming import resume_command
 from habilis.agent.runtime import Events
 from habilis.cli import display
 from habilis.cli.options import Home, as_flags
@@ -32,7 +33,7 @@ async def report_run(events: Events, as_json: bool, settings: Home) -> int:
         result, code = await display.follow(on_start(events, started.append), shown)
     except asyncio.CancelledError:
         if started:
-            resume = display.resume_command(started[0], as_flags(settings))
+            resume = resume_command(started[0], as_flags(settings))
             note(f"\nInterrupted. To carry on: {resume}")
         raise
     if as_json:

@@ -1,5 +1,6 @@
 """`habilis run` and `habilis resume`."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Annotated
 
 from habilis.cli.declaring import Argument, Option, command
@@ -65,33 +66,25 @@ async def resume(
     as_json: Json = False,
 ) -> int:
     """Carry on a run that paused, failed or was killed. A queued one stays with the workers."""
-    from habilis.bots.seats import first_bot
+    from habilis.agent.resuming import Resumption, Runner
     from habilis.cli.asking import approver
     from habilis.cli.reporting import report_call
-    from habilis.store import Journal
-    from habilis.worker.orders import was_queued
 
     if both := {*(deny or ())} & {*(approve or ()), *(always or ())}:
         raise UsageError(f"{', '.join(sorted(both))} cannot be both approved and denied.")
     given: dict[Answer, Names] = {"yes": approve, "always": always, "no": deny}
     answers = {call: answer for answer, calls in given.items() for call in calls or ()}
-    runtime = models.runtime()
-    if queue or await was_queued(runtime, conversation):
-        queued = queued_from(models, permissions, bounds, bot)
-        events = queued.resuming(conversation, answers, deltas=not no_stream)
-        found = await Journal.find(runtime.database, conversation)
-        return await (report_call if found and found.asked.direct else _report)(
-            events, as_json, models
-        )
-    journal = await Journal.load(runtime.database, conversation)
-    if journal.asked.toolset != runtime.settings.toolset:
-        models.toolset = journal.asked.toolset
-    if journal.asked.direct:
-        events = models.runtime().resume_call(journal, answers, permissions.allow(), approver())
-        return await report_call(events, as_json, models)
-    agent = agent_from(models, permissions, bounds, bot or first_bot(journal))
-    events = agent.resuming(conversation, answers, deltas=not no_stream)
-    return await _report(events, as_json, models)
+    run = await Resumption.load(models.runtime(), conversation, queue=queue or None)
+
+    def assemble() -> Runner:
+        settings = dataclasses.replace(models, toolset=run.toolset)
+        make = queued_from if run.queued else agent_from
+        return make(settings, permissions, bounds, bot or run.bot)
+
+    events = run.events(
+        answers, assemble, allow=permissions.allow(), approve=approver(), deltas=not no_stream
+    )
+    return await (report_call if run.is_direct else _report)(events, as_json, models)
 
 
 async def _report(events: "Events", as_json: bool, models: Models) -> int:

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from habilis.agent.resuming import resume_command
 from habilis.batch import Batch, Outcome, Table
 from habilis.batch.writing import as_record, write_results
 from habilis.cli import asking
@@ -19,10 +21,13 @@ MAX_LISTED = 10
 
 
 class Tally:
-    """With no `output`, each row is printed as JSON as soon as all before it have been."""
+    """With no `output`, each row is printed as JSON as soon as all before it have been.
 
-    def __init__(self, output: Path | None) -> None:
-        self._output, self._printed = output, 0
+    `flags` go into the commands that the person is told to run.
+    """
+
+    def __init__(self, output: Path | None, flags: Sequence[str]) -> None:
+        self._output, self._flags, self._printed = output, flags, 0
         console = Console(stderr=True)
         self._bar = Progress(
             *Progress.get_default_columns(),
@@ -55,7 +60,7 @@ class Tally:
             self._print(batch.outcomes, ready_only=False)
             if self._output and any(each.status != "waiting" for each in batch.outcomes):
                 write_results(self._output, table.columns, batch.outcomes)
-            note("\n".join(_summary(batch)))
+            note("\n".join(_summary(batch, self._flags)))
         statuses = {each.status for each in batch.outcomes}
         if statuses & {"failed", "waiting"}:
             return EXIT_CODES["failed"]
@@ -82,16 +87,17 @@ class Tally:
             return answer
 
 
-def _trouble(outcome: Outcome) -> str:
+def _trouble(outcome: Outcome, flags: Sequence[str]) -> str:
     told = " ".join(filter(None, [outcome.error, outcome.note]))
-    resume = f" (habilis resume {outcome.conversation})" if outcome.status == "paused" else ""
+    command = resume_command(outcome.conversation or "", flags)
+    resume = f" ({command})" if outcome.needs_answer else ""
     return f"Line {outcome.row.line} {outcome.status}: {one_line(told, 200)}{resume}"
 
 
-def _summary(batch: Batch) -> list[str]:
+def _summary(batch: Batch, flags: Sequence[str]) -> list[str]:
     statuses = Counter(each.status for each in batch.outcomes)
     troubled = [row for row in batch.outcomes if row.status in ("failed", "paused") or row.note]
-    lines = [_trouble(outcome) for outcome in troubled[:MAX_LISTED]]
+    lines = [_trouble(outcome, flags) for outcome in troubled[:MAX_LISTED]]
     if len(troubled) > MAX_LISTED:
         lines.append(f"The results have {len(troubled) - MAX_LISTED:,} more like these.")
     if batch.stopped:

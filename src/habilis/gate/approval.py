@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 
 from habilis.entries import Answer, Question
+from habilis.errors import HabilisError
 
 Approver = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
 
@@ -16,8 +17,15 @@ class Paused(Exception):
 
 
 async def ask(approver: Approver, question: Question) -> Answer:
-    given = approver(question)
-    return as_answer(await given if inspect.isawaitable(given) else given)
+    """Return the approver's answer. Its failure ends the run, and is never the tool's."""
+    try:
+        given = approver(question)
+        return as_answer(await given if inspect.isawaitable(given) else given)
+    except Exception as error:
+        raise HabilisError(
+            f"The question about {question.tool} went unanswered, because `approve` raised "
+            f"{type(error).__name__}: {error}"
+        ) from error
 
 
 def as_answer(answer: object) -> Answer:

@@ -42,6 +42,14 @@ def retries_on_resume(journal: Journal) -> bool:
     return call.may_have_run or call.error_kind == "outage" or can_retry(journal, call.id)
 
 
+def can_resume(journal: Journal) -> bool:
+    """Whether a resume would take the latest run any further."""
+    ended = journal.ended
+    if ended is None or journal.unanswered:
+        return True
+    return retries_on_resume(journal) if journal.asked.direct else ended.status != "done"
+
+
 def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Noted]:
     """What makes the call `new` carry on from the failed call `old`."""
     # Notes further down are for inner calls that the last attempt never got to.

@@ -33,6 +33,7 @@ from habilis.events import (
 from habilis.gate import Gate, Paused
 from habilis.gate.outcomes import UNKNOWN, failed_call
 from habilis.gate.results import for_model
+from habilis.gate.retry import can_resume
 from habilis.loop import figures, tracing
 from habilis.loop.window import Prefix, Window
 from habilis.loop.written import WrittenCalls
@@ -284,6 +285,7 @@ def account(journal: Journal, output: Any = None) -> Result:
         output,
         ended.unaided,
         ended.reason,
+        can_resume(journal),
     )
 
 

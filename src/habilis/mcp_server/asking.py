@@ -1,20 +1,15 @@
 """Putting a paused call's questions to the person: as a form in the host, or as a command."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
-from msgspec.structs import replace
 
 from habilis.entries import Answer, Question
 from habilis.gate.results import clip
-from habilis.settings import Settings
 
 MAX_CODE = 20_000
-_MODEL_SETTINGS = ("model", "base_url", "writer_model", "examiner_model")
-_LIMITS = ("tool_seconds", "tool_memory_mb", "tool_disk_mb", "tool_result_mb")
 
 
 def shows_forms(context: ServerRequestContext[Any]) -> bool:
@@ -51,19 +46,6 @@ def answers_in(replies: Mapping[str, Any], questions: Sequence[Question]) -> dic
             case types.ElicitResult(action="decline") | types.ElicitResult(content={"allow": "no"}):
                 answers[question.call] = "no"
     return answers
-
-
-def resume_command(conversation: str, settings: Settings, *, with_models: bool) -> str:
-    """The person's terminal has neither the flags nor the environment that the host gave."""
-    usual = Settings("")
-    if {"@", "?"} & set(settings.base_url or ""):  # It may hold a key, which the model would read.
-        settings = replace(settings, base_url=None)
-    flags = [
-        f"--{name.replace('_', '-')}={getattr(settings, name)}"
-        for name in ("home", *_LIMITS, *(_MODEL_SETTINGS if with_models else ()))
-        if getattr(settings, name) != getattr(usual, name)
-    ]
-    return shlex.join(["habilis", "resume", conversation, *flags])
 
 
 def at_the_terminal(questions: Sequence[Question], resume: str) -> str:

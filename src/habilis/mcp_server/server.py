@@ -18,6 +18,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import Receive, Scope, Send
 
+from habilis.agent.resuming import resume_command, server_flags
 from habilis.agent.runtime import Runtime
 from habilis.entries import Allow, Question
 from habilis.errors import HabilisError, ToolError
@@ -207,17 +208,18 @@ class _CallRequest:
         return await self._follow(conversation)
 
     def _reply(self, journal: Journal) -> types.CallToolResult:
+        flags = server_flags(self._runtime, with_models=self._call.name in self._calls.forge)
+        resume = resume_command(journal.conversation, flags)
         if journal.ended and journal.ended.status != "paused":
             self._calls.forget(journal.conversation)
             result = account(journal)
             self._calls.note_made(result.artifacts)
-            return content.outcome(result, self._runtime.outputs)
+            reply = content.outcome(result, self._runtime.outputs)
+            if result.can_resume:
+                advice = f"To carry on from where it stopped, the person can run: {resume}"
+                reply.content.append(types.TextContent(text=advice))
+            return reply
         self._calls.keep(self._call, journal.conversation)
-        resume = asking.resume_command(
-            journal.conversation,
-            self._runtime.settings,
-            with_models=self._call.name in self._calls.forge,
-        )
         if questions := _waiting(journal):
             raise ToolError(asking.at_the_terminal(questions, resume))
         raise ToolError(

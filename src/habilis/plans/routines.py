@@ -1,7 +1,6 @@
 """A kept plan as a library tool."""
 
 import os
-import shlex
 import time
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ from habilis.plans.moment import moment_of
 from habilis.plans.plan import Plan
 from habilis.plans.recording import Recording, Rehearsal, Replay
 from habilis.plans.script import Script
-from habilis.settings import load_settings
 
 NO_RECORDING = "It has no recording, so it cannot be replayed. Keep it again."
 
@@ -57,7 +55,9 @@ class RoutineTool(Tool):
                 self._version, context.journal, time.perf_counter() - began, False
             )
             await context.allow_retry(plan.culprits)
-            raise ToolError(f"{error}\n{self._what_next(plan, context)}") from None
+            if context.journal.asked.direct:
+                raise ToolError(str(error)) from None
+            raise ToolError(f"{error}\n{already_ran(plan.calls)}") from None
         await library.record_use(self._version, context.journal, time.perf_counter() - began, True)
         return outcome.value
 
@@ -155,16 +155,6 @@ class RoutineTool(Tool):
         if not context.journal.allow.read:  # As for any tool, --allow-read then sets the bounds.
             context.journal.files += files
         return settled
-
-    def _what_next(self, plan: Plan, context: CallContext) -> str:
-        if not context.journal.asked.direct:
-            return already_ran(plan.calls)
-        if "." in context.id:
-            return ""
-        home = str(self._library.home)
-        flags = [f"--home={home}"] * (home != load_settings().home)
-        command = shlex.join(["habilis", "resume", context.journal.conversation, *flags])
-        return f"To carry on, without repeating the calls that finished: {command}"
 
 
 def _signature(version: Version) -> tuple[list[str], str]:

@@ -60,7 +60,7 @@ def disarmed(entry: Entry, here: Folders, lease: Lease | None) -> Entry | None:
             files = tuple(filter(here.name, entry.files))
             return replace(entry, files=files, allow=allowed(entry.allow), direct=direct)
         case Resumed():
-            return Resumed(allowed(entry.allow))
+            return replace(entry, allow=allowed(entry.allow))
         case CallFinished():
             return replace(entry, artifacts=tuple(filter(here.name, entry.artifacts)))
         case Decided() if not lease and entry.answer != "no":

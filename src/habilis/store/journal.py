@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -12,6 +12,7 @@ from habilis.entries import (
     Answer,
     Asked,
     BotActivated,
+    BudgetLimits,
     CallFinished,
     CallStarted,
     Consulted,
@@ -31,6 +32,7 @@ from habilis.store.lease import NewConversation, new_conversation
 from habilis.store.steps import INSERT, StepReader, columns
 from habilis.transcript import Reply, ToolCall, ToolResult, Usage
 
+T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
 _INSERT = f"{INSERT}) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 
@@ -49,6 +51,10 @@ def is_same_call(before: CallStarted | CallFinished, name: str, arguments: Any) 
         return False
     old, new = (msgspec.json.encode(each, order="sorted") for each in (before.arguments, arguments))
     return old == new
+
+
+def _given(new: T | None, old: T) -> T:
+    return old if new is None else new
 
 
 class Journal:
@@ -136,7 +142,7 @@ class Journal:
     def _begin_run(self, asked: Asked) -> None:
         """These describe the latest run alone."""
         self.asked = asked
-        self.allow = asked.allow
+        self.allow, self.max_rounds, self.budget = asked.allow, asked.max_rounds, asked.budget
         self.calls: list[CallFinished] = []
         self.usage: list[tuple[str, Usage]] = []  # By reply, since some prices are tiered.
         self.rounds = 0
@@ -175,11 +181,24 @@ class Journal:
             case Decided():
                 self.decided[entry.call, entry.topic] = entry.answer
             case Resumed():
-                both = map(msgspec.structs.astuple, (self.allow, entry.allow))
-                self.allow = Allow(*(old + new for old, new in zip(*both, strict=True)))
-                self.ended = None
+                self._apply_resumed(entry)
             case Ended():
                 self.ended = entry
+
+    def limits_after(self, resumed: Resumed) -> tuple[int, BudgetLimits]:
+        """Return the run's round limit and budget once it has been resumed in that way."""
+        tokens, dollars, seconds = resumed.budget
+        return _given(resumed.max_rounds, self.max_rounds), (
+            _given(tokens, self.budget[0]),
+            _given(dollars, self.budget[1]),
+            _given(seconds, self.budget[2]),
+        )
+
+    def _apply_resumed(self, resumed: Resumed) -> None:
+        both = map(msgspec.structs.astuple, (self.allow, resumed.allow))
+        self.allow = Allow(*(old + new for old, new in zip(*both, strict=True)))
+        self.max_rounds, self.budget = self.limits_after(resumed)
+        self.ended = None
 
     def _apply_started(self, call: CallStarted) -> None:
         for earlier in self.repeated_by(call.name, call.arguments):

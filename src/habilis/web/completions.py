@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from habilis.agent.resuming import resume_command, server_flags
 from habilis.bots import list_bots
 from habilis.errors import UsageError
 from habilis.events import ModelReplied, Result, Retrying, TextDelta
@@ -101,13 +102,21 @@ async def _agent_answer(request: Request, order: _Order) -> "_Answer":
     def remember(text: str) -> None:
         threads.keep(owner, [*messages, Said("assistant", text)], run.conversation, requests + 1)
 
-    return _Answer(order, run, f"{request.base_url}#/chat/{run.conversation}", remember)
+    page = f"{request.base_url}#/chat/{run.conversation}"
+    command = resume_command(run.conversation, server_flags(site.runtime, with_models=True))
+    return _Answer(order, run, page, remember, command)
 
 
 class _Answer:
-    """`page` is where the person can answer questions and download files, if the run has one."""
+    """`page` is where the person can answer questions and download files, if the run has one.
 
-    def __init__(self, order: _Order, run: Run, page: str, remember: Callable[[str], None]) -> None:
+    `command` resumes the run at a terminal.
+    """
+
+    def __init__(
+        self, order: _Order, run: Run, page: str, remember: Callable[[str], None], command: str = ""
+    ) -> None:
+        self._command = command
         self._order, self._run, self._page, self._remember = order, run, page, remember
         self._head = {
             "id": f"chatcmpl-{os.urandom(12).hex()}",
@@ -174,7 +183,7 @@ class _Answer:
                 "This run is paused, and waits for your approval:",
                 *(question.text for question in result.questions),
                 f"A reply here cannot approve it. Answer at {self._page} "
-                f"or with `habilis resume {result.conversation}`.",
+                f"or with `{self._command}`.",
             ]
         return paragraphs
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
 from habilis.agent.runtime import Events
-from habilis.entries import INTERRUPTED, Asked
+from habilis.entries import INTERRUPTED, Asked, Reason
 from habilis.errors import HabilisError
 from habilis.events import Event, Result, RunFinished, RunStarted, TextDelta
 from habilis.loop import account
@@ -155,19 +155,22 @@ class Runs:
                 run.add(RunFinished(await self._broken_off(run, error)))
 
     async def _broken_off(self, run: Run, error: BaseException) -> Result:
+        reason: Reason = "error"
         if isinstance(error, asyncio.CancelledError):
-            reason = INTERRUPTED
+            text, reason = INTERRUPTED, "interrupted"
         elif isinstance(error, HabilisError):
-            reason = str(error)
+            text = str(error)
         else:
-            reason = f"{type(error).__name__}: {error}"
+            text = f"{type(error).__name__}: {error}"
             logging.getLogger(__name__).error("Run %s broke off", run.conversation, exc_info=error)
         with suppress(HabilisError):
             journal = await Journal.load(self._database, run.conversation)
             if turns_in(journal) >= run.turn:
                 result = account(journal)
-                return replace(result, error=reason) if result.status == "failed" else result
-        return Result("failed", "", run.conversation, reason, [], Usage())
+                if result.status != "failed":
+                    return result
+                return replace(result, error=text, reason=result.reason or reason)
+        return Result("failed", "", run.conversation, text, [], Usage(), reason=reason)
 
     def _gathering(self) -> float:
         running = len(self._latest) - len(self._sizes)

@@ -1,6 +1,7 @@
 """What every endpoint shares, and the three ways in which a run begins."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from starlette.requests import Request
 from habilis.agent import Runtime
 from habilis.agent.belongings import UPLOADS, keep_with
 from habilis.agent.request import resolved
+from habilis.agent.resuming import Resumption
 from habilis.agent.runtime import Events
 from habilis.bots.seats import first_bot
 from habilis.entries import Allow, Answer
@@ -23,7 +25,6 @@ from habilis.web.agents import PLAIN, Agents, Runner
 from habilis.web.runs import Run, Runs, turns_in
 from habilis.web.uploads import Uploads
 from habilis.worker import QueuedAgent
-from habilis.worker.orders import was_queued
 
 
 class Decision(msgspec.Struct, forbid_unknown_fields=True):
@@ -71,14 +72,12 @@ class Site:
 
     async def resume(self, conversation: str, decisions: Sequence[Decision]) -> Run:
         with self.runs.holding(conversation):
-            journal = await self.journal(conversation)
-            answers, toolset = _answers(journal, decisions), journal.asked.toolset
-            queued = await was_queued(self.runtime, conversation)  # Then it stays with the workers.
-            if journal.asked.direct and not queued:
-                runtime = Runtime.of(replace(self.runtime.settings, toolset=toolset))
-                return await self._start(runtime.resume_call(journal, answers, self.allow))
-            agent = self.agents.at(first_bot(journal), toolset, queued)
-            return await self._start(agent.resuming(conversation, answers), (), agent)
+            answers = _answers(await self.journal(conversation), decisions)
+            run = await Resumption.load(self.runtime, conversation)
+            assemble = partial(self.agents.at, run.bot, run.toolset, run.queued)
+            events = run.events(answers, assemble, allow=self.allow)
+            is_local_call = run.is_direct and not run.queued
+            return await self._start(events, (), None if is_local_call else assemble())
 
     async def call(self, tool: ToolSpec, arguments: dict[str, Any], by_person: bool) -> Run:
         """A path argument is an upload's id, a new file's name, or inside a granted folder."""

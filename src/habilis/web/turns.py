@@ -16,6 +16,7 @@ from habilis.entries import (
     Discarded,
     Ended,
     Entry,
+    Reason,
     Resumed,
 )
 from habilis.errors import ToolError
@@ -23,6 +24,7 @@ from habilis.events import Event, ModelReplied, Notice, Progress, Retrying, RunF
 from habilis.gate.arguments import parse
 from habilis.gate.catalog import USE_TOOL
 from habilis.gate.results import MAX_SHOWN, as_text, clip
+from habilis.gate.retry import can_resume
 from habilis.gate.tool import show_call
 from habilis.store import Journal
 from habilis.transcript import Reply, Usage
@@ -73,6 +75,8 @@ class Turn(Struct):
     questions: list[dict[str, Any]] = []
     status: str = "unfinished"
     error: str | None = None
+    reason: Reason | None = None
+    can_resume: bool = False
     cut_short: bool = False
     unaided: bool = False
     usage: Usage = Usage()
@@ -106,6 +110,7 @@ class Reader:
                     self.turns[-1].notices.append(event.reason)
                 case RunFinished() if self.turns[-1].status == "unfinished":
                     self.turns[-1].error = event.result.error
+                    self.turns[-1].reason = event.result.reason
 
     def _read(self, entry: Entry) -> None:
         match entry:
@@ -124,7 +129,7 @@ class Reader:
                 self.turns[-1].usage += entry.usage
             case Resumed():
                 turn = self.turns[-1]
-                turn.status, turn.error, turn.questions = "unfinished", None, []
+                turn.status, turn.error, turn.reason, turn.questions = "unfinished", None, None, []
             case Ended():
                 self._ended(entry)
 
@@ -161,7 +166,8 @@ class Reader:
     def _ended(self, ended: Ended) -> None:
         turn = self.turns[-1]
         turn.status, turn.error, turn.cut_short = ended.status, ended.error, ended.cut_short
-        turn.unaided = ended.unaided
+        turn.unaided, turn.reason = ended.unaided, ended.reason
+        turn.can_resume = can_resume(self._replay)
         turn.questions = [
             {
                 "call": each.call,

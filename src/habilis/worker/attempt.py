@@ -12,7 +12,8 @@ from msgspec.structs import astuple, replace
 
 from habilis.agent import Agent
 from habilis.agent.runtime import Events
-from habilis.entries import CallFinished, Status
+from habilis.constants import DEFAULT_ROUNDS
+from habilis.entries import CallFinished, Resumed, Status
 from habilis.errors import HabilisError, StoreError
 from habilis.events import Event, Retrying, RunFinished
 from habilis.gate import Budget
@@ -54,8 +55,6 @@ class Attempt:
         lease, agent = self._lease, self._agent
         self._folders = Folders.of(lease.conversation, agent.runtime.home, lease.attached)
         agent.approve, agent.allow = None, lease.within(order.allow)
-        agent.max_rounds = min(agent.max_rounds, order.max_rounds)
-        agent.budget = Budget(*map(_lower, astuple(agent.budget), astuple(order.budget)))
         begun = lease.epoch > 1 and await self._runs.has_begun(self._run)
         if begun:
             ended = (await Journal.load(self._database, lease.conversation)).ended
@@ -79,6 +78,7 @@ class Attempt:
         agent, conversation = self._agent, self._lease.conversation
         earlier = conversation if self._run.first_step else None
         if order.prompt is not None:
+            self._limit(order.max_rounds, astuple(order.budget))
             return agent.stream(
                 order.prompt, deltas=order.deltas, conversation=earlier, files=list(files)
             )
@@ -92,9 +92,18 @@ class Attempt:
                 conversation=earlier,
             )
         journal = await Journal.load(self._database, conversation)
-        if journal.asked.direct:
-            return agent.runtime.resume_call(journal, order.answers, agent.allow)
+        asked = Resumed(max_rounds=order.max_rounds, budget=astuple(order.budget))
+        self._limit(*journal.limits_after(asked))
         return agent.resuming(conversation, order.answers, deltas=order.deltas)
+
+    def _limit(self, max_rounds: int | None, budget: Iterable[float | None]) -> None:
+        """Give the run the limits that it asks for, within the worker's own."""
+        agent = self._agent
+        rounds = (
+            DEFAULT_ROUNDS if each is None else each for each in (agent.max_rounds, max_rounds)
+        )
+        agent.max_rounds = min(rounds)
+        agent.budget = Budget(*map(_lower, astuple(agent.budget), budget))
 
     async def _play(self, events: Events, watched: bool) -> Status:
         relay = asyncio.create_task(self._relay()) if watched else None

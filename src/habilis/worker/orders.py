@@ -8,7 +8,6 @@ import msgspec
 
 from habilis import errors
 from habilis.agent import Runtime
-from habilis.constants import DEFAULT_ROUNDS
 from habilis.entries import Allow, Answer, Record
 from habilis.errors import HabilisError, ModelError, UsageError
 from habilis.events import Event
@@ -36,7 +35,7 @@ class Order(Record, frozen=True):
     files: dict[str, str] = {}  # noqa: RUF012
     allow: Allow = Allow()
     budget: Budget = Budget()
-    max_rounds: int = DEFAULT_ROUNDS
+    max_rounds: int | None = None
     watched: bool = False
     deltas: bool = False
     is_row: bool = False
@@ -75,11 +74,6 @@ def shared_database(runtime: Runtime) -> "PostgresDatabase":
     if not runtime.settings.database_url:
         raise UsageError("A queue needs PostgreSQL. Set HABILIS_DATABASE_URL.")
     return cast("PostgresDatabase", runtime.database)
-
-
-async def was_queued(runtime: Runtime, conversation: str) -> bool:
-    sql = "SELECT 1 FROM runs WHERE conversation = ? LIMIT 1"
-    return bool(runtime.settings.database_url and await runtime.database.read(sql, (conversation,)))
 
 
 def queue_name(toolset: str, bot: str | None) -> str:

@@ -14,9 +14,8 @@ from habilis.agent.agent import RunOptions
 from habilis.agent.blocking import block_on
 from habilis.agent.output import Output
 from habilis.agent.runtime import Events, result_of
-from habilis.constants import DEFAULT_ROUNDS
 from habilis.entries import Allow, Answer, CallFinished, Ended
-from habilis.errors import OutputMismatch, UsageError
+from habilis.errors import HabilisError, OutputMismatch, UsageError
 from habilis.events import Event, Notice, Result, RunFinished, RunStarted
 from habilis.gate import Approver, Budget, approval
 from habilis.gate.approval import as_answer
@@ -46,7 +45,7 @@ class QueuedAgent:
         self,
         *,
         bot: str | None = None,
-        max_rounds: int = DEFAULT_ROUNDS,
+        max_rounds: int | None = None,
         budget: Budget | None = None,
         allow: Allow | None = None,
         approve: Approver | None = None,
@@ -91,6 +90,12 @@ class QueuedAgent:
     ) -> Events:
         order = replace(self._order, answers=_plain(answers), watched=True, deltas=deltas)
         return self._resume(conversation, order, output and Output(output))
+
+    def carry_on(
+        self, journal: Journal, answers: Mapping[str, Answer], output: Any, deltas: bool
+    ) -> Events:
+        """Go on with a run that `Resumption` has found to be the workers'."""
+        return self.resuming(journal.conversation, answers, output=output, deltas=deltas)
 
     def call(
         self,
@@ -200,9 +205,13 @@ class QueuedAgent:
             result, failure = await self._outcome(run, conversation)
             if result is None or not (result.questions and self.approve):
                 break
-            answers = {
-                each.call: await approval.ask(self.approve, each) for each in result.questions
-            }
+            try:
+                answers = {
+                    each.call: await approval.ask(self.approve, each) for each in result.questions
+                }
+            except HabilisError as error:
+                error.conversation = conversation
+                raise
             resume = replace(order, prompt=None, tool=None, arguments=None, answers=answers)
             run = await self._add_to(conversation, resume, {})
         if result and output and result.status == "done":

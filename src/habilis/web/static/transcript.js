@@ -90,10 +90,10 @@ export class Transcript {
         this.#resume([{ call: question.call, topic: question.topic, answer }]);
       yield [`question ${question.call}`, question, () => questionCard(question, answer)];
     }
-    if (turn.status === "unfinished" || (turn.status === "failed" && !turn.direct)) {
+    if (turn.status === "unfinished" || (turn.status === "failed" && turn.can_resume)) {
       const reason =
         turn.error ?? t("This run is not going on in this server. Carrying on takes it over.");
-      const text = reason === "Interrupted." ? t("Stopped.") : reason;
+      const text = ["interrupted", "stopped"].includes(turn.reason) ? t("Stopped.") : reason;
       const button = action("plain", t("Carry on"), () => this.#resume([]));
       yield ["failure", text, () => h("div.panel.failure", h("p", text), button)];
     }
