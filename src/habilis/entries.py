@@ -117,6 +117,21 @@ class CallFinished(Record, frozen=True, tag="finished"):
         return self.sent or self.in_doubt
 
 
+class Consulting(Record, frozen=True, tag="consulting"):
+    """A tool is about to send a model a message of that many `characters`.
+
+    `files` are the person's files that go with it whole. The text itself is not kept.
+    """
+
+    call: str
+    key: str
+    role: str
+    model: str
+    endpoint: str
+    characters: int | None = None
+    files: tuple[str, ...] = ()
+
+
 class Consulted(Record, frozen=True, tag="consulted"):
     """A model's reply to a tool. `role` is the model's part: "writer", "examiner" or "plan"."""
 
@@ -221,6 +236,7 @@ Entry = (
     | ToolResult
     | CallStarted
     | CallFinished
+    | Consulting
     | Consulted
     | Discarded
     | Noted

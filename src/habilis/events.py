@@ -56,6 +56,7 @@ class Result(Struct, frozen=True):
     `output` is the answer as the type that was asked for. `unaided` says that tools were
     offered and none ran, so that any figures in the answer are the model's own. `reason` is
     why the run failed, and `can_resume` says that a resume would get any further.
+    `unanswered_requests` went to a model and got no reply, so `usage` lacks whatever they cost.
     """
 
     status: Status
@@ -70,6 +71,7 @@ class Result(Struct, frozen=True):
     unaided: bool = False
     reason: Reason | None = None
     can_resume: bool = False
+    unanswered_requests: int = 0
 
     @property
     def artifacts(self) -> list[str]:

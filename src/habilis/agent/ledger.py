@@ -12,6 +12,7 @@ from habilis.entries import (
     CallFinished,
     CallStarted,
     Consulted,
+    Consulting,
     Decided,
     Discarded,
     Ended,
@@ -19,7 +20,7 @@ from habilis.entries import (
     Opened,
     Resumed,
 )
-from habilis.store import Database, history
+from habilis.store import Database, Journal, history
 from habilis.transcript import Message, Reply, ToolResult, Usage
 
 
@@ -40,7 +41,8 @@ class Sent(Struct):
 class Exchange(Struct, tag="model"):
     """A request to a model. `reply` is None if none came, and `cost` if no price is known.
 
-    What the writer and the examiner are sent is not journaled, so their `sent` is None.
+    The text that a tool sends is not journaled, so its `sent` is None. `characters` is its length,
+    where that is known, and `files` went with it whole.
     """
 
     at: str
@@ -52,6 +54,8 @@ class Exchange(Struct, tag="model"):
     calls: list[str] = []
     usage: Usage = Usage()
     cost: float | None = None
+    characters: int | None = None
+    files: Sequence[str] = ()
 
 
 class Call(Struct, tag="call"):
@@ -74,13 +78,19 @@ Step = Exchange | Call | Remark
 
 
 class Spending(Struct, kw_only=True):
-    """`cost` is in US dollars, and None once any reply's price is unknown."""
+    """`cost` is in US dollars, and None once any reply's price is unknown.
+
+    Neither it nor `usage` covers the `unanswered_requests`.
+    """
 
     usage: Usage = Usage()
     cost: float | None = 0.0
+    unanswered_requests: int = 0
 
     def add(self, exchange: Exchange) -> None:
-        if exchange.reply is not None:
+        if exchange.reply is None:
+            self.unanswered_requests += 1
+        else:
             self.usage += exchange.usage
             before, price = self.cost, exchange.cost
             self.cost = None if before is None or price is None else before + price
@@ -100,6 +110,7 @@ class Recipient(Spending):
     model: str
     endpoint: str
     roles: list[str] = []
+    files: list[str] = []
     media: list[Attachment] = []
 
 
@@ -110,10 +121,10 @@ class Ledger(Spending):
 
 
 async def read_ledger(database: Database, conversation: str) -> Ledger:
-    reader = _Reader(Ledger(conversation))
+    reader = _Reader(Ledger(conversation), Journal(database, conversation))
     for at, entry in await history.timeline(database, conversation):
         reader.read(timestamp(at), entry)
-    reader.note_unanswered()
+    reader.finish()
     return reader.ledger
 
 
@@ -122,8 +133,9 @@ def timestamp(at: float) -> str:
 
 
 class _Reader:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: Ledger, empty: Journal) -> None:
+        self.ledger, self._replay = ledger, empty
+        self._requests: dict[tuple[str, str], Consulting] = {}
         self._run = Run("", "", ())
         self._at = ""
         self._opened: Opened | None = None
@@ -131,8 +143,9 @@ class _Reader:
         self._places: dict[str, int] = {}
 
     def read(self, at: str, entry: Entry) -> None:
-        if isinstance(entry, Asked | Resumed):
-            self.note_unanswered()
+        lost, known = self._replay.lost, len(self._replay.lost)
+        self._replay.add(entry)
+        self._unanswered(lost[known:])
         self._at, steps = at, self._run.steps
         match entry:
             case Asked():
@@ -148,12 +161,10 @@ class _Reader:
             case Reply() if entry.usage.model_calls:
                 self._exchange(entry)
                 self._unsent = []
-            case Consulted():
-                asked = Exchange(at, entry.role, entry.model, entry.endpoint, None)
-                self._add(_answered(asked, Reply(entry.text, usage=entry.usage)))
-            case Discarded() if entry.call:
-                asked = Exchange(at, entry.role, entry.model, entry.endpoint, None)
-                self._add(_answered(asked, Reply(usage=entry.usage)))
+            case Consulting():
+                self._requests[entry.call, entry.key] = entry
+            case Consulted() | Discarded() if entry.call:
+                self._add(_answered(self._for_tool(entry), Reply(entry.text, usage=entry.usage)))
             case Discarded():
                 self._exchange(Reply(entry.text, usage=entry.usage))
                 self._unsent = []
@@ -170,14 +181,24 @@ class _Reader:
             case Ended():
                 self._ended(entry)
 
-    def note_unanswered(self) -> None:
+    def finish(self) -> None:
+        self._unanswered(self._replay.in_flight)
+
+    def _unanswered(self, requests: Sequence[Opened | Consulting]) -> None:
         """A request that failed, or whose process was killed, may have reached the provider."""
-        if self._unsent and self._run.status == "unfinished":
-            self._exchange(None)
+        for request in requests:
+            if isinstance(request, Opened):
+                self._exchange(None)
+            else:
+                self._add(self._for_tool(request))
+
+    def _for_tool(self, entry: Consulting | Consulted | Discarded) -> Exchange:
+        exchange = Exchange(self._at, entry.role, entry.model, entry.endpoint, None)
+        if request := self._requests.get((entry.call, entry.key)):  # Format 1 has none.
+            exchange.characters, exchange.files = request.characters, request.files
+        return exchange
 
     def _ended(self, ended: Ended) -> None:
-        if ended.status == "failed":
-            self.note_unanswered()
         run = self._run
         run.status, run.answer, run.error = ended.status, ended.answer, ended.error
         run.steps += [Remark(self._at, f"Paused: {each.text}") for each in ended.questions]
@@ -203,6 +224,7 @@ class _Reader:
             providers.append(recipient := Recipient(*key))
         if exchange.role not in recipient.roles:
             recipient.roles.append(exchange.role)
+        recipient.files += [file for file in exchange.files if file not in recipient.files]
         for sent in exchange.sent or ():
             recipient.media += [each for each in sent.media if each not in recipient.media]
         self._run.steps.append(exchange)

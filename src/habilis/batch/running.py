@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from habilis import models
@@ -65,7 +66,14 @@ class Batch:
         self.outcomes = [Outcome(row) for row in table.rows]
         self.usage, self.stopped = Usage(), ""
         self._dollars = 0.0
+        self._replies_counted: dict[str, int] = {}  # These two are by conversation.
+        self._unanswered: dict[str, int] = {}
         self._conversations = Conversations(task, table)
+
+    @property
+    def unanswered_requests(self) -> int:
+        """The requests to a model that got no reply, and so are not in `usage`."""
+        return sum(self._unanswered.values())
 
     async def run(
         self, on_outcome: Callable[[Outcome], None] = lambda _: None, *, restart: bool = False
@@ -88,7 +96,10 @@ class Batch:
     async def _keep_or_schedule(self, at: int, staleness: Staleness) -> str | None:
         """Settle a row with its earlier result, or return the conversation in which to run it."""
         conversation, journal = await self._conversations.find(at)
-        if journal is None or not _done(journal):
+        if journal is None:
+            return conversation
+        if not _done(journal):
+            self._count(journal)
             return conversation
         reason = await staleness.reason(journal)
         if not self._task.is_same_request(journal, self._table.rows[at], self._table):
@@ -111,6 +122,11 @@ class Batch:
                 self._settle(at, await self._run_row(at, conversation))
             except StoreError as error:
                 self.stopped = str(error)
+            except asyncio.CancelledError:
+                with suppress(StoreError):
+                    if journal := await Journal.find(self._database, conversation):
+                        self._count(journal)
+                raise
 
     async def _run_row(self, at: int, conversation: str) -> Outcome:
         task, row, failure = self._task, self._table.rows[at], None
@@ -156,7 +172,11 @@ class Batch:
         self._on_outcome(outcome)
 
     def _count(self, journal: Journal) -> None:
-        for model, usage in journal.usage:
+        """Add what a row has spent since it was last counted."""
+        counted = self._replies_counted.get(journal.conversation, 0)
+        self._replies_counted[journal.conversation] = len(journal.usage)
+        self._unanswered[journal.conversation] = journal.unanswered_requests
+        for model, usage in journal.usage[counted:]:
             self.usage += usage
             if self._budget.dollars is not None:
                 if (cost := models.cost(model, usage)) is None:

@@ -170,10 +170,16 @@ def account(result: Result) -> str:
         f"{count(len(result.calls), 'tool call')}, {failures}",
         count(usage.model_calls, "model call"),
         f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
+        *unanswered(result.unanswered_requests),
     ]
     if result.unaided:
         parts.append("no tool ran, so any figures are the model's own")
     return f"— {' · '.join(parts)}"
+
+
+def unanswered(requests: int) -> list[str]:
+    """Return the part of an account that tells of requests with no reply, if there were any."""
+    return [f"{count(requests, 'request')} with no reply, at unknown cost"] if requests else []
 
 
 def what_next(result: Result, flags: Sequence[str], retry: str | None = None) -> list[str]:

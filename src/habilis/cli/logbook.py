@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from habilis.agent.ledger import Attachment, Call, Exchange, Ledger, Run, Spending, Step
-from habilis.cli.display import count, one_line
+from habilis.cli.display import count, one_line, unanswered
 from habilis.gate.results import as_text
 from habilis.gate.tool import show_call
 from habilis.store.history import Summary
@@ -32,6 +32,7 @@ def totals(ledger: Ledger) -> Iterator[str]:
     for each in ledger.providers:
         yield f"Sent to {each.model} at {each.endpoint}, as {' and '.join(each.roles)}"
         yield f"  {_spent(each)}"
+        yield from (f"  file, whole: {one_line(file, 480)}" for file in each.files)
         if each.media:
             yield f"  media: {_media(each.media)}"
     yield f"Total: {_spent(ledger)}"
@@ -67,7 +68,8 @@ def _step(step: Step) -> Iterator[str]:
 def _exchange(exchange: Exchange) -> Iterator[str]:
     yield f"{exchange.role}: {exchange.model} at {exchange.endpoint}"
     if exchange.sent is None:
-        yield f"sent: {BRIEF}"
+        yield f"sent: {_sent_by_tool(exchange)}"
+    yield from (f"sent whole: {one_line(file, 480)}" for file in exchange.files)
     for sent in exchange.sent or ():
         media = f", with {_media(sent.media)}" if sent.media else ""
         yield f"sent: {sent.kind} of {count(len(sent.text), 'character')}{media}"
@@ -81,8 +83,17 @@ def _exchange(exchange: Exchange) -> Iterator[str]:
     yield _tokens_and_cost(exchange)
 
 
+def _sent_by_tool(exchange: Exchange) -> str:
+    if exchange.role != "plan":
+        return BRIEF
+    if exchange.characters is None:
+        return "a plan's message, and perhaps a whole file, which was not recorded"
+    return f"a plan's message of {count(exchange.characters, 'character')}"
+
+
 def _spent(spending: Spending) -> str:
-    return f"{count(spending.usage.model_calls, 'model call')} · {_tokens_and_cost(spending)}"
+    parts = [count(spending.usage.model_calls, "model call"), _tokens_and_cost(spending)]
+    return " · ".join([*parts, *unanswered(spending.unanswered_requests)])
 
 
 def _tokens_and_cost(spent: Spending | Exchange) -> str:

@@ -13,7 +13,7 @@ from habilis.agent.resuming import resume_command
 from habilis.batch import Batch, Outcome, Table
 from habilis.batch.writing import as_record, write_results
 from habilis.cli import asking
-from habilis.cli.display import count, one_line
+from habilis.cli.display import count, one_line, unanswered
 from habilis.cli.terminal import EXIT_CODES, note, print_json_text
 from habilis.entries import Answer, Question
 
@@ -111,5 +111,6 @@ def _summary(batch: Batch, flags: Sequence[str]) -> list[str]:
         ", ".join(f"{number:,} {status}" for status, number in sorted(statuses.items())),
         count(usage.model_calls, "model call"),
         f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
+        *unanswered(batch.unanswered_requests),
     ]
     return [*lines, f"— {' · '.join(parts)}"]

@@ -6,7 +6,16 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from habilis.entries import Answer, CallFinished, CallStarted, Consulted, Discarded, Noted, Question
+from habilis.entries import (
+    Answer,
+    CallFinished,
+    CallStarted,
+    Consulted,
+    Consulting,
+    Discarded,
+    Noted,
+    Question,
+)
 from habilis.errors import Declined, ToolError
 from habilis.events import ModelReplied, Notice, Progress, Retrying
 from habilis.gate.outcomes import DECLINED
@@ -105,11 +114,26 @@ class CallContext:
             await self.journal.save(Noted(self.id, key, make()))
         return self.journal.noted[self.id, key].value
 
-    async def consult(self, key: str, model: Model, context: Context, *, role: str = "") -> Reply:
-        """The next reply in a context of the tool's own, within the run's budget."""
+    async def consult(
+        self,
+        key: str,
+        model: Model,
+        context: Context,
+        *,
+        role: str = "",
+        characters: int | None = None,
+        files: Sequence[str] = (),
+    ) -> Reply:
+        """Return the next reply in a context of the tool's own, within the run's budget.
+
+        The last three arguments are for the log, as in `Consulting`.
+        """
         if known := self.journal.consulted.get((self.id, key)):
             return Reply(known.text)
         self.gate.budget.check(self.journal.usage, model.name)
+        await self.journal.save(
+            Consulting(self.id, key, role, model.name, model.endpoint, characters, tuple(files))
+        )
         began = time.perf_counter()
         async with aclosing(context.reply(stream=self.gate.stream)) as pieces:
             async for piece in pieces:

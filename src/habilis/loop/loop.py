@@ -286,6 +286,7 @@ def account(journal: Journal, output: Any = None) -> Result:
         ended.unaided,
         ended.reason,
         can_resume(journal),
+        journal.unanswered_requests,
     )
 
 

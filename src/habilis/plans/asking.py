@@ -54,14 +54,20 @@ class Asker:
         if checker:
             shape = msgspec.json.encode(schema).decode()
             prompt += f"\n\nReply with only JSON that fits this schema: {shape}"
-        message = (
-            await asyncio.to_thread(self._with_file, prompt, file) if file else Message(prompt)
-        )
+        message, files = Message(prompt), []
+        if file:
+            message, path = await asyncio.to_thread(self._with_file, prompt, file)
+            files = [str(path)]
         conversation = self._model.open(read_prompt("ask_model"), [])
         for attempt in range(2):
             conversation.append(message)
             reply = await self._context.consult(
-                f"{key}.{attempt}", self._model, conversation, role="plan"
+                f"{key}.{attempt}",
+                self._model,
+                conversation,
+                role="plan",
+                characters=len(message.text),
+                files=files,
             )
             if reply.cut_off:
                 raise ToolError("The reply was cut off. Ask for less at a time.")
@@ -73,7 +79,7 @@ class Asker:
             message = Message(f"That does not fit: {problem}. Reply again with only the JSON.")
         raise ToolError(f"The reply does not fit the schema: {problem}")
 
-    def _with_file(self, prompt: str, named: str) -> Message:
+    def _with_file(self, prompt: str, named: str) -> tuple[Message, Path]:
         from habilis.library.reach import Reach
 
         journal = self._context.journal
@@ -83,8 +89,8 @@ class Asker:
             raise ToolError(f"{named} is not an attached or granted file.")
         try:
             if media := media_in(path):
-                return Message(prompt, (media,))
-            return Message(f"{prompt}\n\n<file>\n{_text(path)}\n</file>")
+                return Message(prompt, (media,)), path
+            return Message(f"{prompt}\n\n<file>\n{_text(path)}\n</file>"), path
         except (OSError, UsageError, ValueError) as error:
             raise ToolError(f"Cannot read {named}: {error}") from error
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,6 +17,7 @@ from habilis.entries import (
     CallFinished,
     CallStarted,
     Consulted,
+    Consulting,
     Decided,
     Discarded,
     Ended,
@@ -30,7 +32,7 @@ from habilis.errors import StoreError, UsageError
 from habilis.store.database import Database
 from habilis.store.lease import NewConversation, new_conversation
 from habilis.store.steps import INSERT, StepReader, columns
-from habilis.transcript import Reply, ToolCall, ToolResult, Usage
+from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, Usage
 
 T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
@@ -62,6 +64,8 @@ class Journal:
 
     `unsettled` are the calls with side effects that were begun, did not succeed and may have run,
     until an equal call is begun. `grave` are the failures that were declined or are in doubt.
+    `lost` are the latest run's requests to a model that never got a reply, and `usage` is what
+    the others cost.
     """
 
     def __init__(self, database: Database, conversation: str | None = None) -> None:
@@ -79,6 +83,7 @@ class Journal:
         self.unsettled: dict[str, CallStarted] = {}
         self.grave: dict[str, CallFinished] = {}
         self.consulted: dict[tuple[str, str], Consulted] = {}
+        self.consulting: dict[tuple[str, str], Consulting] = {}  # Until the reply comes.
         self.noted: dict[tuple[str, str], Noted] = {}
         self.decided: dict[tuple[str, str], Answer] = {}
         self._begin_run(Asked(""))
@@ -135,6 +140,23 @@ class Journal:
             self._steps, self._saved = number, saved
             raise
 
+    @property
+    def in_flight(self) -> list[Opened | Consulting]:
+        """The requests that may be with a model now. `Opened` stands for the agent's own."""
+        if self.ended:
+            return []
+        own = [self.opened] if self.opened and self._is_models_turn() else []
+        return [*self.consulting.values(), *own]
+
+    @property
+    def unanswered_requests(self) -> int:
+        return len(self.lost) + len(self.in_flight)
+
+    def usage_of(self, call_id: str) -> Usage:
+        """Return what one call has spent on models, with the replies that it could not use."""
+        replies = (entry for entry in self.entries if isinstance(entry, Consulted | Discarded))
+        return sum((reply.usage for reply in replies if reply.call == call_id), Usage())
+
     def repeated_by(self, name: str, arguments: Any) -> list[str]:
         """Return the ids of the unsettled calls that this one would repeat."""
         return [call.id for call in self.unsettled.values() if is_same_call(call, name, arguments)]
@@ -145,6 +167,7 @@ class Journal:
         self.allow, self.max_rounds, self.budget = asked.allow, asked.max_rounds, asked.budget
         self.calls: list[CallFinished] = []
         self.usage: list[tuple[str, Usage]] = []  # By reply, since some prices are tiered.
+        self.lost: list[Opened | Consulting] = []
         self.rounds = 0
         self.seat: Seat | None = None
         self.handed_over: HandedOver | None = None
@@ -161,17 +184,20 @@ class Journal:
             case CallStarted():
                 self._apply_started(entry)
             case Asked():
+                self._lose(self.in_flight)
                 self._begin_run(entry)
                 self.files += entry.files
             case Opened():
                 self.opened = entry
             case Announced():
                 self.announced |= entry.tools
-            case Consulted():
-                self.consulted[entry.call, entry.key] = entry
+            case Consulting():
+                self.consulting[entry.call, entry.key] = entry
+            case Consulted() | Discarded():
+                self.consulting.pop((entry.call, entry.key), None)
                 self.usage.append((entry.model, entry.usage))
-            case Discarded():
-                self.usage.append((entry.model, entry.usage))
+                if isinstance(entry, Consulted):
+                    self.consulted[entry.call, entry.key] = entry
             case Noted():
                 self.noted[entry.call, entry.key] = entry
             case BotActivated():
@@ -183,6 +209,9 @@ class Journal:
             case Resumed():
                 self._apply_resumed(entry)
             case Ended():
+                # Other failures come between requests. Format 1 recorded no reason.
+                cut = entry.status == "failed" and entry.reason not in ("budget", "error")
+                self._lose(self.in_flight if cut else self.consulting.values())
                 self.ended = entry
 
     def limits_after(self, resumed: Resumed) -> tuple[int, BudgetLimits]:
@@ -194,10 +223,26 @@ class Journal:
             _given(seconds, self.budget[2]),
         )
 
+    def _is_models_turn(self) -> bool:
+        """A request is not journaled, which would cost each round a write. It follows from this."""
+        if self.asked.direct:
+            return False
+        if self.unanswered:  # Their results are saved only with the next reply.
+            return all(call_id in self.finished for call_id, _ in self.unanswered)
+        for entry in reversed(self.entries):
+            if isinstance(entry, Item) or (isinstance(entry, Discarded) and not entry.call):
+                return isinstance(entry, Message | ToolResult)
+        return False
+
+    def _lose(self, requests: Iterable[Opened | Consulting]) -> None:
+        self.lost += requests
+        self.consulting.clear()
+
     def _apply_resumed(self, resumed: Resumed) -> None:
         both = map(msgspec.structs.astuple, (self.allow, resumed.allow))
         self.allow = Allow(*(old + new for old, new in zip(*both, strict=True)))
         self.max_rounds, self.budget = self.limits_after(resumed)
+        self._lose(self.in_flight)
         self.ended = None
 
     def _apply_started(self, call: CallStarted) -> None:

@@ -80,6 +80,7 @@ class Turn(Struct):
     cut_short: bool = False
     unaided: bool = False
     usage: Usage = Usage()
+    unanswered_requests: int = 0
 
 
 class Reader:
@@ -95,6 +96,8 @@ class Reader:
             number += isinstance(entry, Asked)
             if number >= first:
                 self._read(entry)
+                if self.turns:
+                    self.turns[-1].unanswered_requests = len(self._replay.lost)
 
     def overlay(self, events: Iterable[Event]) -> None:
         """What the journal never holds: stages, notices and the start of a read-only call."""

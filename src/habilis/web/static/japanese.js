@@ -26,6 +26,8 @@ export default {
   "{0} more calls are in the timeline.": "ほか {0} 件の呼び出しはタイムラインにあります。",
   "{0} tokens": "{0} トークン",
   "A limit cut this answer short.": "上限に達したため、回答は途中までです。",
+  "Requests with no reply, at unknown cost: {0}": "応答のなかったリクエスト（費用不明）: {0}",
+  "Sent whole: {0}": "全体を送信: {0}",
   "No tool ran, so any figures are the model's own.":
     "ツールは実行されていません。数値があれば、モデル自身が出したものです。",
   Allow: "許可する",

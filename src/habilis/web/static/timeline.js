@@ -49,6 +49,7 @@ function described(step) {
     ];
   }
   const sent = (step.sent ?? []).map((each) => `→ ${each.text}`);
+  sent.push(...step.files.map((file) => `→ ${t("Sent whole: {0}", file)}`));
   const reply =
     step.reply === null ? t("No reply came.") : `← ${step.reply} ${step.calls.join(", ")}`;
   return [phrase(step.role), [step.model, ...cost(step)].join(" · "), ...sent, reply];

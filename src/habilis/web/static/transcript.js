@@ -105,6 +105,8 @@ const notices = (turn) =>
     ...turn.notices,
     turn.hidden_calls && t("{0} more calls are in the timeline.", turn.hidden_calls),
     turn.cut_short && t("A limit cut this answer short."),
+    turn.unanswered_requests &&
+      t("Requests with no reply, at unknown cost: {0}", turn.unanswered_requests),
     turn.unaided && t("No tool ran, so any figures are the model's own."),
   ].filter(Boolean);
 
