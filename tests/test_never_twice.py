@@ -9,14 +9,25 @@ from pathlib import Path
 
 import pytest
 from posting import add_post, inbox
-from samples import direct
+from samples import add, direct, header
 from ways import HELLO, WAYS, go, latest, working
 
-from habilis import Agent
+from habilis import Agent, Allow
 from habilis.gate.outcomes import DECLINED, UNKNOWN
 from habilis.library import stored_tool
 from habilis.testing import ScriptedModel, call
 from habilis.worker import QueuedAgent
+
+TUNNEL = '''
+import http.client, os
+
+def post(text: str) -> None:
+    """Post a report."""
+    connection = http.client.HTTPConnection(os.environ["https_proxy"].removeprefix("http://"))
+    connection.set_tunnel("HOST")
+    connection.request("POST", "/", text)
+    assert connection.getresponse().status == 200
+'''
 
 
 @pytest.fixture
@@ -98,6 +109,17 @@ async def test_a_post_that_may_have_arrived_is_repeated_only_after_a_yes(way, se
     assert server.posts == 1
     assert (await resume(way, {question.call: "yes"})).status == "done"
     assert server.posts == 2
+
+
+async def test_a_failure_inside_a_tunnel_is_in_doubt(server):
+    """As with HTTPS, the proxy cannot read the reply."""
+    source = header(hosts=[server.host]) + TUNNEL.replace("HOST", server.host)
+    await add("post", source, allow=Allow(hosts=(server.host,)))
+    assert not (await direct("post", HELLO)).calls[0].may_have_run
+    server.open()
+    server.faults.append(500)
+    assert (await direct("post", HELLO)).calls[0].in_doubt
+    assert server.posts == 1
 
 
 async def test_a_plan_may_catch_a_refusal_but_not_send_it_again(server):

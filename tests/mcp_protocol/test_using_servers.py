@@ -111,6 +111,32 @@ def test_a_server_that_wants_sign_in_gets_advice(kind, status, advised):
     assert ("mcp-remote" in error) is advised
 
 
+async def test_a_call_that_a_gateway_fails_is_not_repeated_unasked():
+    server, paid = MCPServer("bank"), []
+
+    @server.tool()
+    def pay() -> str:
+        paid.append(1)
+        return "paid"
+
+    app = server.streamable_http_app()
+
+    async def gateway(scope, receive, send):
+        """Passes each request on, and answers 504 to the call."""
+        is_call = (b"mcp-method", b"tools/call") in scope.get("headers", ())
+        await app(scope, receive, discard if is_call else send)
+        if is_call:
+            await Response(status_code=504)(scope, receive, send)
+
+    async def discard(message):
+        pass
+
+    with listening(gateway) as url:
+        agent = agent_with({"s": {"url": url, "trust": True}}, use("s__pay"), use("s__pay"))
+        result = await agent.run("pay")
+    assert (result.calls[0].in_doubt, result.status, paid) == (True, "paused", [1])
+
+
 async def test_a_tool_that_runs_only_as_a_task_is_left_out(plain):
     catalog = agent_with({"s": plain(env={"TASKS": "1"})}).catalog
     assert await catalog.find("s__optional")
