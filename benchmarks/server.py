@@ -136,7 +136,7 @@ async def fill(home: str, size: int) -> None:
         )
         for use in range(10):
             row = "default", spec.name, 1, "", now - (number + use * 3) % 30 * 86_400, 0.01, 1
-            await library.database.write("INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            await library.database.write("INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, 0)", row)
 
 
 async def library_page(http: aiohttp.ClientSession, url: str) -> None:

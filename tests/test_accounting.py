@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from samples import RIGHT, TESTS, fenced, make_leap, runtime
+from posting import add_post, inbox
+from samples import RIGHT, TESTS, add, direct, fenced, make_leap, runtime
 
 from habilis import Agent, Budget, BudgetExceeded, ModelError
 from habilis.agent.ledger import read_ledger
@@ -14,7 +15,9 @@ from habilis.entries import Asked, Opened
 from habilis.store import Journal
 from habilis.testing import ScriptedModel, call
 from habilis.transcript import Message, Usage
+from habilis.upkeep.stats import stats
 from habilis.web.turns import Reader
+from habilis.web.usage import daily_use
 
 WASTED = Usage(1, 1000, 7)
 
@@ -86,8 +89,27 @@ async def test_unusable_replies_are_in_the_result_the_log_and_the_page():
     result = await agent.run("leap")
     assert result.usage.model_calls == 7
     assert await figures(result.conversation) == {(result.usage, 0)}
-    journal = await Journal.load(agent.runtime.database, result.conversation)
-    assert journal.usage_of("c1").model_calls == 3
+    library = agent.runtime.library
+    built = (await library.require("is_leap")).origin.usage
+    [tool] = await stats(library)
+    charted = sum(day.build_tokens for day in (await daily_use(library, None, 0)).days)
+    assert built.model_calls == 3
+    assert tool.build_tokens == charted == built.input_tokens + built.output_tokens > 1007
+
+
+@pytest.mark.parametrize("fault", [500, "during"])
+async def test_an_outage_is_a_failure_and_a_failed_routine_avoids_no_build(fault, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    await add("is_leap", RIGHT)
+    with inbox() as server:
+        server.open()
+        await add_post(server)
+        keep = call("run_plan", code="is_leap(2024)\npost('a')", keep_as="report")
+        await Agent(ScriptedModel(keep, "ok")).run("keep")
+        server.faults.append(fault)
+        assert (await direct("report", {})).status == "failed"
+    found = {s.name: (s.uses, s.failures, s.reuses) for s in await stats(runtime().library)}
+    assert found == {"is_leap": (2, 0, 1), "post": (2, 1, 1), "report": (1, 1, 0)}
 
 
 async def test_unusable_replies_are_in_a_batchs_total():

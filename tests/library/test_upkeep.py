@@ -8,6 +8,7 @@ from samples import MORE_TESTS, NAIVE, RIGHT, TESTS, add, direct, header, leap, 
 from habilis import Allow, UsageError
 from habilis.errors import NotAdmitted
 from habilis.library import Origin
+from habilis.store import Journal
 from habilis.testing import call
 from habilis.upkeep import moves, stats, tidying
 
@@ -73,6 +74,17 @@ async def test_a_tool_that_keeps_failing_is_archived_and_can_be_restored(library
     assert (await states())["is_leap"] == "archived"
     await moves.restore(library, "is_leap")
     await wait(1)
+    assert (await states())["is_leap"] == "active"
+
+
+async def test_outages_do_not_archive_a_tool(library, team, wait):
+    await build(team)
+    for _ in range(2):
+        await value("is_leap", year=4)
+    version, journal = await library.require("is_leap"), Journal(library.database)
+    for _ in range(3):
+        await library.record_use(version, journal, 0, False, outage=True)
+    await wait(46)
     assert (await states())["is_leap"] == "active"
 
 

@@ -26,7 +26,6 @@ from habilis.library.grants import Grant, obtain, package_name
 from habilis.library.source import ToolFile, read_tool
 from habilis.prompts import prompt
 from habilis.sandbox import Program, Report
-from habilis.transcript import Usage
 
 T = TypeVar("T")
 MAX_REPAIRS = 3
@@ -165,14 +164,13 @@ class Build:
 
     async def _store(self, proven: _Proven, repairs: int) -> Version:
         journal = self._context.journal
-        spent = [each.usage for each in journal.consulted.values() if each.call == self._context.id]
         origin = Origin(
             "forge",
             time.time(),
             journal.conversation,
             self._staff.writer.name,
             self._staff.examiner.name,
-            sum(spent, Usage()),
+            journal.usage_of(self._context.id),
         )
         verdict = Verdict(len(proven.report.cases), blind=True, repairs=repairs)
         version = proven.candidate.as_version(self._examination.tests, verdict, origin)

@@ -41,7 +41,8 @@ class Colleague:
     async def ask(self, text: str) -> Said:
         """Raises NotAdmitted if they give up, or have a question for the person."""
         self._context.append(Message(text))
-        reply = await self._call.consult(f"{self._role}.{self._turns}", self._model, self._context)
+        key = f"{self._role}.{self._turns}"
+        reply = await self._call.consult(key, self._model, self._context, role=self._role)
         self._context.append(reply if reply.text else Reply("(no text)"))
         self._turns += 1
         # Only what precedes the file is searched, since its data may hold the same tags.

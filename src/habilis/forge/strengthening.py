@@ -17,7 +17,6 @@ from habilis.library.survivors import Revealing, revealing_inputs, surviving
 from habilis.models import Model
 from habilis.prompts import prompt
 from habilis.sandbox import CaseResult, Program, Report
-from habilis.transcript import Usage
 
 
 async def strengthen(
@@ -50,13 +49,12 @@ async def strengthen(
     if not caught:
         return outcome
     journal = context.journal
-    spent = [each.usage for each in journal.consulted.values() if each.call == context.id]
     origin = replace(
         version.origin,
         at=time.time(),
         conversation=journal.conversation,
         examiner=model.name,
-        usage=sum(spent, Usage()),
+        usage=journal.usage_of(context.id),
     )
     verdict = replace(version.verdict, passed=len(report.cases), strengthened=True)
     stronger = replace(version, tests=tests, verdict=verdict, origin=origin)

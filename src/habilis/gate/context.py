@@ -120,7 +120,7 @@ class CallContext:
         model: Model,
         context: Context,
         *,
-        role: str = "",
+        role: str,
         characters: int | None = None,
         files: Sequence[str] = (),
     ) -> Reply:

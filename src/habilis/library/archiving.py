@@ -77,7 +77,8 @@ def _review_due(edit: Edit) -> None:
 def _keeps_failing(edit: Edit, name: str, number: int) -> bool:
     key, now = (edit.toolset, name), time.time()
     last = edit.execute(
-        f"SELECT succeeded, at FROM uses {_NAMED} AND version = ? ORDER BY at DESC LIMIT ?",
+        f"SELECT succeeded, at FROM uses {_NAMED} AND version = ? AND outage = 0 "
+        "ORDER BY at DESC LIMIT ?",
         (*key, number, FAILURES_IN_A_ROW),
     )
     if len(last) < FAILURES_IN_A_ROW or any(succeeded for succeeded, _ in last):

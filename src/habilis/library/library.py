@@ -150,12 +150,18 @@ class Library:
         return stored
 
     async def record_use(
-        self, version: Version, journal: Journal, seconds: float, succeeded: bool
+        self,
+        version: Version,
+        journal: Journal,
+        seconds: float,
+        succeeded: bool,
+        *,
+        outage: bool = False,
     ) -> None:
         key = self.toolset, version.name, version.number
         await self.database.write(
-            "INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (*key, journal.conversation, time.time(), seconds, int(succeeded)),
+            "INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (*key, journal.conversation, time.time(), seconds, int(succeeded), int(outage)),
         )
         if succeeded:
             await self._finder.note_served(version.name, journal)

@@ -138,6 +138,8 @@ class StoredTool(Tool):
         try:
             result = await self._run_with_retries(job, use, context)
         except Outage as error:
+            seconds = time.perf_counter() - began
+            await library.record_use(version, context.journal, seconds, False, outage=True)
             raise Outage(f"{OUTAGE} {error}") from None
         except NotSaved as error:
             raise self._explained(error, use) from None

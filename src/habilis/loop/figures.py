@@ -12,6 +12,7 @@ from habilis.entries import CallFinished, Noted
 from habilis.errors import ToolError
 from habilis.gate.arguments import parse
 from habilis.gate.catalog import USE_TOOL
+from habilis.gate.outcomes import failed_call
 from habilis.gate.results import MAX_SHOWN, as_text, clip
 from habilis.store import Journal
 from habilis.transcript import Message, Reply, ToolResult
@@ -42,7 +43,7 @@ def refuse_miscopies(
             continue
         if slips := miscopies(arguments, request, _read_by_model(journal), small_model):
             error = f"Not run. {' '.join(slips)} Call it again with the right values."
-            refused.append(CallFinished(call_id, name, arguments, error=error))
+            refused.append(failed_call(call_id, name, arguments, error))
             journal.add(Noted(call_id, _SENT_BACK, True), refused[-1])
     return refused
 

@@ -162,6 +162,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             SELECT max(revision) + 1 FROM tools AS others WHERE others.toolset = tools.toolset
         ) WHERE state = 'merged'
         """,
+        # A use that failed in an outage is no fault of the tool's.
+        "ALTER TABLE uses ADD COLUMN outage INTEGER NOT NULL DEFAULT 0",
         # See `steps.Columns`. Entries are signed, so they stay as they are: see `format_1`.
         "ALTER TABLE steps ADD COLUMN status TEXT NOT NULL DEFAULT 'unfinished'",
         "ALTER TABLE steps ADD COLUMN asks INTEGER NOT NULL DEFAULT 0",

@@ -12,8 +12,9 @@ from habilis.upkeep.records import Summary, decode_head, summaries
 class Stats(Struct):
     """Dollars are at the writer's list price, and None where no price is known.
 
-    A reuse is a conversation, other than one that built it, in which the tool worked. The
-    savings assume that each reuse would otherwise have paid for the first build again.
+    A reuse is a conversation, other than one that built it, in which the tool worked, unless it
+    is a routine's run or a batch's row that failed. The savings assume that each reuse would
+    otherwise have paid for the first build again.
     """
 
     name: str
@@ -39,8 +40,9 @@ async def stats(library: Library) -> list[Stats]:
     ):
         origins[name].append(decode_head(body).origin)
     for name, *use in await database.read(
-        "SELECT name, conversation, count(*), sum(succeeded), sum(seconds), max(at) FROM uses "
-        "WHERE toolset = ? GROUP BY name, conversation",
+        "SELECT name, conversation, count(*), sum(succeeded), sum(seconds), max(at), EXISTS ("
+        "SELECT 1 FROM conversations WHERE id = uses.conversation AND kind <> 'chat' "
+        "AND status = 'failed') FROM uses WHERE toolset = ? GROUP BY name, conversation",
         scope,
     ):
         uses[name].append(_Uses(*use))
@@ -55,6 +57,7 @@ class _Uses(Struct):
     successes: int
     seconds: float
     last: float
+    run_failed: bool
 
 
 def _stats(tool: Summary, origins: list[Origin], uses: list[_Uses]) -> Stats:
@@ -63,7 +66,10 @@ def _stats(tool: Summary, origins: list[Origin], uses: list[_Uses]) -> Stats:
     prices = [models.cost(each.writer, each.usage) for each in builds]
     priced = bool(builds) and None not in prices
     building = {each.conversation for each in origins}
-    reuses = sum(each.successes > 0 and each.conversation not in building for each in uses)
+    reuses = sum(
+        each.successes > 0 and not each.run_failed and each.conversation not in building
+        for each in uses
+    )
     return Stats(
         name=tool.name,
         state=tool.state,
