@@ -2,10 +2,10 @@ import asyncio
 import enum
 import threading
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
-from typing import Literal
+from typing import Literal, TypedDict
 
 import pydantic
 import pytest
@@ -13,6 +13,7 @@ import pytest
 from habilis import Agent, UsageError, tool
 from habilis.errors import OutputMismatch
 from habilis.testing import ScriptedModel, call
+from habilis.tools.describing import one_line
 
 
 class Size(enum.Enum):
@@ -168,3 +169,19 @@ async def test_only_a_yes_approves_a_paused_call(answer):
     agent = Agent(ScriptedModel(call("pay"), "ok"), tools=[pay], library=False)
     result = await agent.resume((await agent.run("go")).conversation, {"c1": answer})
     assert "declined" in result.calls[0].error and not paid
+
+
+async def test_times_need_no_seconds_and_are_shown_as_times():
+    class Shift(TypedDict):
+        starts: time
+        note: str
+
+    def plan(when: datetime, shifts: list[Shift]) -> list:
+        return [when, shifts]
+
+    shifts = [{"starts": "9:30", "note": "9:30"}]
+    model = ScriptedModel(call("plan", when="2027-06-01T17:19", shifts=shifts), "ok")
+    [made] = (await Agent(model, tools=[plan]).run("Plan it")).calls
+    assert made.result == ["2027-06-01T17:19:00", [{"starts": "09:30:00", "note": "9:30"}]]
+    line = one_line(model.requests[0].tools[0])
+    assert line.startswith("plan(when: datetime, shifts: list[{starts: time, note: str}])")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
+from habilis.constants import CONTEXT_TAG
 from habilis.entries import Allow, Asked
 from habilis.errors import UsageError
 from habilis.media import media_in
@@ -65,7 +66,7 @@ async def message(asked: Asked, offers: Sequence[str], closing: str, has_plans: 
     if offers:
         notes += ["Offered tools:", *offers]
     context = "\n".join(filter(None, [*notes, closing]))
-    return Message(f"{asked.text}\n\n<context>\n{context}\n</context>", tuple(media))
+    return Message(f"{asked.text}{CONTEXT_TAG}{context}\n</context>", tuple(media))
 
 
 def _each(given: File | Iterable[File], what: str) -> tuple[str, ...]:

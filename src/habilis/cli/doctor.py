@@ -1,16 +1,21 @@
 """`habilis doctor`."""
 
 import dataclasses
+from typing import Annotated, Any
 
-from habilis.cli.declaring import command
+from habilis.cli.declaring import Option, command
 from habilis.cli.options import Json, Models
 from habilis.cli.terminal import out, print_json
 from habilis.errors import HabilisError
 
 
 @command
-async def doctor(models: Models, as_json: Json = False) -> int:
-    """Check the model's settings, the database and the sandbox. Sends nothing."""
+async def doctor(
+    models: Models,
+    live: Annotated[bool, Option("--live", help="Also try the models, at a small cost.")] = False,
+    as_json: Json = False,
+) -> int:
+    """Check the model's settings, the database and the sandbox. Only --live sends anything."""
     from habilis.agent import Agent
 
     runtime = models.runtime()
@@ -25,14 +30,22 @@ async def doctor(models: Models, as_json: Json = False) -> int:
 
     checks = {"model": model, "database": database, "confinement": runtime.library.sandbox.check}
     findings = {}
+
+    def found(subject: str, finding: dict[str, Any]) -> None:
+        findings[subject] = finding
+        if not as_json:
+            out(f"{'✓' if finding['ok'] else '✗'} {subject}: {finding['detail']}")
+
     for subject, check in checks.items():
         try:
-            findings[subject] = {"ok": True, "detail": await check()}
+            found(subject, {"ok": True, "detail": await check()})
         except HabilisError as error:
-            findings[subject] = {"ok": False, "detail": str(error)}
+            found(subject, {"ok": False, "detail": str(error)})
+    if live and findings["model"]["ok"]:
+        from habilis.cli.live_checks import live_checks
+
+        async for subject, finding in live_checks(runtime.settings):
+            found(subject, finding)
     if as_json:
         print_json(findings)
-    else:
-        for subject, finding in findings.items():
-            out(f"{'✓' if finding['ok'] else '✗'} {subject}: {finding['detail']}")
     return 0 if all(finding["ok"] for finding in findings.values()) else 1

@@ -2,8 +2,7 @@
 
 import difflib
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -14,13 +13,13 @@ from habilis.gate.arguments import parse
 from habilis.gate.catalog import USE_TOOL
 from habilis.gate.outcomes import failed_call
 from habilis.gate.results import MAX_SHOWN, as_text, clip
+from habilis.loop.miscopies import digits_of, miscopies, numbers_in
 from habilis.store import Journal
 from habilis.transcript import Message, Reply, ToolResult
 
 # The checks are for requests that people type. Longer texts would make them slow.
-MAX_CHECKED = 20_000
+MAX_CHECKED = 6000
 _SENT_BACK = "miscopied"
-_NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 
 
 def refuse_miscopies(
@@ -48,18 +47,6 @@ def refuse_miscopies(
     return refused
 
 
-def miscopies(arguments: Any, request: str, seen: str, thorough: bool) -> list[str]:
-    """A sentence on each value that nearly matches the request, and is nowhere in `seen`."""
-    slips = []
-    known, written = set(_numbers(seen)), _numbers(request)
-    for value in _leaves(arguments):
-        for number in _numbers(as_text(value)):
-            meant = [each for each in written if _digits(each) == _digits(number)]
-            if meant and number not in known:
-                slips.append(f"You wrote {number}, but the request says {meant[0]}.")
-    return list(dict.fromkeys(slips))[:5]
-
-
 def as_answers(calls: Sequence[CallFinished]) -> list[str]:
     """The results of library tools as an answer, or nothing if another kind of tool ran."""
     return [] if any(call.version is None for call in calls) else [*map(_worded, calls)]
@@ -73,11 +60,14 @@ def left_out(reply: Reply, journal: Journal) -> str:
     text = "\n\n".join(map(_worded, results))
     if not text or len(text) + len(reply.text) > MAX_CHECKED:
         return ""
-    stated, given = _numbers(reply.text), _numbers("\n".join(as_text(c.result) for c in results))
+    stated, given = (
+        numbers_in(reply.text),
+        numbers_in("\n".join(as_text(c.result) for c in results)),
+    )
     missing = [number for number in given if number not in stated]
     if not missing:
         return ""
-    invented = set(stated) - set(_numbers(_read_by_model(journal)))
+    invented = set(stated) - set(numbers_in(_read_by_model(journal)))
     garbled = any(_is_garbling(number, right) for number in invented for right in missing)
     return text if garbled or (reply.small_model and (invented or missing == given)) else ""
 
@@ -92,8 +82,10 @@ def is_unaided(journal: Journal) -> bool:
 def _worded(call: CallFinished) -> str:
     if isinstance(call.result, dict) and call.result:
         text = "\n".join(f"{key}: {_plainly(value)}" for key, value in call.result.items())
-    else:
+    elif isinstance(call.result, str | list) and call.result:
         text = _plainly(call.result)
+    else:
+        text = f"{call.name}: {as_text(call.result)}"
     return clip(text, MAX_SHOWN)
 
 
@@ -107,27 +99,9 @@ def _read_by_model(journal: Journal) -> str:
     return "\n".join(texts)[-10 * MAX_CHECKED :]
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        items: Iterable[Any] = value.values() if isinstance(value, dict) else value
-        for item in items:
-            yield from _leaves(item)
-    else:
-        yield value
-
-
-def _numbers(text: str) -> list[Decimal]:
-    found = _NUMBER.findall(unicodedata.normalize("NFKC", text))
-    return [Decimal(number.replace(",", "")) for number in found]
-
-
-def _digits(number: Decimal) -> str:
-    return f"{number:f}".replace(".", "")
-
-
 def _is_garbling(stated: Decimal, right: Decimal) -> bool:
     """Whether a number looks like a slip for another, and is not that one rounded."""
-    mine, theirs = _digits(stated), _digits(right)
+    mine, theirs = digits_of(stated), digits_of(right)
     place = stated.normalize().as_tuple().exponent
     if min(len(mine), len(theirs)) < 4 or abs(stated - right) * 2 <= Decimal(10) ** int(place):
         return False

@@ -1,18 +1,20 @@
 """Tool calling through constrained decoding, for a model whose own calls cannot be relied on.
 
-The model first chooses among the tools for the job, then among the built-ins, and only then
-speaks. Given a branch for free text beside the tools, a small model takes it and guesses.
+The model names one of the job's tools, or else a built-in, and then fills in its arguments. It
+speaks only once it has declined them all: given free text as one more choice, a small model
+takes it and guesses.
 """
 
 import os
+from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
-from habilis.constants import BUILT_INS
+from habilis.constants import BUILT_INS, CONTEXT_TAG
 from habilis.errors import MalformedCall
-from habilis.models.codec import Json, as_object, encode, result_text
-from habilis.models.grammar import NO_TOOL, choice_among, describe, with_numbers
+from habilis.models import grammar
+from habilis.models.codec import Json, as_object, result_text
 from habilis.models.protocol import Piece, ToolUse
 from habilis.prompts import prompt
 from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, ToolSpec
@@ -20,78 +22,124 @@ from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, ToolS
 if TYPE_CHECKING:
     from habilis.models.model import RemoteModel
 
+# For one request. A model that decodes greedily would repeat a failure for ever.
+MAX_TRIES, MAX_FAILURES = 2, 4
 
-async def constrained_reply(
-    model: "RemoteModel",
-    system: str,
-    tools: Sequence[ToolSpec],
-    items: Sequence[Item],
-    stream: bool,
-    use_tools: ToolUse,
-) -> AsyncGenerator[Piece, None]:
-    """The pieces of the next reply. A choice of no tool is yielded as its `Usage`."""
-    for choices in _stages(tools, use_tools):
-        may_decline = use_tools is True
-        listing = "\n".join(map(describe, choices))
-        context = model.open_native(
-            f"{system}\n\n{prompt('choose_tool')}\n\n{listing}",
-            [],
-            choice_among(choices, may_decline),
-        )
-        for item in _as_text(items, calls_as_json=True):
-            context.append(item)
-        async with aclosing(context.reply(stream=False)) as pieces:
-            async for piece in pieces:
-                if not isinstance(piece, Reply):
-                    yield piece
-        assert isinstance(piece, Reply)
-        chosen = as_object(piece.text) or {}
-        if tool := next((tool for tool in choices if tool.name == chosen.get("tool")), None):
-            yield Reply("", (_call(tool, chosen),), piece.usage)
-            return
-        yield piece.usage
-        if chosen.get("tool") != NO_TOOL:
-            raise MalformedCall("it was cut off" if piece.cut_off else "it named no tool")
-    context = model.open_native(f"{system}\n\n{prompt('no_tool')}", [])
-    for item in _as_text(items, calls_as_json=False):
-        context.append(item)
-    async with aclosing(context.reply(stream=stream)) as pieces:
-        async for piece in pieces:
+
+class ConstrainedTurn:
+    """The requests that lead to one reply. Each extends the last, so the server's cache holds."""
+
+    def __init__(self, model: "RemoteModel", system: str, items: Sequence[Item]) -> None:
+        self._model, self._system, self._items = model, system, [*items]
+        self._outcomes = _latest_outcomes(items)
+        self._choice: list[Item] = []
+        self._last = Reply()
+
+    async def reply(
+        self, tools: Sequence[ToolSpec], stream: bool, use_tools: ToolUse
+    ) -> AsyncGenerator[Piece, None]:
+        """The pieces of the reply. Each request before the last is yielded as its `Usage`."""
+        name, stages = self._options(tools) if use_tools is True else (use_tools, [])
+        for stage in stages:
+            question = prompt("choose_tool").format(tools="\n".join(map(grammar.outline, stage)))
+            async for piece in self._ask(question, grammar.choice_among(stage)):
+                yield piece
+            yield self._last.usage
+            name = (as_object(self._last.text) or {}).get("tool", "")
+            if any(tool.name == name for tool in stage):
+                self._choice = [Message(question), Reply(self._last.text)]
+                break
+        if tool := next((tool for tool in tools if tool.name == name), None):
+            question = prompt("give_arguments").format(tool=name, parameters=grammar.describe(tool))
+            async for piece in self._ask(question, grammar.arguments_of(tool)):
+                yield piece
+            arguments = grammar.read_arguments(self._last.text, tool)
+            if arguments is not None and not self._has_succeeded(tool.name, arguments):
+                call = ToolCall(os.urandom(5).hex()[:9], tool.name, arguments)
+                yield Reply("", (call,), self._last.usage)
+                return
+            yield self._last.usage
+            if arguments is None:
+                raise MalformedCall("its arguments were cut off")
+        self._choice = []
+        async for piece in self._ask(prompt("no_tool"), None, stream):
             yield piece
+        yield self._last
+
+    def _options(self, tools: Sequence[ToolSpec]) -> tuple[str, list[list[ToolSpec]]]:
+        """The tool to try again, or else the sets of tools to choose from, in turn."""
+        failures = Counter(call.name for call, failed in self._outcomes if failed)
+        worked = {call.name for call, failed in self._outcomes if not failed}
+        if failures.total() >= MAX_FAILURES:
+            return "", []
+        for call, failed in self._outcomes[-1:]:
+            if failed and failures[call.name] < MAX_TRIES:
+                return call.name, []
+        left = [tool for tool in tools if failures[tool.name] < MAX_TRIES]
+        own = [tool for tool in left if tool.name not in BUILT_INS]
+        needless = {"use_tool", *worked} if worked.issubset(BUILT_INS) else BUILT_INS
+        built_ins = [tool for tool in left if tool.name in BUILT_INS and tool.name not in needless]
+        return "", [*filter(None, [own, built_ins])]
+
+    def _has_succeeded(self, name: str, arguments: str) -> bool:
+        """Whether this very call has been answered already, so that only words are left to give."""
+        made = [(call.name, call.arguments) for call, failed in self._outcomes if not failed]
+        return (name, arguments) in made
+
+    async def _ask(
+        self, question: str, schema: Json | None, stream: bool = False
+    ) -> AsyncGenerator[Piece, None]:
+        """Yield what comes before the reply, and leave the reply in `_last`."""
+        context = self._model.open_native(self._system, [], schema)
+        items = [*self._items, *self._choice, Message(question)]
+        for turn in _as_turns(items, calls_as_json=bool(schema)):
+            context.append(turn)
+        async with aclosing(context.reply(stream=stream)) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, Reply):
+                    self._last = piece
+                else:
+                    yield piece
 
 
-def _stages(tools: Sequence[ToolSpec], use_tools: ToolUse) -> list[list[ToolSpec]]:
-    if isinstance(use_tools, str):
-        stages = [[tool for tool in tools if tool.name == use_tools]]
-    else:
-        built_ins = [tool for tool in tools if tool.name in BUILT_INS and tool.name != "use_tool"]
-        stages = [[tool for tool in tools if tool.name not in BUILT_INS], built_ins]
-    return [stage for stage in stages if stage and use_tools]
-
-
-def _call(tool: ToolSpec, chosen: Json) -> ToolCall:
-    arguments = with_numbers(chosen.get("arguments", {}), tool.parameters)
-    return ToolCall(os.urandom(5).hex()[:9], tool.name, encode(arguments).decode())
-
-
-def _as_text(items: Sequence[Item], calls_as_json: bool) -> list[Item]:
-    """The conversation as plain turns that alternate, as many chat templates demand."""
-    turns: list[Message | Reply] = []
-    called: dict[str, ToolCall] = {}
+def _latest_outcomes(items: Sequence[Item]) -> list[tuple[ToolCall, bool]]:
+    """The calls made since the last answer in words, and whether each failed."""
+    calls: dict[str, ToolCall] = {}
+    outcomes = []
     for item in items:
-        turn: Message | Reply
         if isinstance(item, ToolResult):
-            call = called[item.call_id]
-            source = call.name if calls_as_json else f"{call.name} {call.arguments}"
-            turn = Message(f"Result of {source}:\n{result_text(item)}")
-        elif isinstance(item, Reply):
-            called |= {call.id: call for call in item.calls}
+            outcomes.append((calls[item.call_id], item.is_error))
+        elif isinstance(item, Reply) and item.calls:
+            calls |= {call.id: call for call in item.calls}
+        elif isinstance(item, Reply) or CONTEXT_TAG in item.text:
+            outcomes = []
+    return outcomes
+
+
+def _as_turns(items: Sequence[Item], calls_as_json: bool) -> list[Message | Reply]:
+    """The conversation as plain turns that alternate, as many chat templates demand.
+
+    Before an answer in words, calls are not shown as the model's own, or it would write more.
+    """
+    turns: list[Message | Reply] = []
+    calls: dict[str, ToolCall] = {}
+    for item in items:
+        if isinstance(item, Reply):
+            calls |= {call.id: call for call in item.calls}
             lines = [f'{{"tool": "{c.name}", "arguments": {c.arguments}}}' for c in item.calls]
-            turn = Reply("\n".join([item.text, *(lines if calls_as_json else ())]).strip())
+            if text := "\n".join([item.text, *(lines if calls_as_json else ())]).strip():
+                turns.append(Reply(text))
+            continue
+        if isinstance(item, ToolResult):
+            call = calls[item.call_id]
+            source = call.name if calls_as_json else f"{call.name} {call.arguments}"
+            message = Message(f"Result of {source}:\n{result_text(item)}")
         else:
-            turn = item
-        if isinstance(turn, Message) and turns and isinstance(before := turns[-1], Message):
-            turns[-1] = Message(f"{before.text}\n\n{turn.text}", before.media + turn.media)
-        elif turn.text or isinstance(turn, Message):
-            turns.append(turn)
-    return [*turns]
+            # Put last, the person's words outweigh a file's sample as the source of a value.
+            words, tag, notes = item.text.partition(CONTEXT_TAG)
+            message = Message(f"{tag.lstrip()}{notes}\n\n{words}", item.media) if tag else item
+        if turns and isinstance(before := turns[-1], Message):
+            turns[-1] = Message(f"{before.text}\n\n{message.text}", before.media + message.media)
+        else:
+            turns.append(message)
+    return turns

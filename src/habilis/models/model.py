@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from habilis.models.transport import Transport
 
 MAX_ERROR_CHARACTERS = 4000
+# A grammar lets a model go on with a list, or with white space, for ever.
+_CONSTRAINED_LIMIT = {"max_tokens": 4096}
 _CODECS: dict[str, type[Codec]] = {
     "anthropic": AnthropicCodec,
     "chat": ChatCodec,
@@ -70,7 +72,7 @@ class RemoteModel:
         given = self._provider, self._model, self.wishes | self._options, self._endpoint.headers
         codec = ollama.codec(*given) if ollama else _CODECS[provider.api](*given)
         if schema:
-            codec.options = codec.options | codec.constraint(schema)
+            codec.options = _CONSTRAINED_LIMIT | codec.options | codec.constraint(schema)
         if ollama:
             return RemoteContext(self, codec, ollama.transport, ollama.media_types, system, tools)
         return RemoteContext(self, codec, self._transport, provider.media_types, system, tools)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from habilis.errors import ContextOverflow, EmptyReply, MalformedCall, ModelError
-from habilis.models.constrained import constrained_reply
+from habilis.models.constrained import ConstrainedTurn
 from habilis.models.protocol import Context, Piece, ToolUse
 from habilis.models.written_calls import written_calls
 from habilis.transcript import Item, Reply, ToolSpec
@@ -53,8 +53,8 @@ class SelfHostedContext:
                 self._calling_failed |= refused or isinstance(error, EmptyReply | MalformedCall)
                 if not (refused and self._tools and server.can_constrain):
                     raise
-        given = self._model, self._system, [*self._tools.values()], self._items
-        async with aclosing(constrained_reply(*given, stream, use_tools)) as pieces:
+        turn = ConstrainedTurn(self._model, self._system, self._items)
+        async with aclosing(turn.reply([*self._tools.values()], stream, use_tools)) as pieces:
             async for piece in pieces:
                 small = server.is_small
                 yield replace(piece, small_model=small) if isinstance(piece, Reply) else piece

@@ -1,0 +1,116 @@
+"""Arguments that should have been copied from the request, and nearly were."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from habilis.gate.results import as_text
+
+MAX_SLIPS, MAX_LINES = 5, 60
+MIN_PASSAGE, SIMILAR, NEAR_DAYS = 3, 0.6, 2
+_NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_TOKEN = re.compile(r"\d+(?:[.:]\d+)*|[^\W\d]+|[^\s,、]")
+_ISO_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?:[T ].*)?")
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"\b(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
+_DATES = [
+    re.compile(spelling, re.IGNORECASE)
+    for spelling in (
+        r"\d{4}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        r"(?P<month>\d\d?)月(?P<day>\d\d?)日",
+        rf"{_MONTH} (?P<day>\d\d?)(?![\d:])",
+        rf"(?<![\d:])(?P<day>\d\d?)(?:st|nd|rd|th)? {_MONTH}",
+    )
+]
+
+
+def miscopies(arguments: Any, request: str, seen: str, small_model: bool) -> list[str]:
+    """A sentence on each value that nearly matches the request and is nowhere in `seen`.
+
+    Any model is checked for a lost decimal point. Dates and passages are checked only for a
+    small one, since a capable model changes those on purpose.
+    """
+    values = list(_leaves(arguments))
+    slips = [*_moved_points(values, request, seen)]
+    if small_model:
+        texts = [value for value in values if isinstance(value, str)]
+        slips += [*_wrong_dates(texts, request, seen), *_changed_passages(texts, request)]
+    return list(dict.fromkeys(slips))[:MAX_SLIPS]
+
+
+def numbers_in(text: str) -> list[Decimal]:
+    found = _NUMBER.findall(unicodedata.normalize("NFKC", text))
+    return [Decimal(number.replace(",", "")) for number in found]
+
+
+def digits_of(number: Decimal) -> str:
+    return f"{number:f}".replace(".", "")
+
+
+def _moved_points(values: list[Any], request: str, seen: str) -> Iterator[str]:
+    known = set(numbers_in(seen))
+    meant = {digits_of(number): number for number in numbers_in(request)}
+    for number in numbers_in(" ".join(map(as_text, values))):
+        if number not in known and digits_of(number) in meant:
+            yield f"You wrote {number}, but the request says {meant[digits_of(number)]}."
+
+
+def _wrong_dates(texts: list[str], request: str, seen: str) -> Iterator[str]:
+    known, asked = _days_in(seen), _days_in(request)
+    for match in filter(None, map(_ISO_DATE.fullmatch, texts)):
+        with suppress(ValueError):
+            written = date(*map(int, match.groups()))
+            if (written.month, written.day) not in known:
+                for month, day in sorted(asked):
+                    meant = written.replace(month=month, day=day)
+                    if abs((meant - written).days) <= NEAR_DAYS:
+                        yield f"You wrote {written}, but the request says {meant}."
+
+
+def _days_in(text: str) -> set[tuple[int, int]]:
+    text = unicodedata.normalize("NFKC", text)
+    found = [(m["month"].lower(), int(m["day"])) for each in _DATES for m in each.finditer(text)]
+    return {
+        (int(month) if month.isdigit() else _MONTHS.index(month) + 1, day) for month, day in found
+    }
+
+
+def _changed_passages(texts: list[str], request: str) -> Iterator[str]:
+    passages = {passage: _TOKEN.findall(passage) for passage in _passages(request)}
+    for text in texts:
+        tokens = _TOKEN.findall(text)
+        if len(tokens) < MIN_PASSAGE or text.strip() in passages or _ISO_DATE.fullmatch(text):
+            continue
+        matcher = difflib.SequenceMatcher(None, b=tokens, autojunk=False)
+        best, likeness = "", SIMILAR
+        for passage, candidate in passages.items():
+            matcher.set_seq1(candidate)
+            if matcher.quick_ratio() > likeness and (ratio := matcher.ratio()) > likeness:
+                best, likeness = passage, ratio
+        same_lines = best.count("\n") == text.strip().count("\n")
+        if best and not (likeness == 1 and same_lines):
+            yield f"The request's own text is {as_text([best])[1:-1]}."
+
+
+def _passages(request: str) -> Iterator[str]:
+    """What a person may give as one value: a line, what follows its label, or a block of lines."""
+    lines = request.splitlines()[:MAX_LINES]
+    for first, line in enumerate(lines):
+        yield from (line[label.end() :].strip() for label in re.finditer(r": |：", line))
+        for last in range(first, len(lines)):
+            if not lines[last].strip():
+                break
+            yield "\n".join(lines[first : last + 1]).strip()
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value
