@@ -59,7 +59,7 @@ async def revealing_inputs(
         known += islice(_small_changes(arguments), MAX_CHANGES)
     cache = library.home / "cache" / "hypothesis"
     inputs = await generate_inputs(schema, [version.source], known, cache)
-    inputs = [arguments for arguments in inputs if _size(arguments) <= MAX_INPUT_BYTES]
+    inputs = [arguments for arguments in inputs if _suits_a_test(arguments, schema)]
 
     async def run(program: Program) -> list[Outcome]:
         sandbox, limits = library.sandbox, library.limits
@@ -137,6 +137,13 @@ def _with_texts_for_files(
 
 def _has_texts(call: Observation, files: dict[str, str]) -> bool:
     return call.texts.keys() == files.keys() & call.arguments.keys()
+
+
+def _suits_a_test(arguments: Arguments, schema: Schema) -> bool:
+    """A real call turns 2.0 into an int parameter's 2, but a test would pass it on as it is."""
+    whole = [name for name, field in schema["properties"].items() if field.get("type") == "integer"]
+    has_float = any(isinstance(arguments.get(name), float) for name in whole)
+    return not has_float and _size(arguments) <= MAX_INPUT_BYTES
 
 
 def _size(arguments: Arguments) -> int:
