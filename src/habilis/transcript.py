@@ -1,10 +1,13 @@
 """What a model reads and writes, in terms that belong to no provider."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
 
 MAX_SUMMARY = 300
+# What a request shows of an attached file.
+FILE_SAMPLE = re.compile(r"\n<file>\n.*?\n</file>", re.DOTALL)
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):

@@ -1,6 +1,7 @@
 """Ollama's own API, and constrained decoding where a model's tool calling fails."""
 
 import json
+from pathlib import Path
 
 import jsonschema_rs
 import pytest
@@ -114,6 +115,37 @@ async def test_a_small_model_may_decline_every_tool(ollama):
     result = await run(server, request="What is a leap year?")
     assert (result.answer, result.calls, result.unaided) == ("A year with 366 days.", [], True)
     assert "format" not in server.bodies[-1]
+
+
+async def test_a_greeting_is_not_forced_into_a_tool_with_invented_values(ollama):
+    def total(amounts: list[int]) -> int:
+        return sum(amounts)
+
+    answers = map(said, ['{"tool": "total"}', '{"amounts": [300, 500, 1000]}', "Hello!"])
+    server = await ollama(*answers, billions=3)
+    result = await Agent("ollama:m", base_url=server.url, tools=[total]).run("Hello!")
+    assert (result.answer, result.calls) == ("Hello!", [])
+
+
+@pytest.mark.parametrize(("about", "shown"), [("", False), ("A column's name.", True)])
+async def test_a_files_sample_is_shown_only_to_a_tool_that_needs_it(ollama, about, shown):
+    source = f'''
+        from pathlib import Path
+
+        def count_in_log(file: Path, text: str) -> int:
+            """Count the lines of a log that hold a text.
+
+            Args:
+                text: {about}
+            """
+            return file.read_text().count(text)
+    '''
+    await add("count_in_log", source)
+    (log := Path("a.log").resolve()).write_text("GET /search\n")
+    arguments = json.dumps({"file": str(log), "text": "/search"})
+    server = await ollama(said('{"tool": "count_in_log"}'), said(arguments), billions=3)
+    result = await Agent("ollama:m", base_url=server.url).run("Count in the log", files=[log])
+    assert (result.calls[0].result, "GET" in json.dumps(server.bodies)) == (1, shown)
 
 
 async def test_a_small_model_does_not_repeat_a_failure_for_ever(ollama):

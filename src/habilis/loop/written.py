@@ -1,7 +1,6 @@
 """What becomes of a reply in which the model wrote a tool call as text."""
 
 import os
-import re
 from collections.abc import Iterator
 
 import msgspec
@@ -11,9 +10,7 @@ from habilis.gate import Gate
 from habilis.gate.results import as_text
 from habilis.models.written_calls import Tools, WrittenCall, is_only, may_begin_call, written_calls
 from habilis.store import Journal
-from habilis.transcript import Message, Reply, ToolCall
-
-_ATTACHMENT = re.compile(r"<file>.*?</file>", re.DOTALL)
+from habilis.transcript import FILE_SAMPLE, Message, Reply, ToolCall
 
 
 class WrittenCalls:
@@ -76,7 +73,7 @@ def _may_be_quoted(name: str, journal: Journal) -> bool:
 def _outside_texts(journal: Journal) -> Iterator[str]:
     for entry in journal.entries:
         if isinstance(entry, Message):
-            yield from _ATTACHMENT.findall(entry.text)
+            yield from FILE_SAMPLE.findall(entry.text)
     for call in journal.finished.values():
         if call.name == "run_plan" or call.name not in BUILT_INS:  # The others name tools.
             yield call.error or as_text(call.result)

@@ -6,6 +6,8 @@ takes it and guesses.
 """
 
 import os
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -17,7 +19,7 @@ from habilis.models import grammar
 from habilis.models.codec import Json, as_object, result_text
 from habilis.models.protocol import Piece, ToolUse
 from habilis.prompts import prompt
-from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, ToolSpec
+from habilis.transcript import FILE_SAMPLE, Item, Message, Reply, ToolCall, ToolResult, ToolSpec
 
 if TYPE_CHECKING:
     from habilis.models.model import RemoteModel
@@ -42,7 +44,7 @@ class ConstrainedTurn:
         name, stages = self._options(tools) if use_tools is True else (use_tools, [])
         for stage in stages:
             question = prompt("choose_tool").format(tools="\n".join(map(grammar.outline, stage)))
-            async for piece in self._ask(question, grammar.choice_among(stage)):
+            async for piece in self._ask(question, grammar.choice_among(stage), stage):
                 yield piece
             yield self._last.usage
             name = (as_object(self._last.text) or {}).get("tool", "")
@@ -51,10 +53,12 @@ class ConstrainedTurn:
                 break
         if tool := next((tool for tool in tools if tool.name == name), None):
             question = prompt("give_arguments").format(tool=name, parameters=grammar.describe(tool))
-            async for piece in self._ask(question, grammar.arguments_of(tool)):
+            async for piece in self._ask(question, grammar.arguments_of(tool), [tool]):
                 yield piece
             arguments = grammar.read_arguments(self._last.text, tool)
-            if arguments is not None and not self._has_succeeded(tool.name, arguments):
+            if arguments is not None and (
+                use_tools == name or self._is_wanted(tool.name, arguments)
+            ):
                 call = ToolCall(os.urandom(5).hex()[:9], tool.name, arguments)
                 yield Reply("", (call,), self._last.usage)
                 return
@@ -62,7 +66,7 @@ class ConstrainedTurn:
             if arguments is None:
                 raise MalformedCall("its arguments were cut off")
         self._choice = []
-        async for piece in self._ask(prompt("no_tool"), None, stream):
+        async for piece in self._ask(prompt("no_tool"), None, [], stream):
             yield piece
         yield self._last
 
@@ -81,18 +85,27 @@ class ConstrainedTurn:
         built_ins = [tool for tool in left if tool.name in BUILT_INS and tool.name not in needless]
         return "", [*filter(None, [own, built_ins])]
 
-    def _has_succeeded(self, name: str, arguments: str) -> bool:
-        """Whether this very call has been answered already, so that only words are left to give."""
+    def _is_wanted(self, name: str, arguments: str) -> bool:
+        """False for a call that has been answered already, or whose figures are made up.
+
+        A small model that has wrongly taken a tool for a greeting invents something to give it.
+        """
         made = [(call.name, call.arguments) for call, failed in self._outcomes if not failed]
-        return (name, arguments) in made
+        given = _figures(arguments)
+        known = _figures(" ".join(item.text for item in self._items))
+        invented = name not in BUILT_INS and len(given) >= 3 and 3 * len(given & known) < len(given)
+        return (name, arguments) not in made and not invented
 
     async def _ask(
-        self, question: str, schema: Json | None, stream: bool = False
+        self, question: str, schema: Json | None, tools: list[ToolSpec], stream: bool = False
     ) -> AsyncGenerator[Piece, None]:
         """Yield what comes before the reply, and leave the reply in `_last`."""
         context = self._model.open_native(self._system, [], schema)
         items = [*self._items, *self._choice, Message(question)]
         for turn in _as_turns(items, calls_as_json=bool(schema)):
+            # A small model takes values from a file's sample that it should take from the request.
+            if isinstance(turn, Message) and any(map(grammar.needs_no_sample, tools)):
+                turn = Message(FILE_SAMPLE.sub("", turn.text), turn.media)
             context.append(turn)
         async with aclosing(context.reply(stream=stream)) as pieces:
             async for piece in pieces:
@@ -100,6 +113,14 @@ class ConstrainedTurn:
                     self._last = piece
                 else:
                     yield piece
+
+
+def _figures(text: str) -> set[str]:
+    plain = unicodedata.normalize("NFKC", text)
+    return {
+        *re.findall(r"\d+", plain),
+        *re.findall(r"\d+", re.sub(r"(?<=\d),(?=\d{3})", "", plain)),
+    }
 
 
 def _latest_outcomes(items: Sequence[Item]) -> list[tuple[ToolCall, bool]]:

@@ -1,5 +1,6 @@
 """Tools as a schema that constrains decoding, and as the text that explains it to the model."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ NO_TOOL = "none"
 # Servers fail on other keywords, or on a tool's own patterns. The gate checks those afterwards.
 _KEPT = ("type", "properties", "required", "items", "prefixItems", "enum", "const", "anyOf")
 _DAY, _CLOCK = "[0-9]{4}-[0-9]{2}-[0-9]{2}", "[0-9]{2}:[0-9]{2}(:[0-9]{2})?"
+_PARTS = re.compile("col(umn|\\b|_)|sheet|header|field|key|列|シート|項目", re.IGNORECASE)
 _PATTERNS = {"date": _DAY, "partial-time": _CLOCK, "local-date-time": f"{_DAY}[T ]{_CLOCK}"}
 
 
@@ -46,6 +48,14 @@ def describe(tool: ToolSpec) -> str:
         about = schema.get("description", "") if isinstance(schema, dict) else ""
         lines.append(f"- {name} ({type_name(schema)}{optional}) {about}".rstrip())
     return "\n".join(lines)
+
+
+def needs_no_sample(tool: ToolSpec) -> bool:
+    """Whether a tool reads a file itself, and has no parameter that names a part of one."""
+    fields = tool.parameters.get("properties", {})
+    kinds = {name: type_name(schema) for name, schema in fields.items()}
+    texts = [f"{name} {fields[name]}" for name, kind in kinds.items() if "str" in kind]
+    return any("Path" in kind for kind in kinds.values()) and not _PARTS.search(" ".join(texts))
 
 
 def read_arguments(reply: str, tool: ToolSpec) -> str | None:
