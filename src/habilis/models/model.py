@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MAX_ERROR_CHARACTERS = 4000
 # A grammar lets a model go on with a list, or with white space, for ever.
-_CONSTRAINED_LIMIT = {"max_tokens": 4096}
+_CONSTRAINED_LIMIT = {"max_tokens": 2048}
 _CODECS: dict[str, type[Codec]] = {
     "anthropic": AnthropicCodec,
     "chat": ChatCodec,

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from habilis.errors import ContextOverflow, EmptyReply, MalformedCall, ModelError
 from habilis.models.constrained import ConstrainedTurn
 from habilis.models.protocol import Context, Piece, ToolUse
+from habilis.models.servers import Server
 from habilis.models.written_calls import written_calls
 from habilis.transcript import Item, Reply, ToolSpec
 
@@ -40,7 +41,7 @@ class SelfHostedContext:
     async def reply(
         self, *, stream: bool, use_tools: ToolUse = True
     ) -> AsyncGenerator[Piece, None]:
-        server = await self._model.server()
+        server = await self._server()
         weak = server.is_small or not server.has_tools or self._calling_failed
         if not (self._tools and server.can_constrain and weak):
             try:
@@ -51,13 +52,20 @@ class SelfHostedContext:
             except ModelError as error:
                 refused = _refuses_tools(error)
                 self._calling_failed |= refused or isinstance(error, EmptyReply | MalformedCall)
-                if not (refused and self._tools and server.can_constrain):
+                if not (refused and self._tools and (server := await self._server()).can_constrain):
                     raise
         turn = ConstrainedTurn(self._model, self._system, self._items)
         async with aclosing(turn.reply([*self._tools.values()], stream, use_tools)) as pieces:
             async for piece in pieces:
                 small = server.is_small
                 yield replace(piece, small_model=small) if isinstance(piece, Reply) else piece
+
+    async def _server(self) -> Server:
+        """Ask the server what it is, unless that would only cost a hosted service's round trip."""
+        is_near = self._tools and self._model.endpoint.startswith("http:")
+        if is_near or self._calling_failed or self._model.name.startswith("ollama:"):
+            return await self._model.server()
+        return Server()
 
     async def _native_reply(self, stream: bool, use_tools: ToolUse) -> AsyncGenerator[Piece, None]:
         if self._native is None:
