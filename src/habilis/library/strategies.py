@@ -101,9 +101,9 @@ class Strategies:
         match schema.get("format"):
             case "date":
                 return moments.map(datetime.date).map(str)
-            case "date-time":
+            case "date-time" | "local-date-time":
                 return moments.map(datetime.isoformat)
-            case "time":
+            case "time" | "partial-time":
                 return moments.map(datetime.time).map(str)
             case "uuid":
                 return st.uuids().map(str)

@@ -48,9 +48,10 @@ def shape(version: Version) -> str:
 
 
 def _unmarked(schema: Any) -> Any:
-    """The schema without the mark on a Decimal, which tools stored in format 1 lack."""
+    """The schema without the marks on a Decimal or a time, which tools stored in format 1 lack."""
     if isinstance(schema, dict):
-        return {k: _unmarked(v) for k, v in schema.items() if (k, v) != ("format", "decimal")}
+        marks = [("format", name) for name in ("decimal", "local-date-time", "partial-time")]
+        return {k: _unmarked(v) for k, v in schema.items() if (k, v) not in marks}
     return list(map(_unmarked, schema)) if isinstance(schema, list) else schema
 
 
