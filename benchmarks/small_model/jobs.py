@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..recurring.answers import states
 from ..recurring.families import FAMILIES
-from ..recurring.jobs import Attachment
+from ..recurring.jobs import Attachment, Family
 
 COPYING = ("chinese_remainder_theorem", "schedule_meeting", "dyck_languages", "word_sorting")
 READING = ("tracking_shuffled_objects_five_objects", "logical_deduction_five_objects")
@@ -29,18 +29,22 @@ class Job(NamedTuple):
 def jobs_in(name: str, data: Path) -> list[Job]:
     """The jobs of one set. Held-out jobs share no wording, value or instance with tuning ones."""
     paper = partial(_paper, data / "paper-tasks" / "instances.jsonl")
-    held_out = [*_recurring([2, 3], seed=7), *paper(COPYING, range(30, 34))]
+    # The later wordings of two families were used in tuning, so those have fresh ones.
+    fresh = json.loads(Path(__file__).with_name("wordings.json").read_bytes())
+    unseen = FAMILIES | {name: Family(FAMILIES[name].draw, fresh[name]) for name in fresh}
+    held_out = [*_recurring([2, 3], seed=8, families=unseen), *paper(COPYING, range(30, 34))]
+    seen = _recurring([2, 3], seed=7, families={name: FAMILIES[name] for name in fresh})
     return {
         "first": [*_recurring([0], seed=0), *paper(COPYING + READING, [0])],
-        "tuning": [*_recurring([0, 1], seed=1), *paper(COPYING, [1, 2, 3])],
+        "tuning": [*_recurring([0, 1], seed=1), *seen, *paper(COPYING, [1, 2, 3])],
         "held-out": held_out,
         "peer": held_out[::3],
         "reading": paper(READING, range(30, 34)),
     }[name]
 
 
-def _recurring(instances, seed: int) -> list[Job]:
-    drawn = [family.job(instance, seed) for family in FAMILIES.values() for instance in instances]
+def _recurring(instances, seed: int, families=FAMILIES) -> list[Job]:
+    drawn = [family.job(instance, seed) for family in families.values() for instance in instances]
     return [Job(*job, job.accepts) for job in drawn]
 
 

@@ -39,7 +39,10 @@ def miscopies(arguments: Any, request: str, seen: str, small_model: bool) -> lis
     slips = [*_moved_points(values, request, seen)]
     if small_model:
         texts = [value for value in values if isinstance(value, str)]
-        slips += [*_wrong_dates(texts, request, seen), *_changed_passages(texts, request)]
+        slips += [
+            *(_wrong_dates(texts, request, seen) or _missing_dates(texts, request)),
+            *_changed_passages(texts, request),
+        ]
     return list(dict.fromkeys(slips))[:MAX_SLIPS]
 
 
@@ -60,8 +63,8 @@ def _moved_points(values: list[Any], request: str, seen: str) -> Iterator[str]:
             yield f"You wrote {number}, but the request says {meant[digits_of(number)]}."
 
 
-def _wrong_dates(texts: list[str], request: str, seen: str) -> Iterator[str]:
-    known, asked = _days_in(seen), _days_in(request)
+def _wrong_dates(texts: list[str], request: str, seen: str) -> list[str]:
+    known, asked, slips = _days_in(seen), _days_in(request), []
     for match in filter(None, map(_ISO_DATE.fullmatch, texts)):
         with suppress(ValueError):
             written = date(*map(int, match.groups()))
@@ -69,7 +72,17 @@ def _wrong_dates(texts: list[str], request: str, seen: str) -> Iterator[str]:
                 for month, day in sorted(asked):
                     meant = written.replace(month=month, day=day)
                     if abs((meant - written).days) <= NEAR_DAYS:
-                        yield f"You wrote {written}, but the request says {meant}."
+                        slips.append(f"You wrote {written}, but the request says {meant}.")
+    return slips
+
+
+def _missing_dates(texts: list[str], request: str) -> list[str]:
+    """A call that takes some of the request's dates most likely needs them all."""
+    if not any(map(_ISO_DATE.fullmatch, texts)):
+        return []
+    missing = sorted(_days_in(request) - _days_in(" ".join(texts)))
+    named = ", ".join(f"{month:02}-{day:02}" for month, day in missing)
+    return [f"You left out these dates of the request: {named}."] if missing else []
 
 
 def _days_in(text: str) -> set[tuple[int, int]]:

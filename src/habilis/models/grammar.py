@@ -24,15 +24,14 @@ def choice_among(tools: list[ToolSpec]) -> Json:
 
 def arguments_of(tool: ToolSpec) -> Json:
     """The schema of a tool's arguments. All are required: a small model skips what it may."""
-    required = tool.parameters.get("required", ())
-    return _object(
-        {
-            name: _plain(schema)
-            if name in required
-            else {"anyOf": [_plain(schema), {"type": "null"}]}
-            for name, schema in tool.parameters.get("properties", {}).items()
-        }
-    )
+    required, fields = tool.parameters.get("required", ()), {}
+    for name, schema in tool.parameters.get("properties", {}).items():
+        fields[name] = plain = _plain(schema)
+        if name not in required:
+            # An empty list is another way to skip one, and would also override its default.
+            filled = plain | {"minItems": 1} if has_type(plain, "array") else plain
+            fields[name] = {"anyOf": [filled, {"type": "null"}]}
+    return _object(fields)
 
 
 def outline(tool: ToolSpec) -> str:
