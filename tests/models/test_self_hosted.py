@@ -64,6 +64,12 @@ async def test_ollama_keeps_the_models_sampling_and_never_truncates(ollama):
     assert second["messages"][-1]["tool_name"] == "is_leap"
 
 
+@pytest.mark.parametrize(("host", "scores"), [("localhost", False), ("gpu.test", True)])
+def test_mutation_testing_leaves_the_cores_to_a_model_on_this_machine(host, scores):
+    agent = Agent("ollama:m", base_url=f"http://{host}:11434/v1")
+    assert agent.runtime.library.scorer.in_background == scores
+
+
 async def test_ollama_streams_lines(ollama):
     lines = [{"message": {"content": "Hel"}}, said("lo")]
     server = await ollama(Answer([json.dumps(line).encode() + b"\n" for line in lines]))

@@ -100,6 +100,8 @@ class Agent:
             writer = connector.colleague(writer_model or chosen.writer_model)
             examiner = connector.colleague(examiner_model or chosen.examiner_model)
             builtins += outfit.forge_tools(self.runtime, writer, examiner)
+            if outfit.runs_here(self.model):  # Mutation testing would take the model's cores.
+                self.runtime.library.scorer.in_background = False
             system.append(read_prompt("library"))
             sources = [*sources, self.runtime.library]
         sources = outfit.with_servers(sources, mcp_servers, self.runtime)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -60,6 +61,12 @@ class Connector:
             options=self._options,
             environ=self._environ,
         )
+
+
+def runs_here(model: Model) -> bool:
+    """Whether the model is Ollama's, on this machine."""
+    host = urlsplit(model.endpoint).hostname
+    return model.name.startswith("ollama:") and host in ("localhost", "127.0.0.1", "::1")
 
 
 def forge_tools(runtime: Runtime, writer: Model, examiner: Model) -> list[Tool]:

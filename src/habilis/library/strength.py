@@ -90,6 +90,7 @@ class Scorer:
     def __init__(self, database: Database, toolset: str, sandbox: Sandbox, limits: Limits) -> None:
         self._database, self._toolset = database, toolset
         self._sandbox, self._limits = sandbox, limits
+        self.in_background = True
         self._busy_until = 0.0
         self._task: asyncio.Task[None] | None = None
         self._attempted: set[tuple[str, int]] = set()
@@ -132,8 +133,10 @@ class Scorer:
         timer started could begin after that.
         """
         self._busy_until = time.monotonic() + IDLE_SECONDS
-        if not self._is_watching() and await self._database.read(
-            f"{_UNSCORED} LIMIT 1", (self._toolset,)
+        if (
+            self.in_background
+            and not self._is_watching()
+            and await self._database.read(f"{_UNSCORED} LIMIT 1", (self._toolset,))
         ):
             self._task = self._task if self._is_watching() else asyncio.create_task(self._watch())
 
