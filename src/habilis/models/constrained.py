@@ -44,6 +44,8 @@ class ConstrainedTurn:
         name, stages = self._options(tools) if use_tools is True else (use_tools, [])
         for stage in stages:
             question = prompt("choose_tool").format(tools="\n".join(map(grammar.outline, stage)))
+            if not all(failed for _, failed in self._outcomes):
+                question += f" {prompt('choose_again')}"
             async for piece in self._ask(question, grammar.choice_among(stage), stage):
                 yield piece
             yield self._last.usage
