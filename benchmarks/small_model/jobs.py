@@ -29,14 +29,13 @@ class Job(NamedTuple):
 def jobs_in(name: str, data: Path) -> list[Job]:
     """The jobs of one set. Held-out jobs share no wording, value or instance with tuning ones."""
     paper = partial(_paper, data / "paper-tasks" / "instances.jsonl")
-    # The later wordings of two families were used in tuning, so those have fresh ones.
     fresh = json.loads(Path(__file__).with_name("wordings.json").read_bytes())
-    unseen = FAMILIES | {name: Family(FAMILIES[name].draw, fresh[name]) for name in fresh}
-    held_out = [*_recurring([2, 3], seed=8, families=unseen), *paper(COPYING, range(30, 34))]
-    seen = _recurring([2, 3], seed=7, families={name: FAMILIES[name] for name in fresh})
+    unseen = {name: Family(family.draw, fresh[name]) for name, family in FAMILIES.items()}
+    held_out = [*_recurring([4, 5], seed=9, families=unseen), *paper(COPYING, range(40, 44))]
+    later = [*_recurring([2, 3], seed=8), *paper(COPYING, range(30, 34))]
     return {
         "first": [*_recurring([0], seed=0), *paper(COPYING + READING, [0])],
-        "tuning": [*_recurring([0, 1], seed=1), *seen, *paper(COPYING, [1, 2, 3])],
+        "tuning": [*_recurring([0, 1], seed=1), *paper(COPYING, [1, 2, 3]), *later],
         "held-out": held_out,
         "peer": held_out[::3],
         "reading": paper(READING, range(30, 34)),

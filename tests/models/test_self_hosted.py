@@ -113,7 +113,8 @@ async def test_a_small_model_is_constrained_and_the_result_is_the_answer(ollama)
     choosing, filling = server.bodies
     assert "tools" not in choosing
     assert choosing["format"]["properties"]["tool"]["enum"] == ["is_leap", "none"]
-    assert filling["messages"][:2] == choosing["messages"], "the server's cache must hold"
+    form = filling["messages"][-1]["content"]
+    assert form.index("- year (int)") < form.index(ASKED), "it copies what it read last"
 
 
 async def test_a_small_model_may_decline_every_tool(ollama):
@@ -159,6 +160,7 @@ async def test_a_small_model_does_not_repeat_a_failure_for_ever(ollama):
     server = await ollama(said(CHOICE), wrong, wrong, said(NONE), said("I cannot."), billions=3)
     result = await run(server)
     assert (len(result.calls), result.unaided) == (2, True)
+    assert [turn["role"] for turn in server.bodies[2]["messages"]] == ["system", "user"]
     assert "is_leap" not in server.bodies[3]["format"]["properties"]["tool"]["enum"]
 
 

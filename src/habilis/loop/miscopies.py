@@ -80,9 +80,10 @@ def _missing_dates(texts: list[str], request: str) -> list[str]:
     """A call that takes some of the request's dates most likely needs them all."""
     if not any(map(_ISO_DATE.fullmatch, texts)):
         return []
-    missing = sorted(_days_in(request) - _days_in(" ".join(texts)))
-    named = ", ".join(f"{month:02}-{day:02}" for month, day in missing)
-    return [f"You left out these dates of the request: {named}."] if missing else []
+    asked = _days_in(request)
+    named = ", ".join(f"{month:02}-{day:02}" for month, day in sorted(asked))
+    is_whole = asked <= _days_in(" ".join(texts))
+    return [] if is_whole else [f"You left out a date. Use all of these: {named}."]
 
 
 def _days_in(text: str) -> set[tuple[int, int]]:
@@ -114,7 +115,7 @@ def _passages(request: str) -> Iterator[str]:
     """What a person may give as one value: a line, what follows its label, or a block of lines."""
     lines = request.splitlines()[:MAX_LINES]
     for first, line in enumerate(lines):
-        yield from (line[label.end() :].strip() for label in re.finditer(r": |：", line))
+        yield re.split(": |：", line)[-1].strip()
         for last in range(first, len(lines)):
             if not lines[last].strip():
                 break

@@ -29,12 +29,11 @@ MAX_TRIES, MAX_FAILURES = 2, 4
 
 
 class ConstrainedTurn:
-    """The requests that lead to one reply. Each extends the last, so the server's cache holds."""
+    """The requests that lead to one reply."""
 
     def __init__(self, model: "RemoteModel", system: str, items: Sequence[Item]) -> None:
         self._model, self._system, self._items = model, system, [*items]
         self._outcomes = _latest_outcomes(items)
-        self._choice: list[Item] = []
         self._last = Reply()
 
     async def reply(
@@ -46,16 +45,16 @@ class ConstrainedTurn:
             question = prompt("choose_tool").format(tools="\n".join(map(grammar.outline, stage)))
             if not all(failed for _, failed in self._outcomes):
                 question += f" {prompt('choose_again')}"
-            async for piece in self._ask(question, grammar.choice_among(stage), stage):
+            async for piece in self._ask(
+                [*self._items, Message(question)], grammar.choice_among(stage), stage
+            ):
                 yield piece
             yield self._last.usage
             name = (as_object(self._last.text) or {}).get("tool", "")
             if any(tool.name == name for tool in stage):
-                self._choice = [Message(question), Reply(self._last.text)]
                 break
         if tool := next((tool for tool in tools if tool.name == name), None):
-            question = prompt("give_arguments").format(tool=name, parameters=grammar.describe(tool))
-            async for piece in self._ask(question, grammar.arguments_of(tool), [tool]):
+            async for piece in self._ask(self._form_for(tool), grammar.arguments_of(tool), [tool]):
                 yield piece
             arguments = grammar.read_arguments(self._last.text, tool)
             if arguments is not None and (
@@ -67,8 +66,7 @@ class ConstrainedTurn:
             yield self._last.usage
             if arguments is None:
                 raise MalformedCall("its arguments were cut off")
-        self._choice = []
-        async for piece in self._ask(prompt("no_tool"), None, [], stream):
+        async for piece in self._ask([*self._items, Message(prompt("no_tool"))], None, [], stream):
             yield piece
         yield self._last
 
@@ -82,10 +80,38 @@ class ConstrainedTurn:
             if failed and failures[call.name] < MAX_TRIES:
                 return call.name, []
         left = [tool for tool in tools if failures[tool.name] < MAX_TRIES]
-        own = [tool for tool in left if tool.name not in BUILT_INS]
+        # Once the tool for the job has failed, the next best would answer some other question.
+        gave_up = any(name not in BUILT_INS for name in failures.keys() - worked)
+        own = [tool for tool in left if tool.name not in BUILT_INS and not gave_up]
         needless = {"use_tool", *worked} if worked.issubset(BUILT_INS) else BUILT_INS
         built_ins = [tool for tool in left if tool.name in BUILT_INS and tool.name not in needless]
         return "", [*filter(None, [own, built_ins])]
+
+    def _form_for(self, tool: ToolSpec) -> list[Item]:
+        """The conversation, arranged to ask for a tool's arguments.
+
+        A small model copies what it read last. So the request follows the parameters and their
+        examples, and a failed call is not shown again: only what was wrong with it.
+        """
+        items, errors = [*self._items], []
+        while (
+            isinstance(result := items[-1], ToolResult)
+            and result.is_error
+            and isinstance(items[-2], Reply)
+        ):
+            errors.append(result.text)
+            del items[-2:]
+        form = Message(
+            prompt("parameters").format(
+                tool=tool.name, summary=tool.description, parameters=grammar.describe(tool)
+            )
+        )
+        items.insert(len(items) - isinstance(items[-1], Message), form)
+        faults = [f"A first try failed: {error}" for error in errors[:1]]
+        return [
+            *items,
+            Message("\n".join([*faults, prompt("give_arguments").format(tool=tool.name)])),
+        ]
 
     def _is_wanted(self, name: str, arguments: str) -> bool:
         """False for a call that has been answered already, or whose figures are made up.
@@ -99,11 +125,10 @@ class ConstrainedTurn:
         return (name, arguments) not in made and not invented
 
     async def _ask(
-        self, question: str, schema: Json | None, tools: list[ToolSpec], stream: bool = False
+        self, items: list[Item], schema: Json | None, tools: list[ToolSpec], stream: bool = False
     ) -> AsyncGenerator[Piece, None]:
         """Yield what comes before the reply, and leave the reply in `_last`."""
         context = self._model.open_native(self._system, [], schema)
-        items = [*self._items, *self._choice, Message(question)]
         for turn in _as_turns(items, calls_as_json=bool(schema)):
             # A small model takes values from a file's sample that it should take from the request.
             if isinstance(turn, Message) and any(map(grammar.needs_no_sample, tools)):
