@@ -145,7 +145,7 @@ async def test_a_lost_decimal_point_is_sent_back_once(second, interest):
         (["2027-01-05T10:00"], "On January 4, 2027", "2027-01-04"),
         ("< [ (", "Close these. Input: < [ [ (", "< [ [ ("),
         ("1.5,2.5 3.5,4.5", "Route:\n1.5, 2.5\n3.5, 4.5\n\nHow far?", r"1.5, 2.5\n3.5, 4.5"),
-        (["2026-06-03", []], "6月3日に受付。休みは6月11日と7月10日。", "06-03, 06-11, 07-10"),
+        (["2026-06-03", []], "2026年6月3日に受付。休みは6月11日。", "2026-06-03, 2026-06-11"),
         ("List: thunder phase geld", "Sort them: List: thunder phase geld", '"thunder phase geld"'),
         (0.024, "at 2.4%", None),
         (2400, "2.4 km", None),

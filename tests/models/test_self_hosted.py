@@ -117,6 +117,16 @@ async def test_a_small_model_is_constrained_and_the_result_is_the_answer(ollama)
     assert form.index("- year (int)") < form.index(ASKED), "it copies what it read last"
 
 
+@pytest.mark.parametrize(
+    ("words", "shown"), [("on May 3, 1900", False), ("on 1900-05-03 or today", True)]
+)
+async def test_todays_date_is_kept_from_a_request_that_has_its_own(ollama, words, shown):
+    server = await ollama(said(CHOICE), said(ARGUMENTS), billions=3)
+    await run(server, request=f"Is it a leap year {words}?")
+    assert ("Now: " in json.dumps(server.bodies)) == shown
+    assert all(body["options"]["num_predict"] < 300 for body in server.bodies)
+
+
 async def test_a_small_model_may_decline_every_tool(ollama):
     server = await ollama(said(NONE), said(NONE), said("A year with 366 days."), billions=3)
     result = await run(server, request="What is a leap year?")

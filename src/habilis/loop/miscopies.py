@@ -16,6 +16,7 @@ MIN_PASSAGE, SIMILAR, NEAR_DAYS = 3, 0.6, 2
 _NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 _TOKEN = re.compile(r"\d+(?:[.:]\d+)*|[^\W\d]+|[^\s,、]")
 _ISO_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?:[T ].*)?")
+_YEAR = re.compile(r"(?<![\d,.$])20\d\d(?!\d)")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"\b(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
 _DATES = [
@@ -80,8 +81,9 @@ def _missing_dates(texts: list[str], request: str) -> list[str]:
     """A call that takes some of the request's dates most likely needs them all."""
     if not any(map(_ISO_DATE.fullmatch, texts)):
         return []
-    asked = _days_in(request)
-    named = ", ".join(f"{month:02}-{day:02}" for month, day in sorted(asked))
+    asked, years = _days_in(request), set(_YEAR.findall(request))
+    year = f"{years.pop()}-" if len(years) == 1 else "YYYY-"
+    named = ", ".join(f"{year}{month:02}-{day:02}" for month, day in sorted(asked))
     is_whole = asked <= _days_in(" ".join(texts))
     return [] if is_whole else [f"You left out a date. Use all of these: {named}."]
 
@@ -96,9 +98,10 @@ def _days_in(text: str) -> set[tuple[int, int]]:
 
 def _changed_passages(texts: list[str], request: str) -> Iterator[str]:
     passages = {passage: _TOKEN.findall(passage) for passage in _passages(request)}
+    whole = {*passages, *map(str.strip, request.splitlines())}
     for text in texts:
         tokens = _TOKEN.findall(text)
-        if len(tokens) < MIN_PASSAGE or text.strip() in passages or _ISO_DATE.fullmatch(text):
+        if len(tokens) < MIN_PASSAGE or text.strip() in whole or _ISO_DATE.fullmatch(text):
             continue
         matcher = difflib.SequenceMatcher(None, b=tokens, autojunk=False)
         best, likeness = "", SIMILAR
@@ -112,12 +115,12 @@ def _changed_passages(texts: list[str], request: str) -> Iterator[str]:
 
 
 def _passages(request: str) -> Iterator[str]:
-    """What a person may give as one value: a line, what follows its label, or a block of lines."""
+    """What a person may give as one value: a line without its label, or a block of lines."""
     lines = request.splitlines()[:MAX_LINES]
     for first, line in enumerate(lines):
         yield re.split(": |：", line)[-1].strip()
-        for last in range(first, len(lines)):
-            if not lines[last].strip():
+        for last in range(first + 1, len(lines)):
+            if not (line.strip() and lines[last].strip()):
                 break
             yield "\n".join(lines[first : last + 1]).strip()
 

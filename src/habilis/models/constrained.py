@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 
 # For one request. A model that decodes greedily would repeat a failure for ever.
 MAX_TRIES, MAX_FAILURES = 2, 4
+MIN_TOKENS, MAX_TOKENS = 128, 2048
+_NOW = re.compile(r"\ANow: .*\n")
+_FULL_DATE = re.compile(r"\d{4}[-/年]\d|\d, \d{4}|\d \w+ \d{4}")
+_RELATIVE = re.compile(r"(?i)\b(today|tomorrow|yesterday|now)\b|[今本明昨]日|現在")
 
 
 class ConstrainedTurn:
@@ -128,7 +132,11 @@ class ConstrainedTurn:
         self, items: list[Item], schema: Json | None, tools: list[ToolSpec], stream: bool = False
     ) -> AsyncGenerator[Piece, None]:
         """Yield what comes before the reply, and leave the reply in `_last`."""
-        context = self._model.open_native(self._system, [], schema)
+        # A grammar lets a model go on with a list for ever. One that only copies needs little room.
+        copies = not any(tool.name in BUILT_INS for tool in tools)
+        said = sum(len(FILE_SAMPLE.sub("", item.text)) for item in self._items)
+        limit = min(MIN_TOKENS + said if copies else MAX_TOKENS, MAX_TOKENS)
+        context = self._model.open_native(self._system, [], schema, limit)
         for turn in _as_turns(items, calls_as_json=bool(schema)):
             # A small model takes values from a file's sample that it should take from the request.
             if isinstance(turn, Message) and any(map(grammar.needs_no_sample, tools)):
@@ -185,6 +193,8 @@ def _as_turns(items: Sequence[Item], calls_as_json: bool) -> list[Message | Repl
         else:
             # Put last, the person's words outweigh a file's sample as the source of a value.
             words, tag, notes = item.text.partition(CONTEXT_TAG)
+            if calls_as_json and _FULL_DATE.search(words) and not _RELATIVE.search(words):
+                notes = _NOW.sub("", notes)  # Or today's date is taken for the request's.
             message = Message(f"{tag.lstrip()}{notes}\n\n{words}", item.media) if tag else item
         if turns and isinstance(before := turns[-1], Message):
             turns[-1] = Message(f"{before.text}\n\n{message.text}", before.media + message.media)

@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from habilis.models.transport import Transport
 
 MAX_ERROR_CHARACTERS = 4000
-# A grammar lets a model go on with a list, or with white space, for ever.
-_CONSTRAINED_LIMIT = {"max_tokens": 2048}
 _CODECS: dict[str, type[Codec]] = {
     "anthropic": AnthropicCodec,
     "chat": ChatCodec,
@@ -65,14 +63,18 @@ class RemoteModel:
         return self.open_native(system, tools)
 
     def open_native(
-        self, system: str, tools: Sequence[ToolSpec], schema: Json | None = None
+        self,
+        system: str,
+        tools: Sequence[ToolSpec],
+        schema: Json | None = None,
+        max_tokens: int | None = None,
     ) -> RemoteContext:
-        """A context on the API's own tool calling. A `schema` constrains the replies' text."""
+        """A context on the API's own tool calling. A `schema` constrains the replies, to `max_tokens`."""
         provider, ollama = PROVIDERS[self._provider], self._server and self._server.ollama
         given = self._provider, self._model, self.wishes | self._options, self._endpoint.headers
         codec = ollama.codec(*given) if ollama else _CODECS[provider.api](*given)
         if schema:
-            codec.options = _CONSTRAINED_LIMIT | codec.options | codec.constraint(schema)
+            codec.options = {"max_tokens": max_tokens} | codec.options | codec.constraint(schema)
         if ollama:
             return RemoteContext(self, codec, ollama.transport, ollama.media_types, system, tools)
         return RemoteContext(self, codec, self._transport, provider.media_types, system, tools)
