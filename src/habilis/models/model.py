@@ -69,7 +69,7 @@ class RemoteModel:
         schema: Json | None = None,
         max_tokens: int | None = None,
     ) -> RemoteContext:
-        """A context on the API's own tool calling. A `schema` constrains the replies, to `max_tokens`."""
+        """A context on the API itself. A `schema` constrains its replies, up to `max_tokens`."""
         provider, ollama = PROVIDERS[self._provider], self._server and self._server.ollama
         given = self._provider, self._model, self.wishes | self._options, self._endpoint.headers
         codec = ollama.codec(*given) if ollama else _CODECS[provider.api](*given)
