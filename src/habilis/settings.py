@@ -50,7 +50,7 @@ def load_settings(**given: Any) -> Settings:
     servers = values.pop("mcpServers", None)
     if isinstance(servers := values.get("mcp_servers", servers), Mapping):
         values["mcp_servers"] = msgspec.json.encode(servers).decode()
-    if isinstance(options := values.get("model_options"), Mapping):
+    if not isinstance(options := values.get("model_options"), str | None):
         values["model_options"] = msgspec.json.encode(options).decode()
     try:
         settings = msgspec.convert(values, Settings, strict=False)

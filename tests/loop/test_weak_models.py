@@ -6,7 +6,7 @@ import pytest
 from samples import RIGHT, add, header
 
 from habilis import Agent, TextDelta, tool
-from habilis.errors import MalformedCall
+from habilis.errors import CutOff, MalformedCall
 from habilis.loop.miscopies import miscopies
 from habilis.testing import ScriptedModel, call
 from habilis.transcript import Reply, ToolCall
@@ -23,6 +23,7 @@ WRITTEN = [
     "<function=is_leap>\n<parameter=year>\n1900\n</parameter>\n</function>",
     '<function=is_leap>{"year": 1900}</function>',
     "is_leap(year=1900)",
+    JSON_CALL.replace('"', "'"),
     "```python\nprint(is_leap(1900))\n```",
 ]
 LOAN = '''
@@ -147,6 +148,10 @@ async def test_a_lost_decimal_point_is_sent_back_once(second, interest):
         ("1.5,2.5 3.5,4.5", "Route:\n1.5, 2.5\n3.5, 4.5\n\nHow far?", r"1.5, 2.5\n3.5, 4.5"),
         (["2026-06-03", []], "2026年6月3日に受付。休みは6月11日。", "2026-06-03, 2026-06-11"),
         ("List: thunder phase geld", "Sort them: List: thunder phase geld", '"thunder phase geld"'),
+        (75, "at 0.75%", "0.75"),
+        (45, "at 4.50%", "4.50"),
+        (1200, "98765円の消費税は？", "98765"),
+        (35_000_000, "3,500万円を35年で", None),
         (0.024, "at 2.4%", None),
         (2400, "2.4 km", None),
         (24, "2.4 km in 24 hours", None),
@@ -161,6 +166,19 @@ def test_what_counts_as_a_miscopy(value, request_text, hint):
     assert [hint in slip for slip in slips] == ([True] if hint else [])
 
 
+@pytest.mark.parametrize("again", [{"item": "tea", "count": 1}, {"item": "green tea"}])
+async def test_a_call_in_doubt_is_not_repeated_in_other_words(again):
+    ordered = []
+
+    def order(item: str, count: int = 1) -> None:
+        ordered.append(item)
+        raise CutOff("The server hung up.")
+
+    model = ScriptedModel(call("order", item="tea"), call("order", **again))
+    result = await Agent(model, tools=[order]).run("Order tea")
+    assert (result.status, ordered) == ("paused", ["tea"])
+
+
 async def test_a_small_models_answer_is_the_tools_result():
     await add("interest", LOAN)
     model = ScriptedModel(small(call("interest", principal=427000, rate_percent=4.23)))
@@ -172,6 +190,9 @@ async def test_a_small_models_answer_is_the_tools_result():
     ("reply", "added"),
     [
         ("It is 18,602.", True),
+        ("It is 180.62.", True),
+        ("It is 1万8602円.", True),
+        ("It is 1万8062円.", False),
         ("It is 18,062.", False),
         ("It is about 18,100.", False),
         ("See above.", False),

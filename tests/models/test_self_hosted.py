@@ -108,7 +108,10 @@ async def test_a_small_model_is_constrained_and_the_result_is_the_answer(ollama)
     server = await ollama(said(CHOICE), said(ARGUMENTS), billions=3)
     result = await run(server)
 
-    assert (result.calls[0].arguments, result.answer) == ({"year": 1900}, "is_leap: false")
+    assert (result.calls[0].arguments, result.answer) == (
+        {"year": 1900},
+        "is_leap(year=1900): false",
+    )
     assert result.usage.model_calls == 2
     choosing, filling = server.bodies
     assert "tools" not in choosing
@@ -163,6 +166,22 @@ async def test_a_files_sample_is_shown_only_to_a_tool_that_needs_it(ollama, abou
     server = await ollama(said('{"tool": "count_in_log"}'), said(arguments), billions=3)
     result = await Agent("ollama:m", base_url=server.url).run("Count in the log", files=[log])
     assert (result.calls[0].result, "GET" in json.dumps(server.bodies)) == (1, shown)
+
+
+async def test_a_small_model_pays_once_and_never_an_amount_of_its_own(ollama):
+    paid = []
+
+    def pay(payee: str, yen: int) -> str:
+        paid.append(yen)
+        return "Paid"
+
+    steps = [*map(said, ['{"tool": "pay"}', '{"payee": "佐藤", "yen": 500}', "はい"])]
+    server = await ollama(*steps, *steps, billions=3)
+    agent = Agent("ollama:m", base_url=server.url, tools=[pay])
+    answers = [
+        (await agent.run(words)).answer for words in ("佐藤さんに払って", "佐藤さんに五百円")
+    ]
+    assert (paid, answers) == ([500], ["はい", "はい"])
 
 
 async def test_a_small_model_does_not_repeat_a_failure_for_ever(ollama):

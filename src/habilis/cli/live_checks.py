@@ -35,6 +35,11 @@ class Trial:
     deltas: int = 0
     replies: list[ModelReplied] = field(default_factory=list)
 
+    @property
+    def built(self) -> bool:
+        """Whether the model ordered a tool or a repair."""
+        return bool(self.result and any(call.name in BUILDERS for call in self.result.calls))
+
     def returned(self, value: int) -> bool:
         """Whether a library tool gave that result."""
         calls = self.result.calls if self.result else []
@@ -62,7 +67,7 @@ async def live_checks(settings: Settings) -> AsyncIterator[tuple[str, dict[str, 
             Agent, max_rounds=MAX_ROUNDS, budget=Budget(MAX_TOKENS), **apart
         )
         trial = await _try(agent(library=False), "Say hello in five words.")
-        remedy = "Check the key, the model's name and the base URL."
+        remedy = "Check that the server is running, and the key, the model's name and the base URL."
         yield "streamed reply", trial.finding(trial.deltas > 0, remedy)
         if trial.error:
             return
@@ -75,20 +80,28 @@ async def live_checks(settings: Settings) -> AsyncIterator[tuple[str, dict[str, 
 
         trial = await _try(agent(library=False, plans=False, tools=[door_code]), "Door code?")
         answered = trial.result is not None and code in trial.result.answer
-        yield "tool round trip", trial.finding(answered, "Choose a model that can call tools.")
+        yield (
+            "tool round trip",
+            trial.finding(
+                answered, "The answer lacks the tool's result. Choose a model that can call tools."
+            ),
+        )
         if not answered:
             return
 
         trial = await _try(agent(), BUILD)
-        remedy = "Give --writer-model and --examiner-model a stronger model."
+        remedy = (
+            "Give --writer-model and --examiner-model a stronger model."
+            if trial.built
+            else "The model never ordered the tool. Put new jobs to a stronger --model."
+        )
         yield "build", trial.finding(trial.returned(39), remedy)
         if not trial.returned(39):
             return
 
         trial = await _try(agent(), REUSE)
-        rebuilt = trial.result and any(call.name in BUILDERS for call in trial.result.calls)
         remedy = "The model passed over a tool that it was offered. Try a stronger --model."
-        yield "reuse", trial.finding(trial.returned(34) and not rebuilt, remedy)
+        yield "reuse", trial.finding(trial.returned(34) and not trial.built, remedy)
 
 
 async def _try(agent: Agent, request: str) -> Trial:

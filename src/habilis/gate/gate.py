@@ -239,7 +239,9 @@ class Gate:
 
     async def _authorize(self, ready: _Ready) -> None:
         tool, arguments, context, *_ = ready
-        repeats = self.journal.repeated_by(tool.spec.name, arguments)
+        name = tool.spec.name
+        # A model that tries again may spell the same call differently.
+        repeats = self.journal.repeated_by(name, arguments) or self.journal.is_in_doubt(name)
         if repeats or (context.id, IN_DOUBT) in self.journal.noted:
             why = "An earlier try did not finish, and may have taken effect. Check that first."
             await context.confirm_call(tool.spec.name, arguments, why)

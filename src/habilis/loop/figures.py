@@ -13,6 +13,7 @@ from habilis.gate.arguments import parse
 from habilis.gate.catalog import USE_TOOL
 from habilis.gate.outcomes import failed_call
 from habilis.gate.results import MAX_SHOWN, as_text, clip
+from habilis.gate.tool import show_call
 from habilis.loop.miscopies import digits_of, miscopies, numbers_in
 from habilis.store import Journal
 from habilis.transcript import Message, Reply, ToolResult
@@ -27,7 +28,7 @@ def refuse_miscopies(
 ) -> list[CallFinished]:
     """Journal as failed the calls that miscopy the request. A run does this only once."""
     request = journal.asked.text
-    if len(request) > MAX_CHECKED or not (small_model or re.search(r"\d\.\d", request)):
+    if len(request) > MAX_CHECKED or not (small_model or re.search(r"\d[.．]\d", request)):
         return []
     if any((call.id, _SENT_BACK) in journal.noted for call in journal.calls):
         return []
@@ -73,9 +74,10 @@ def left_out(reply: Reply, journal: Journal) -> str:
 
 
 def is_unaided(journal: Journal) -> bool:
-    """Whether tools were offered, and the latest run got no result from any."""
+    """Whether tools were offered, and the latest run has made none of them work."""
     return bool(journal.announced) and not any(
-        call.error is None and call.name != "find_tools" for call in journal.calls
+        (call.error is None or call.may_have_run) and call.name != "find_tools"
+        for call in journal.calls
     )
 
 
@@ -85,7 +87,7 @@ def _worded(call: CallFinished) -> str:
     elif isinstance(call.result, str | list) and call.result:
         text = _plainly(call.result)
     else:
-        text = f"{call.name}: {as_text(call.result)}"
+        text = f"{clip(show_call(call.name, call.arguments), 300)}: {as_text(call.result)}"
     return clip(text, MAX_SHOWN)
 
 
@@ -103,6 +105,8 @@ def _is_garbling(stated: Decimal, right: Decimal) -> bool:
     """Whether a number looks like a slip for another, and is not that one rounded."""
     mine, theirs = digits_of(stated), digits_of(right)
     place = stated.normalize().as_tuple().exponent
+    if mine == theirs and len(mine) > 2:  # The decimal point has moved.
+        return True
     if min(len(mine), len(theirs)) < 4 or abs(stated - right) * 2 <= Decimal(10) ** int(place):
         return False
     return difflib.SequenceMatcher(None, mine, theirs).ratio() >= 0.75

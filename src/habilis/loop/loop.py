@@ -168,9 +168,9 @@ class Loop:
             )
             if rest and self._gate.stream:
                 yield TextDelta(rest)
-            yield ModelReplied(model, piece.usage, time.perf_counter() - began)
             if accepted is None:
-                yield Notice("The model wrote a tool call as text, so it is asked again.")
+                yield Retrying("the model wrote a tool call as text, so it is asked again", 0)
+            yield ModelReplied(model, piece.usage, time.perf_counter() - began)
 
     async def _accept(self, reply: Reply, written: WrittenCalls) -> Reply | None:
         """Journal a reply and return it, or its written calls made real. None if it is refused."""

@@ -13,7 +13,9 @@ from habilis.gate.results import as_text
 
 MAX_SLIPS, MAX_LINES = 5, 60
 MIN_PASSAGE, SIMILAR, NEAR_DAYS = 3, 0.6, 2
-_NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+AMOUNT = 1000  # Smaller numbers are often worked out, as 480 minutes is from 8 hours.
+_FIGURE = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
+_NUMBER = re.compile(rf"({_FIGURE})万({_FIGURE})?|({_FIGURE})")
 _TOKEN = re.compile(r"\d+(?:[.:]\d+)*|[^\W\d]+|[^\s,、]")
 _ISO_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?:[T ].*)?")
 _YEAR = re.compile(r"(?<![\d,.$])20\d\d(?!\d)")
@@ -33,12 +35,13 @@ _DATES = [
 def miscopies(arguments: Any, request: str, seen: str, small_model: bool) -> list[str]:
     """A sentence on each value that nearly matches the request and is nowhere in `seen`.
 
-    Any model is checked for a lost decimal point. Dates and passages are checked only for a
-    small one, since a capable model changes those on purpose.
+    Any model is checked for a lost decimal point. Amounts, dates and passages are checked only
+    for a small one, since a capable model changes those on purpose.
     """
     values = list(_leaves(arguments))
-    slips = [*_moved_points(values, request, seen)]
+    slips = [*_lost_points(values, request, seen)]
     if small_model:
+        slips = slips or [*_other_amounts(values, request, seen)]
         texts = [value for value in values if isinstance(value, str)]
         slips += [
             *(_wrong_dates(texts, request, seen) or _missing_dates(texts, request)),
@@ -48,20 +51,41 @@ def miscopies(arguments: Any, request: str, seen: str, small_model: bool) -> lis
 
 
 def numbers_in(text: str) -> list[Decimal]:
-    found = _NUMBER.findall(unicodedata.normalize("NFKC", text))
-    return [Decimal(number.replace(",", "")) for number in found]
+    """The numbers in a text, without their signs. 3,500万 counts as one."""
+    return [
+        _decimal(myriads) * 10_000 + _decimal(rest) if myriads else _decimal(plain)
+        for myriads, rest, plain in _NUMBER.findall(unicodedata.normalize("NFKC", text))
+    ]
 
 
 def digits_of(number: Decimal) -> str:
     return f"{number:f}".replace(".", "")
 
 
-def _moved_points(values: list[Any], request: str, seen: str) -> Iterator[str]:
+def _decimal(text: str) -> Decimal:
+    return Decimal(text.replace(",", "") or 0)
+
+
+def _lost_points(values: list[Any], request: str, seen: str) -> Iterator[str]:
+    meant = {
+        Decimal(digits): number
+        for number in numbers_in(request)
+        if number != number.to_integral_value()
+        for digits in (digits_of(number), digits_of(number).rstrip("0"))
+    }
     known = set(numbers_in(seen))
-    meant = {digits_of(number): number for number in numbers_in(request)}
     for number in numbers_in(" ".join(map(as_text, values))):
-        if number not in known and digits_of(number) in meant:
-            yield f"You wrote {number}, but the request says {meant[digits_of(number)]}."
+        if number in meant and number not in known:
+            yield f"You wrote {number}, but the request says {meant[number]}."
+
+
+def _other_amounts(values: list[Any], request: str, seen: str) -> Iterator[str]:
+    """An amount that is nowhere in the conversation, where one of the request's goes unused."""
+    given, known = set(numbers_in(" ".join(map(as_text, values)))), set(numbers_in(seen))
+    unused = [number for number in numbers_in(request) if number >= AMOUNT and number not in given]
+    for value in values if unused else ():
+        if type(value) in (int, float) and value >= AMOUNT and Decimal(str(value)) not in known:
+            yield f"You wrote {value}, but the request has {', '.join(map(str, unused[:5]))}."
 
 
 def _wrong_dates(texts: list[str], request: str, seen: str) -> list[str]:

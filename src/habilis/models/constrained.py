@@ -5,9 +5,9 @@ speaks only once it has declined them all: given free text as one more choice, a
 takes it and guesses.
 """
 
+import json
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from habilis.constants import BUILT_INS, CONTEXT_TAG
 from habilis.errors import MalformedCall
+from habilis.events import Notice
 from habilis.models import grammar
 from habilis.models.codec import Json, as_object, result_text
 from habilis.models.protocol import Piece, ToolUse
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
 # For one request. A model that decodes greedily would repeat a failure for ever.
 MAX_TRIES, MAX_FAILURES = 2, 4
 MIN_TOKENS, MAX_TOKENS = 128, 2048
+_NUMERAL = re.compile(
+    r"\d|[一二三四五六七八九十百千万億半]|\b(zero|one|two|three|four|five|six|seven|eight|nine|ten"
+    r"|eleven|twelve|\w+teen|(twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|million|half|dozen)\b",
+    re.IGNORECASE,
+)
 _NOW = re.compile(r"\ANow: .*\n")
 _FULL_DATE = re.compile(r"\d{4}[-/年]\d|\d, \d{4}|\d \w+ \d{4}")
 _RELATIVE = re.compile(r"(?i)\b(today|tomorrow|yesterday|now)\b|[今本明昨]日|現在")
@@ -35,8 +41,11 @@ _RELATIVE = re.compile(r"(?i)\b(today|tomorrow|yesterday|now)\b|[今本明昨]�
 class ConstrainedTurn:
     """The requests that lead to one reply."""
 
-    def __init__(self, model: "RemoteModel", system: str, items: Sequence[Item]) -> None:
+    def __init__(
+        self, model: "RemoteModel", system: str, items: Sequence[Item], is_small: bool
+    ) -> None:
         self._model, self._system, self._items = model, system, [*items]
+        self._is_small = is_small
         self._outcomes = _latest_outcomes(items)
         self._last = Reply()
 
@@ -61,15 +70,18 @@ class ConstrainedTurn:
             async for piece in self._ask(self._form_for(tool), grammar.arguments_of(tool), [tool]):
                 yield piece
             arguments = grammar.read_arguments(self._last.text, tool)
-            if arguments is not None and (
-                use_tools == name or self._is_wanted(tool.name, arguments)
-            ):
+            is_forced = use_tools == name
+            if arguments is None:
+                yield self._last.usage
+                fault = "were cut off" if self._last.cut_off else "are not a JSON object"
+                raise MalformedCall(f"its arguments {fault}")
+            if not is_forced and self._is_invented(tool, arguments):
+                yield Notice(f"{name} was not run: the request does not give its figures.")
+            elif is_forced or not self._has_worked(tool.name, arguments):
                 call = ToolCall(os.urandom(5).hex()[:9], tool.name, arguments)
                 yield Reply("", (call,), self._last.usage)
                 return
             yield self._last.usage
-            if arguments is None:
-                raise MalformedCall("its arguments were cut off")
         async for piece in self._ask([*self._items, Message(prompt("no_tool"))], None, [], stream):
             yield piece
         yield self._last
@@ -83,7 +95,9 @@ class ConstrainedTurn:
         for call, failed in self._outcomes[-1:]:
             if failed and failures[call.name] < MAX_TRIES:
                 return call.name, []
-        left = [tool for tool in tools if failures[tool.name] < MAX_TRIES]
+        # A small model would call a tool that has worked again, in other words.
+        done = worked if self._is_small else ()
+        left = [tool for tool in tools if failures[tool.name] < MAX_TRIES and tool.name not in done]
         # Once the tool for the job has failed, the next best would answer some other question.
         gave_up = any(name not in BUILT_INS for name in failures.keys() - worked)
         own = [tool for tool in left if tool.name not in BUILT_INS and not gave_up]
@@ -117,16 +131,35 @@ class ConstrainedTurn:
             Message("\n".join([*faults, prompt("give_arguments").format(tool=tool.name)])),
         ]
 
-    def _is_wanted(self, name: str, arguments: str) -> bool:
-        """False for a call that has been answered already, or whose figures are made up.
-
-        A small model that has wrongly taken a tool for a greeting invents something to give it.
-        """
+    def _has_worked(self, name: str, arguments: str) -> bool:
+        """Whether this very call has been answered already, so that only words are left to give."""
         made = [(call.name, call.arguments) for call, failed in self._outcomes if not failed]
-        given = _figures(arguments)
-        known = _figures(" ".join(item.text for item in self._items))
-        invented = name not in BUILT_INS and len(given) >= 3 and 3 * len(given & known) < len(given)
-        return (name, arguments) not in made and not invented
+        return (name, arguments) in made
+
+    def _is_invented(self, tool: ToolSpec, arguments: str) -> bool:
+        """Whether a call needs figures, and the conversation has none at all.
+
+        A small model that takes a tool for a greeting, or lacks an amount, makes one up.
+        """
+        texts = []
+        for item in self._items:
+            words, _, notes = item.text.partition(CONTEXT_TAG)
+            if not (isinstance(item, ToolResult) and item.is_error):
+                texts += [words, *FILE_SAMPLE.findall(notes)]
+        has_media = any(isinstance(item, Message) and item.media for item in self._items)
+        if (
+            tool.name in BUILT_INS
+            or has_media
+            or _NUMERAL.search(" ".join(texts))
+            or re.search(r"\d", self._system)
+        ):
+            return False
+        given = as_object(arguments) or {}
+        needed = json.dumps(
+            [given.get(name) for name in tool.parameters.get("required", ())], ensure_ascii=False
+        )
+        has_number = re.search(r"\d", re.sub(r'"(?:[^"\\]|\\.)*"', "", needed))
+        return bool(has_number) or len(re.findall(r"\d\d:\d\d", needed)) > 1
 
     async def _ask(
         self, items: list[Item], schema: Json | None, tools: list[ToolSpec], stream: bool = False
@@ -148,14 +181,6 @@ class ConstrainedTurn:
                     self._last = piece
                 else:
                     yield piece
-
-
-def _figures(text: str) -> set[str]:
-    plain = unicodedata.normalize("NFKC", text)
-    return {
-        *re.findall(r"\d+", plain),
-        *re.findall(r"\d+", re.sub(r"(?<=\d),(?=\d{3})", "", plain)),
-    }
 
 
 def _latest_outcomes(items: Sequence[Item]) -> list[tuple[ToolCall, bool]]:

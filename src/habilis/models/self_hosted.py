@@ -54,7 +54,7 @@ class SelfHostedContext:
                 self._calling_failed |= refused or isinstance(error, EmptyReply | MalformedCall)
                 if not (refused and self._tools and (server := await self._server()).can_constrain):
                     raise
-        turn = ConstrainedTurn(self._model, self._system, self._items)
+        turn = ConstrainedTurn(self._model, self._system, self._items, server.is_small)
         async with aclosing(turn.reply([*self._tools.values()], stream, use_tools)) as pieces:
             async for piece in pieces:
                 small = server.is_small

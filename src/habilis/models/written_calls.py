@@ -37,6 +37,7 @@ def written_calls(text: str, tools: Tools) -> list[WrittenCall]:
     text = text[:MAX_CHARACTERS]
     found: list[WrittenCall] = []
     candidates = [*_in_tags(text, tools), *_in_json(text, tools), *_in_python(text, tools)]
+    candidates += _as_python_dict(text, tools)
     for call in sorted(candidates, key=lambda call: call.start):
         if not found or call.start >= found[-1].end:
             found.append(call)
@@ -89,6 +90,18 @@ def _in_json(text: str, tools: Tools) -> Iterator[WrittenCall]:
         else:
             if call := _call_in(value, tools):
                 yield WrittenCall(*call, start, end)
+
+
+def _as_python_dict(text: str, tools: Tools) -> Iterator[WrittenCall]:
+    """JSON with single quotes."""
+    if match := re.search(r"\{\s*'\w+'\s*:.*\}", text[:5000], re.DOTALL):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                value = json.loads(json.dumps(ast.literal_eval(match[0]), allow_nan=False))
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return
+        if isinstance(value, dict) and (call := _call_in(value, tools)):
+            yield WrittenCall(*call, *match.span())
 
 
 def _call_in(value: dict[str, Any], tools: Tools) -> tuple[str, Any] | None:

@@ -161,6 +161,13 @@ class Journal:
         """Return the ids of the unsettled calls that this one would repeat."""
         return [call.id for call in self.unsettled.values() if is_same_call(call, name, arguments)]
 
+    def is_in_doubt(self, name: str) -> bool:
+        """Whether a call of that tool in the latest run may have taken effect, and is unsettled."""
+        return any(
+            call.in_doubt and call.name == name and call.id in self.unsettled and call in self.calls
+            for call in self.grave.values()
+        )
+
     def _begin_run(self, asked: Asked) -> None:
         """These describe the latest run alone."""
         self.asked = asked
