@@ -186,11 +186,11 @@ async def test_a_small_model_pays_once_and_never_an_amount_of_its_own(ollama):
 
 async def test_a_small_model_does_not_repeat_a_failure_for_ever(ollama):
     wrong = said('{"year": "soon"}')
-    server = await ollama(said(CHOICE), wrong, wrong, said(NONE), said("I cannot."), billions=3)
+    server = await ollama(said(CHOICE), wrong, wrong, said("I cannot."), billions=3)
     result = await run(server)
     assert (len(result.calls), result.unaided) == (2, True)
     assert [turn["role"] for turn in server.bodies[2]["messages"]] == ["system", "user"]
-    assert "is_leap" not in server.bodies[3]["format"]["properties"]["tool"]["enum"]
+    assert "format" not in server.bodies[3], "neither another tool nor a repair is offered"
 
 
 async def test_a_large_model_with_no_tool_calling_words_its_own_answer(ollama):

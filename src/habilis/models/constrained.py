@@ -100,6 +100,8 @@ class ConstrainedTurn:
         left = [tool for tool in tools if failures[tool.name] < MAX_TRIES and tool.name not in done]
         # Once the tool for the job has failed, the next best would answer some other question.
         gave_up = any(name not in BUILT_INS for name in failures.keys() - worked)
+        if gave_up and self._is_small:  # It would order a repair for its own wrong arguments.
+            return "", []
         own = [tool for tool in left if tool.name not in BUILT_INS and not gave_up]
         needless = {"use_tool", *worked} if worked.issubset(BUILT_INS) else BUILT_INS
         built_ins = [tool for tool in left if tool.name in BUILT_INS and tool.name not in needless]
