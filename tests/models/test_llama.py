@@ -26,8 +26,8 @@ def model(provider):
     return connect(f"{provider}:tiny", base_url=url, options=options, environ={})
 
 
-async def test_a_tool_round_trip(model, stream):
-    context = model.open("You add numbers with the add tool.", [ADD])
+async def round_trip(open_context, stream):
+    context = open_context("You add numbers with the add tool.", [ADD])
     for a, b in [(1, 2), (10, 7)]:  # a model this small needs worked examples
         call = ToolCall(f"example{a}", "add", json.dumps({"a": a, "b": b}))
         context.append(Message(f"Add {a} and {b}"))
@@ -46,7 +46,18 @@ async def test_a_tool_round_trip(model, stream):
     assert "8" in second.text and not second.calls
     assert streamed_text(pieces) == (second.text if stream else "")
     assert not any(isinstance(piece, Retrying) for piece in pieces)
+    return first, second
+
+
+async def test_a_tool_round_trip(model, stream):
+    first, second = await round_trip(model.open_native, stream)
     assert second.usage.input_tokens > first.usage.input_tokens > 0
+
+
+@pytest.mark.parametrize("provider", ["chat"])
+async def test_a_small_model_is_recognised_and_constrained(model, stream):
+    first, second = await round_trip(model.open, stream)
+    assert first.small_model and second.small_model
 
 
 async def test_an_overflow(model, stream):

@@ -239,9 +239,9 @@ class Gate:
 
     async def _authorize(self, ready: _Ready) -> None:
         tool, arguments, context, *_ = ready
-        name = tool.spec.name
+        call = tool.spec.name, arguments
         # A model that tries again may spell the same call differently.
-        repeats = self.journal.repeated_by(name, arguments) or self.journal.is_in_doubt(name)
+        repeats = self.journal.repeated_by(*call) or self.journal.resembles_call_in_doubt(*call)
         if repeats or (context.id, IN_DOUBT) in self.journal.noted:
             why = "An earlier try did not finish, and may have taken effect. Check that first."
             await context.confirm_call(tool.spec.name, arguments, why)

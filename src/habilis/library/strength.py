@@ -67,7 +67,8 @@ class Strengthened(Record, frozen=True):
             more = f"its new tests catch {self.caught} more of its mutants"
             lines.insert(0, f"{self.name} is now version {self.version}: {more}.")
         if self.error:
-            lines.append(f"The tests of {self.name} were not strengthened. {self.error}")
+            cause = " ".join(self.error.split())
+            lines.append(f"The tests of {self.name} were not strengthened. {cause}")
         return lines
 
 

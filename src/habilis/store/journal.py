@@ -55,6 +55,18 @@ def is_same_call(before: CallStarted | CallFinished, name: str, arguments: Any) 
     return old == new
 
 
+def _is_alike(old: Any, new: Any) -> bool:
+    """Equal but for keys that one lacks, and for texts that differ by case or by an addition."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(_is_alike(old[key], new[key]) for key in old.keys() & new.keys())
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_is_alike, old, new))
+    if isinstance(old, str) and isinstance(new, str):
+        short, long = sorted(("".join(text.casefold().split()) for text in (old, new)), key=len)
+        return short in long and not any(map(str.isdigit, long.replace(short, "", 1)))
+    return bool(old == new) or str(old) == str(new)
+
+
 def _given(new: T | None, old: T) -> T:
     return old if new is None else new
 
@@ -161,11 +173,12 @@ class Journal:
         """Return the ids of the unsettled calls that this one would repeat."""
         return [call.id for call in self.unsettled.values() if is_same_call(call, name, arguments)]
 
-    def is_in_doubt(self, name: str) -> bool:
-        """Whether a call of that tool in the latest run may have taken effect, and is unsettled."""
+    def resembles_call_in_doubt(self, name: str, arguments: Any) -> bool:
+        """Whether an unsettled call that may have taken effect could be this one, reworded."""
         return any(
-            call.in_doubt and call.name == name and call.id in self.unsettled and call in self.calls
+            call.name == name and _is_alike(call.arguments, arguments)
             for call in self.grave.values()
+            if call.in_doubt and call.id in self.unsettled
         )
 
     def _begin_run(self, asked: Asked) -> None:
