@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from itertools import groupby, takewhile
 from typing import Any
 
 from habilis.gate.results import as_text
@@ -17,6 +18,7 @@ AMOUNT = 1000  # Smaller numbers are often worked out, as 480 minutes is from 8 
 _FIGURE = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
 _NUMBER = re.compile(rf"({_FIGURE})万({_FIGURE})?|({_FIGURE})")
 _TOKEN = re.compile(r"\d+(?:[.:]\d+)*|[^\W\d]+|[^\s,、]")
+_WORD = re.compile(r"-?\d+(?:[.:]\d+)*|[^\W\d]+")
 _ISO_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?:[T ].*)?")
 _YEAR = re.compile(r"(?<![\d,.$])20\d\d(?!\d)")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -134,19 +136,28 @@ def _changed_passages(texts: list[str], request: str) -> Iterator[str]:
             if matcher.quick_ratio() > likeness and (ratio := matcher.ratio()) > likeness:
                 best, likeness = passage, ratio
         same_lines = best.count("\n") == text.strip().count("\n")
-        if best and not (likeness == 1 and same_lines):
+        # Other punctuation around the same words and numbers does no harm.
+        same_content = (_WORD.findall(best) or passages.get(best)) == (
+            _WORD.findall(text) or tokens
+        )
+        if best and not (same_content and same_lines):
             yield f"The request's own text is {as_text([best])[1:-1]}."
 
 
 def _passages(request: str) -> Iterator[str]:
-    """What a person may give as one value: a line without its label, or a block of lines."""
+    """What a person may give as one value: a line without its label, or a block of lines.
+
+    A block never ends among lines of one shape, such as the rows of a list.
+    """
     lines = request.splitlines()[:MAX_LINES]
-    for first, line in enumerate(lines):
-        yield re.split(": |：", line)[-1].strip()
-        for last in range(first + 1, len(lines)):
-            if not (line.strip() and lines[last].strip()):
-                break
-            yield "\n".join(lines[first : last + 1]).strip()
+    yield from (re.split(": |：", line)[-1].strip() for line in lines)
+    runs = [list(run) for _, run in groupby(lines, lambda line: re.sub(r"-?\w+", "a", line))]
+    for first in range(len(runs)):
+        block: list[str] = []
+        for run in takewhile(lambda run: run[0].strip(), runs[first:]):
+            block += run
+            if block[1:]:
+                yield "\n".join(block).strip()
 
 
 def _leaves(value: Any) -> Iterator[Any]:
