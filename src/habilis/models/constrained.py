@@ -168,7 +168,7 @@ class ConstrainedTurn:
     ) -> AsyncGenerator[Piece, None]:
         """Yield what comes before the reply, and leave the reply in `_last`."""
         # A grammar lets a model go on with a list for ever. One that only copies needs little room.
-        copies = not any(tool.name in BUILT_INS for tool in tools)
+        copies = self._is_small and not any(tool.name in BUILT_INS for tool in tools)
         said = sum(len(FILE_SAMPLE.sub("", item.text)) for item in self._items)
         limit = min(MIN_TOKENS + said if copies else MAX_TOKENS, MAX_TOKENS)
         context = self._model.open_native(self._system, [], schema, limit)
