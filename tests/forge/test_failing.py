@@ -158,3 +158,20 @@ async def test_the_context_is_the_request_that_needed_the_tool(team, request_, l
         await crew.agent.run(text, conversation=conversation)
     assert request_ in crew.writer.requests[0].last
     assert ("My cat" not in crew.writer.requests[0].last) is left_out
+
+
+# These three replies are SmolLM3-3B's, shortened and moved to another function.
+@pytest.mark.parametrize("module", [".", "share"])
+async def test_tests_that_guess_the_tools_module_still_run(team, module):
+    tests = TESTS.replace("from is_leap", f"from {module}")
+    await team(make_leap(), "ok", writer=[fenced(RIGHT)], examiner=[fenced(tests)]).agent.run("go")
+    assert (await runtime().library.find("is_leap")).tests.strip() == TESTS.strip()
+
+
+async def test_disputing_a_syntax_error_costs_the_examiner_nothing(team):
+    broken = RIGHT.replace("    return", '    Args:\n        year: A year.\n    """\n    return')
+    dispute = "`DISPUTE is_leap: This function adheres strictly to the contract's requirements."
+    writer = [fenced(broken), dispute, fenced(RIGHT)]
+    crew = team(make_leap(), "ok", writer=writer, examiner=[fenced(TESTS)])
+    assert (await crew.agent.run("go")).calls[0].error is None
+    assert len(crew.examiner.requests) == 1

@@ -127,8 +127,8 @@ class Build:
 
     async def _hear(self, reason: str, setback: Setback) -> None:
         """The examiner answers for its own tests, and the person for all that was stored."""
-        if await self._cases.hear_dispute():
-            return
+        if await self._cases.hear_dispute() or setback.report == Report():
+            return  # With no report, no test was run, so there is none to dispute.
         if await examples.retire_disputed(reason, setback.report, self._examination, self._context):
             return
         self._report("the writer disputes a test; the examiner works it out again")

@@ -84,7 +84,7 @@ class Examination:
     async def _acceptable(self, file: str) -> str:
         rows = self._brief.private_rows
         if file and not suite.copies_a_row(file, rows):
-            return suite.renamed_apart(file, self.kept)
+            return suite.renamed_apart(suite.importing(file, self.tool), self.kept)
         fault = (
             "The tests copy a row of the person's file. Invent all data: names, dates and amounts."
             if file

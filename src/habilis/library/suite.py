@@ -38,6 +38,11 @@ def renamed_apart(additions: str, tests: str) -> str:
     return _TOP_LEVEL_TEST.sub(renamed, additions)
 
 
+def importing(tests: str, tool: str) -> str:
+    """Import the tool from its own module, whichever one the tests guessed."""
+    return re.sub(rf"(?m)^from \S+ (?=import {tool}[ \t]*$)", f"from {tool} ", tests)
+
+
 def joined(tests: str, additions: str) -> str:
     if not tests:
         return additions
