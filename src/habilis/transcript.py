@@ -1,5 +1,6 @@
 """What a model reads and writes, in terms that belong to no provider."""
 
+import os
 import re
 from typing import Any
 
@@ -72,6 +73,11 @@ class ToolCall(Struct, frozen=True):
     id: str
     name: str
     arguments: str
+
+
+def new_call_id() -> str:
+    """Make an id for a call that has none. Mistral takes nine letters or digits, no other."""
+    return os.urandom(5).hex()[:9]
 
 
 class Reply(Struct, frozen=True, omit_defaults=True, tag="reply"):

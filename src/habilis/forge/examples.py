@@ -9,11 +9,12 @@ from habilis.forge.brief import Brief
 from habilis.forge.examination import Examination
 from habilis.forge.feedback import described
 from habilis.gate import CallContext
+from habilis.gate.arguments import leaves
 from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
 from habilis.library import Example, Library, suite
 from habilis.library.admission import Admission, same_value
-from habilis.library.privacy import leaves, plain
+from habilis.library.privacy import plain
 from habilis.library.reach import Reach
 from habilis.sandbox import CaseResult, Report
 from habilis.store import Journal

@@ -1,6 +1,7 @@
 """Reading the arguments that a model wrote, and checking them against a schema."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import msgspec
@@ -82,6 +83,15 @@ class Checker:
         if problems:
             raise ToolError(f"Invalid arguments. {'; '.join(problems)}")
         return mended
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Yield the scalars in a JSON value."""
+    if isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from leaves(each)
+    else:
+        yield value
 
 
 def alternatives(schema: Any, root: Schema) -> list[Schema]:

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
+
+from habilis.gate.arguments import leaves
 
 # Shorter text, such as a date or a column's name, could be anyone's.
 TELLING_LENGTH = 12
@@ -20,14 +21,6 @@ _DATE = re.compile(
 )
 _EMAIL = re.compile(r"[^\s@]+@[^\s@]+\.\w+")
 _SEPARATOR = r"[-, _\u2010\u2212]"
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from leaves(each)
-    else:
-        yield value
 
 
 def telling_texts(value: Any) -> set[str]:

@@ -10,6 +10,7 @@ from decimal import Decimal
 from itertools import groupby, takewhile
 from typing import Any
 
+from habilis.gate.arguments import leaves
 from habilis.gate.results import as_text
 
 MAX_SLIPS, MAX_LINES = 5, 60
@@ -40,7 +41,7 @@ def miscopies(arguments: Any, request: str, seen: str, small_model: bool) -> lis
     Any model is checked for a lost decimal point. Amounts, dates and passages are checked only
     for a small one, since a capable model changes those on purpose.
     """
-    values = list(_leaves(arguments))
+    values = list(leaves(arguments))
     slips = [*_lost_points(values, request, seen)]
     if small_model:
         slips = slips or [*_other_amounts(values, request, seen)]
@@ -158,11 +159,3 @@ def _passages(request: str) -> Iterator[str]:
             block += run
             if block[1:]:
                 yield "\n".join(block).strip()
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield value

@@ -1,6 +1,5 @@
 """What becomes of a reply in which the model wrote a tool call as text."""
 
-import os
 from collections.abc import Iterator
 
 import msgspec
@@ -10,7 +9,7 @@ from habilis.gate import Gate
 from habilis.gate.results import as_text
 from habilis.models.written_calls import Tools, WrittenCall, is_only, may_begin_call, written_calls
 from habilis.store import Journal
-from habilis.transcript import FILE_SAMPLE, Message, Reply, ToolCall
+from habilis.transcript import FILE_SAMPLE, Message, Reply, ToolCall, new_call_id
 
 
 class WrittenCalls:
@@ -59,7 +58,7 @@ class WrittenCalls:
             name = await self._gate.harmless_tool(call.name, arguments)
             if not name or name not in self._tools or _may_be_quoted(name, self._gate.journal):
                 return None
-            real.append(ToolCall(os.urandom(5).hex()[:9], call.name, arguments))
+            real.append(ToolCall(new_call_id(), call.name, arguments))
         return Reply("", tuple(real), reply.usage, small_model=reply.small_model)
 
 

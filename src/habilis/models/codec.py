@@ -1,7 +1,6 @@
 """What the wire APIs have in common."""
 
 import json
-import os
 import re
 from abc import ABC, abstractmethod
 from base64 import b64encode
@@ -13,7 +12,16 @@ import msgspec
 from habilis.errors import ModelError
 from habilis.models.protocol import ToolUse
 from habilis.models.schemas import for_providers
-from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec, Usage
+from habilis.transcript import (
+    Media,
+    Message,
+    Reply,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Usage,
+    new_call_id,
+)
 
 Json = dict[str, Any]
 
@@ -63,7 +71,7 @@ class Reader(ABC):
                 return None
             self._seen.add((call_id, name, arguments))
         while not call_id or call_id in self._used_ids:
-            call_id = os.urandom(5).hex()[:9]  # Mistral takes nine letters or digits, no other
+            call_id = new_call_id()
         self._used_ids.add(call_id)
         call = ToolCall(call_id, name, arguments)
         self._calls.append(call)

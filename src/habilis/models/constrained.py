@@ -6,7 +6,6 @@ takes it and guesses.
 """
 
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
@@ -20,7 +19,16 @@ from habilis.models import grammar
 from habilis.models.codec import Json, as_object, result_text
 from habilis.models.protocol import Piece, ToolUse
 from habilis.prompts import prompt
-from habilis.transcript import FILE_SAMPLE, Item, Message, Reply, ToolCall, ToolResult, ToolSpec
+from habilis.transcript import (
+    FILE_SAMPLE,
+    Item,
+    Message,
+    Reply,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    new_call_id,
+)
 
 if TYPE_CHECKING:
     from habilis.models.model import RemoteModel
@@ -78,7 +86,7 @@ class ConstrainedTurn:
             if not is_forced and self._is_invented(tool, arguments):
                 yield Notice(f"{name} was not run: the request does not give its figures.")
             elif is_forced or not self._has_worked(tool.name, arguments):
-                call = ToolCall(os.urandom(5).hex()[:9], tool.name, arguments)
+                call = ToolCall(new_call_id(), tool.name, arguments)
                 yield Reply("", (call,), self._last.usage)
                 return
             yield self._last.usage

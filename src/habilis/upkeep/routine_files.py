@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from habilis.errors import NotAdmitted, UsageError
+from habilis.gate.arguments import leaves
 from habilis.library import Library, Origin, Verdict, Version
-from habilis.library.privacy import leaves
 from habilis.library.version import Routine
 from habilis.plans.keeping import Keeper
 from habilis.plans.parameters import required_of, schema_for
