@@ -29,13 +29,24 @@ class Job(NamedTuple):
 def jobs_in(name: str, data: Path) -> list[Job]:
     """The jobs of one set. Held-out jobs share no wording, value or instance with tuning ones."""
     paper = partial(_paper, data / "paper-tasks" / "instances.jsonl")
-    fresh = json.loads(Path(__file__).with_name("wordings.json").read_bytes())
-    unseen = {name: Family(family.draw, fresh[name]) for name, family in FAMILIES.items()}
-    held_out = [*_recurring([4, 5], seed=9, families=unseen), *paper(COPYING, range(40, 44))]
-    later = [*_recurring([2, 3], seed=8), *paper(COPYING, range(30, 34))]
+    wordings = json.loads(Path(__file__).with_name("wordings.json").read_bytes())
+    reworded = {
+        part: {name: Family(family.draw, texts[name]) for name, family in FAMILIES.items()}
+        for part, texts in wordings.items()
+    }
+    tuning = [
+        *_recurring([0, 1], seed=1),
+        *_recurring([2, 3], seed=8),
+        *_recurring([4, 5], seed=9, families=reworded["tuning"]),
+        *paper(COPYING, [1, 2, 3, *range(30, 34), *range(40, 44)]),
+    ]
+    held_out = [
+        *_recurring([6, 7], seed=10, families=reworded["held-out"]),
+        *paper(COPYING, range(50, 54)),
+    ]
     return {
         "first": [*_recurring([0], seed=0), *paper(COPYING + READING, [0])],
-        "tuning": [*_recurring([0, 1], seed=1), *paper(COPYING, [1, 2, 3]), *later],
+        "tuning": tuning,
         "held-out": held_out,
         "peer": held_out[::3],
         "reading": paper(READING, range(30, 34)),
