@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from habilis import Agent
-from habilis.bots.listing import SHIPPED, manifests_in
+from habilis.bots.discovery import SHIPPED, manifests_in
 from habilis.testing import ScriptedModel, call
 
 BOTS = 200

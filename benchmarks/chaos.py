@@ -17,8 +17,8 @@ from collections import Counter
 
 from crew import crew, number_of
 
-from habilis.entries import CallFinished, Resumed
-from habilis.gate.outcomes import UNKNOWN
+from habilis.entries import CallFinished, RunResumed
+from habilis.gate.results import UNKNOWN
 from habilis.store import Journal
 from habilis.testing import call
 
@@ -75,7 +75,7 @@ def faults_in(number, result, journal, executed):
     finished = [each for each in journal.entries if isinstance(each, CallFinished)]
     if sorted((each.name, each.arguments["part"]) for each in finished) != sorted(CALLS):
         yield f"run {number} did not record each call once: {finished}"
-    taken_over = sum(isinstance(each, Resumed) for each in journal.entries)
+    taken_over = sum(isinstance(each, RunResumed) for each in journal.entries)
     for each in finished:
         times = executed[each.name, str(number), str(each.arguments["part"])]
         least = 0 if each.error == UNKNOWN and taken_over else 1
@@ -104,7 +104,7 @@ async def main(count, concurrency, stall_seconds):
         ]
         must_happen = {
             "runs resumed by another worker": sum(
-                any(isinstance(entry, Resumed) for entry in each.entries) for each in journals
+                any(isinstance(entry, RunResumed) for entry in each.entries) for each in journals
             ),
             "writes refused to the woken worker": team.log(1).count("has taken over"),
             "calls that it made after waking": sum(

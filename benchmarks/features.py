@@ -11,8 +11,8 @@ from textwrap import indent
 import server
 
 import bots
-from habilis.agent.runtime import Runtime, result_of
-from habilis.plans.keeping import keep_from
+from habilis.api.runtime import Runtime, result_of
+from habilis.plans.saving import keep_from
 from habilis.prompts import prompt
 from habilis.settings import load_settings
 from habilis.store import Journal

@@ -15,7 +15,7 @@ import time
 
 from mcp import Client, StdioServerParameters
 
-from habilis.agent.runtime import Runtime, result_of
+from habilis.api.runtime import Runtime, result_of
 from habilis.settings import load_settings
 
 TARGET_MS = 5

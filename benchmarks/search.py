@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from habilis.agent import Runtime
+from habilis.api import Runtime
 from habilis.library import Library, Origin, Version
 from habilis.settings import load_settings
 from habilis.transcript import ToolSpec

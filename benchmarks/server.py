@@ -20,7 +20,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 from aiohttp import web
 
-from habilis.agent import Runtime
+from habilis.api import Runtime
 from habilis.library import Origin, Verdict, Version
 from habilis.settings import load_settings
 from habilis.transcript import ToolSpec, Usage

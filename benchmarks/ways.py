@@ -12,7 +12,7 @@ import server
 from mcp import Client, StdioServerParameters
 
 from habilis import Agent
-from habilis.agent.runtime import result_of
+from habilis.api.runtime import result_of
 from habilis.batch import Batch, ToolTask, read_table
 from habilis.upkeep import records
 from habilis.worker import QueuedAgent

@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from habilis.agent.runtime import Runtime, result_of
+from habilis.api.runtime import Runtime, result_of
 from habilis.settings import load_settings
 from habilis.testing import call
 

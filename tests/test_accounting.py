@@ -9,15 +9,15 @@ from posting import add_post, inbox
 from samples import RIGHT, TESTS, add, direct, fenced, make_leap, runtime
 
 from habilis import Agent, Budget, BudgetExceeded, ModelError
-from habilis.agent.ledger import read_ledger
+from habilis.api.conversation_log import read_ledger
 from habilis.batch import Batch, PromptTask, read_table
-from habilis.entries import Asked, Opened
+from habilis.entries import ContextOpened, RunRequested
 from habilis.store import Journal
 from habilis.testing import ScriptedModel, call
 from habilis.transcript import Message, Usage
 from habilis.upkeep.stats import stats
-from habilis.web.turns import Reader
-from habilis.web.usage import daily_use
+from habilis.web.page_stream import TurnReader
+from habilis.web.tools import daily_use
 
 WASTED = Usage(1, 1000, 7)
 
@@ -58,7 +58,7 @@ async def figures(conversation):
     """The usage and the unanswered requests, as the log and the page have them."""
     database = runtime().database
     ledger = await read_ledger(database, conversation)
-    [turn] = Reader(await Journal.load(database, conversation), {}, 0).turns
+    [turn] = TurnReader(await Journal.load(database, conversation), {}, 0).turns
     return {(each.usage, each.unanswered_requests) for each in (ledger, turn)}
 
 
@@ -129,7 +129,7 @@ async def test_a_failed_request_stays_counted_after_a_resume():
 
 async def test_the_request_of_a_killed_process_is_counted():
     journal = Journal(runtime().database)
-    await journal.save(Asked("hi"), Opened("scripted", "scripted", ""), Message("hi"))
+    await journal.save(RunRequested("hi"), ContextOpened("scripted", "scripted", ""), Message("hi"))
     result = await Agent(ScriptedModel("ok")).resume(journal.conversation)
     assert await figures(result.conversation) == {(result.usage, 1)}
 

@@ -13,7 +13,7 @@ from samples import add, direct, header
 from ways import HELLO, WAYS, go, latest, working
 
 from habilis import Agent, Allow
-from habilis.gate.outcomes import DECLINED, UNKNOWN
+from habilis.gate.results import DECLINED, UNKNOWN
 from habilis.library import stored_tool
 from habilis.testing import ScriptedModel, call
 from habilis.worker import QueuedAgent

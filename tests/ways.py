@@ -17,7 +17,7 @@ from starlette.routing import Route
 from web.support import running
 
 from habilis import Agent, HabilisError, ModelError
-from habilis.agent.runtime import result_of
+from habilis.api.runtime import result_of
 from habilis.batch import Batch, ToolTask, read_table
 from habilis.mcp_server import HttpApp
 from habilis.store import Journal

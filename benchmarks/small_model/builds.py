@@ -11,9 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from habilis import ToolError
-from habilis.agent.runtime import Runtime
+from habilis.api.runtime import Runtime
 from habilis.events import Progress
-from habilis.forge.colleague import prose_and_blocks
+from habilis.forge.roles import prose_and_blocks
 from habilis.library import Library
 from habilis.library.differential import run_on_inputs
 from habilis.sandbox import Program

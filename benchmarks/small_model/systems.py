@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from habilis import Agent
-from habilis.agent.runtime import Runtime, result_of
+from habilis.api.runtime import Runtime, result_of
 from habilis.conversion import Signature, to_json
 from habilis.settings import load_settings
 

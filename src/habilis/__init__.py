@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from habilis.agent import Agent
+    from habilis.api import Agent
     from habilis.entries import Allow, CallFinished, CallStarted, Question
     from habilis.errors import (
         BudgetExceeded,
@@ -59,7 +59,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Names load on first use, so that `habilis --help` imports next to nothing."""
     if name in __all__:
-        for room in ("errors", "entries", "events", "tools", "gate", "agent"):
+        for room in ("errors", "entries", "events", "tools", "gate", "api"):
             if found := getattr(import_module(f"habilis.{room}"), name, None):
                 globals()[name] = found
                 return found

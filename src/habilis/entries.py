@@ -7,7 +7,7 @@ from msgspec import Struct
 from habilis.constants import DEFAULT_ROUNDS
 from habilis.transcript import Message, Reply, ToolResult, ToolSpec, Usage
 
-Answer = Literal["yes", "no", "always"]
+Approval = Literal["yes", "no", "always"]
 Status = Literal["done", "paused", "failed"]
 ErrorKind = Literal["error", "declined", "outage", "not_admitted"]
 # A run is `interrupted` when its process is told to end, and `stopped` for good in a queue.
@@ -45,7 +45,7 @@ class Question(Record, frozen=True):
     offers_always: bool = False
 
 
-class Asked(Record, frozen=True, tag="asked"):
+class RunRequested(Record, frozen=True, tag="asked"):
     """The start of a run: the person's own words, files, permissions and limits.
 
     A `direct` run is one tool call with no model; "person" if they typed it themselves.
@@ -60,7 +60,7 @@ class Asked(Record, frozen=True, tag="asked"):
     budget: BudgetLimits = (None, None, None)
 
 
-class Opened(Record, frozen=True, tag="opened"):
+class ContextOpened(Record, frozen=True, tag="opened"):
     """The start of a model context.
 
     `fingerprint` covers the system prompt and the agent's own tools. `offered` are the tools
@@ -73,7 +73,7 @@ class Opened(Record, frozen=True, tag="opened"):
     offered: tuple[ToolSpec, ...] = ()
 
 
-class Announced(Record, frozen=True, tag="announced"):
+class ToolsAnnounced(Record, frozen=True, tag="announced"):
     """Tools from search that the model has been told of: name to signature.
 
     `specs` has the schemas of those outside the tools array, for constrained decoding.
@@ -117,7 +117,7 @@ class CallFinished(Record, frozen=True, tag="finished"):
         return self.sent or self.in_doubt
 
 
-class Consulting(Record, frozen=True, tag="consulting"):
+class ToolModelRequest(Record, frozen=True, tag="consulting"):
     """A tool is about to send a model a message of that many `characters`.
 
     `files` are the person's files that go with it whole. The text itself is not kept.
@@ -132,7 +132,7 @@ class Consulting(Record, frozen=True, tag="consulting"):
     files: tuple[str, ...] = ()
 
 
-class Consulted(Record, frozen=True, tag="consulted"):
+class ToolModelReply(Record, frozen=True, tag="consulted"):
     """A model's reply to a tool. `role` is the model's part: "writer", "examiner" or "plan"."""
 
     call: str
@@ -144,10 +144,10 @@ class Consulted(Record, frozen=True, tag="consulted"):
     role: str = ""
 
 
-class Discarded(Record, frozen=True, tag="discarded"):
+class DiscardedReply(Record, frozen=True, tag="discarded"):
     """A model's reply that was paid for and not used, such as an empty one.
 
-    `call`, `key` and `role` are as in `Consulted`, and empty for the agent's own model.
+    `call`, `key` and `role` are as in `ToolModelReply`, and empty for the agent's own model.
     """
 
     model: str
@@ -159,7 +159,7 @@ class Discarded(Record, frozen=True, tag="discarded"):
     role: str = ""
 
 
-class Noted(Record, frozen=True, tag="noted"):
+class Checkpoint(Record, frozen=True, tag="noted"):
     """A value that a call must see again, unchanged, when it is resumed."""
 
     call: str
@@ -167,7 +167,7 @@ class Noted(Record, frozen=True, tag="noted"):
     value: Any
 
 
-class Seat(Record, frozen=True):
+class BotState(Record, frozen=True):
     """All that a bot's system prompt depends on, so that it stays the same in any process.
 
     `first` is the path of the bot that the person named, and `path` that of the present one.
@@ -186,25 +186,25 @@ class Seat(Record, frozen=True):
 class BotActivated(Record, frozen=True, tag="bot"):
     """A bot has the run from here on."""
 
-    seat: Seat
+    seat: BotState
 
 
 class HandedOver(Record, frozen=True, tag="handed"):
     """A hand-over that takes effect once the round that holds `call` is over."""
 
     call: str
-    seat: Seat
+    seat: BotState
     message: str
     initiate: bool
 
 
-class Decided(Record, frozen=True, tag="decided"):
+class ApprovalAnswered(Record, frozen=True, tag="decided"):
     call: str
     topic: str
-    answer: Answer
+    answer: Approval
 
 
-class Resumed(Record, frozen=True, tag="resumed"):
+class RunResumed(Record, frozen=True, tag="resumed"):
     """Another process takes over. Writing this makes any earlier one fail at its next step.
 
     `allow` adds to the run's permissions, and each limit that is not None replaces the run's.
@@ -215,7 +215,7 @@ class Resumed(Record, frozen=True, tag="resumed"):
     budget: BudgetLimits = (None, None, None)
 
 
-class Ended(Record, frozen=True, tag="ended"):
+class RunEnded(Record, frozen=True, tag="ended"):
     """The end of a run. `reason` is why it failed, where that was recorded."""
 
     status: Status
@@ -228,21 +228,21 @@ class Ended(Record, frozen=True, tag="ended"):
 
 
 Entry = (
-    Asked
-    | Opened
-    | Announced
+    RunRequested
+    | ContextOpened
+    | ToolsAnnounced
     | Message
     | Reply
     | ToolResult
     | CallStarted
     | CallFinished
-    | Consulting
-    | Consulted
-    | Discarded
-    | Noted
+    | ToolModelRequest
+    | ToolModelReply
+    | DiscardedReply
+    | Checkpoint
     | BotActivated
     | HandedOver
-    | Decided
-    | Resumed
-    | Ended
+    | ApprovalAnswered
+    | RunResumed
+    | RunEnded
 )

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -9,6 +10,13 @@ from msgspec import Struct
 MAX_SUMMARY = 300
 # What a request shows of an attached file.
 FILE_SAMPLE = re.compile(r"\n<file>\n.*?\n</file>", re.DOTALL)
+
+
+MAX_MEDIA_MB = 20
+_IMAGES = {".jpg": "jpeg", ".jpeg": "jpeg", ".png": "png", ".gif": "gif", ".webp": "webp"}
+_TYPES = {".pdf": "application/pdf"} | {end: f"image/{kind}" for end, kind in _IMAGES.items()}
+# Saved pictures often have the wrong ending, and a provider refuses a type that is not the data's.
+_OPENINGS = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"GIF8": ".gif", b"RIFF": ".webp"}
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -105,3 +113,15 @@ class ToolResult(Struct, frozen=True, omit_defaults=True, tag="result"):
 
 
 Item = Message | Reply | ToolResult
+
+
+def media_in(path: Path) -> Media | None:
+    """None for an empty file or another kind. Raises ValueError for one too large to send."""
+    media_type = _TYPES.get(path.suffix.lower())
+    if not (media_type and path.is_file() and path.stat().st_size):
+        return None
+    if path.stat().st_size > MAX_MEDIA_MB * 2**20:
+        raise ValueError(f"over {MAX_MEDIA_MB} MB, so only tools can read it")
+    data = path.read_bytes()
+    found = (_TYPES[end] for opening, end in _OPENINGS.items() if data.startswith(opening))
+    return Media(path.name, next(found, media_type), data)

@@ -9,8 +9,8 @@ from samples import RIGHT, TESTS, add, direct, runtime
 
 from habilis import Agent, Budget, ModelError, UsageError, tool
 from habilis.batch import Batch, PromptTask, ToolTask, files_matching, read_table
-from habilis.batch.writing import write_results
-from habilis.store import history
+from habilis.batch.output import write_results
+from habilis.store import conversations
 from habilis.testing import ScriptedModel, call
 
 SIZE = '''
@@ -54,10 +54,10 @@ async def test_rows_and_direct_calls_do_not_crowd_out_chats():
     chat = await Agent(model, library=False).run("hello")
     called = await direct("missing", {})
     assert results(await prompted(model, "n\na\nb\n")) == ["a", "b"]
-    listed = [each.conversation for each in await history.recent(database, 2)]
+    listed = [each.conversation for each in await conversations.recent(database, 2)]
     assert listed == [called.conversation, chat.conversation]
-    assert (await history.recent(database, 1, chats_only=True))[0].request == "hello"
-    assert await history.requests(database) == ["hello"]
+    assert (await conversations.recent(database, 1, chats_only=True))[0].request == "hello"
+    assert await conversations.requests(database) == ["hello"]
 
 
 @pytest.mark.parametrize(

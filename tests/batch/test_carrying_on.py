@@ -10,7 +10,7 @@ from samples import add, runtime, use
 
 from habilis import Agent, Allow
 from habilis.batch import Batch, PromptTask, ToolTask, files_matching, read_table
-from habilis.batch.writing import write_results
+from habilis.batch.output import write_results
 from habilis.library.file_use import FileRecord
 from habilis.testing import ScriptedModel
 

@@ -1,7 +1,7 @@
 import pytest
 
 from habilis import Budget, BudgetExceeded, CallFinished, ModelError
-from habilis.bots.seats import new_seat
+from habilis.bots.state import new_seat
 from habilis.entries import HandedOver
 from habilis.store import Journal
 from habilis.testing import call

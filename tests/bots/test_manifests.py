@@ -6,8 +6,8 @@ import unicodedata
 import pytest
 
 from habilis import Agent, ModelError, Notice, UsageError
-from habilis.bots import Fault, list_bots
-from habilis.bots.checking import check
+from habilis.bots import ManifestError, list_bots
+from habilis.bots.check import check
 from habilis.errors import OutputMismatch
 from habilis.testing import ScriptedModel, call, serve
 
@@ -110,7 +110,7 @@ def test_a_fault_names_the_file_key_and_cause(manifest, play, tmp_path, keys, sa
     (tmp_path / "secret.txt").write_text("secret")
     (path.parent / ".env").write_text("KEY=secret")
     (path.parent / "link.txt").symlink_to(tmp_path / "secret.txt")
-    with pytest.raises(Fault, match=f"^{re.escape(str(path))}: .*{re.escape(said)}"):
+    with pytest.raises(ManifestError, match=f"^{re.escape(str(path))}: .*{re.escape(said)}"):
         play(path)
 
 

@@ -5,10 +5,10 @@ import pytest
 from samples import RIGHT, TESTS, add, fenced, make_leap, runtime, use
 
 from habilis import Agent
-from habilis.entries import Asked, CallStarted
+from habilis.entries import CallStarted, RunRequested
 from habilis.errors import ModelError
 from habilis.models import cost
-from habilis.store import Journal, history
+from habilis.store import Journal, conversations
 from habilis.testing import ScriptedModel
 from habilis.transcript import Message, Usage
 
@@ -102,7 +102,7 @@ async def test_a_request_is_put_down_to_the_model_that_got_it_even_with_no_reply
 
 async def test_a_killed_run_shows_its_call_as_unknown(habilis):
     journal = Journal(runtime().database)
-    await journal.save(Asked("Pay"), CallStarted("c1", "pay", {}))
+    await journal.save(RunRequested("Pay"), CallStarted("c1", "pay", {}))
     text = habilis("log", journal.conversation).out
     assert "outcome is unknown" in text and "unfinished" in text
 
@@ -117,7 +117,7 @@ async def test_deletion_leaves_no_trace_in_the_home(habilis, team, home):
 
     assert habilis("log", doomed.conversation, "--delete").code == 0
     assert holders(home, b"yxqwk") == holders(home, doomed.conversation.encode()) == []
-    assert await history.requests(agent.runtime.database) == ["Save something else"]
+    assert await conversations.requests(agent.runtime.database) == ["Save something else"]
     assert habilis("tools", "search", "save a note").out.startswith("save(")
     assert (await agent.run("Save more", conversation=kept.conversation)).answer == "Found"
 
@@ -129,7 +129,7 @@ async def test_deletion_leaves_no_copy_of_rows_that_moved_between_pages(home):
         journal = chance.choice(journals)
         await journal.save(Message(f"said-{journal.conversation} " * chance.choice([1, 3, 10, 40])))
     for journal in chance.sample(journals, 30):
-        await history.delete(database, journal.conversation)
+        await conversations.delete(database, journal.conversation)
         assert holders(home, f"said-{journal.conversation}".encode()) == []
 
 

@@ -2,7 +2,7 @@ import openpyxl
 import pytest
 
 from habilis import UsageError
-from habilis.forge.profile import profile
+from habilis.forge.file_profile import profile
 from habilis.tables import read_sheets
 
 ROWS = [

@@ -8,7 +8,7 @@ from library.stock import renamed, value
 from samples import NAIVE, RIGHT, add, direct, runtime
 
 from habilis import StoreError
-from habilis.agent.runtime import Runtime
+from habilis.api.runtime import Runtime
 from habilis.settings import load_settings
 from habilis.upkeep import moves
 from habilis.upkeep.exporting import export

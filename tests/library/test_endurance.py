@@ -17,7 +17,7 @@ from habilis.errors import StoreError
 
 WRITER = """
 import asyncio, itertools, os, signal, sys
-from habilis.agent.runtime import Runtime
+from habilis.api.runtime import Runtime
 from habilis.errors import NotAdmitted
 from habilis.library import Origin, Version, standing
 from habilis.settings import load_settings

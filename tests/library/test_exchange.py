@@ -9,9 +9,9 @@ from library.stock import build, fix, renamed, states
 from samples import MORE_TESTS, NAIVE, RIGHT, TESTS, add, fenced, header, leap_tests, runtime
 
 from habilis import Allow, UsageError
-from habilis.agent.runtime import Runtime
+from habilis.api.runtime import Runtime
 from habilis.library import Origin, Version
-from habilis.library.standing import Standing
+from habilis.library.store import ToolState
 from habilis.settings import load_settings
 from habilis.testing import call
 from habilis.transcript import ToolSpec
@@ -197,7 +197,7 @@ async def test_an_export_costs_in_proportion_to_the_number_of_tools(home):
             for name in (f"tool_{number}" for number in range(count)):
                 spec = ToolSpec(name, "A tool.", {"type": "object"})
                 edit.insert(Version(spec=spec, source="pass", origin=Origin("person", 0)))
-                edit.put(name, Standing(1), "stored")
+                edit.put(name, ToolState(1), "stored")
 
         await library.change(fill)
         ticks = steps[count] = []

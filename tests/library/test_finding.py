@@ -6,7 +6,7 @@ import pytest
 from samples import RIGHT, add, header, runtime, use
 
 from habilis import Agent
-from habilis.store import history
+from habilis.store import conversations
 from habilis.testing import ScriptedModel, call
 from habilis.tools.index import Document, SearchIndex
 from habilis.transcript import ToolSpec
@@ -81,7 +81,7 @@ async def test_earlier_turns_count(library):
 async def test_a_served_request_is_indexed_until_its_conversation_is_deleted(library):
     result = await Agent(ScriptedModel(use("payees", text="x"), "ok")).run("月次の締め作業")
     assert [offer.name for offer in await library.search("締め作業", 5)] == ["payees"]
-    await history.delete(library.database, result.conversation)
+    await conversations.delete(library.database, result.conversation)
     assert await library.search("締め作業", 5) == []
 
 

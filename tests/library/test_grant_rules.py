@@ -7,7 +7,7 @@ from habilis import Allow
 from habilis.errors import NotAdmitted
 from habilis.library import Needs
 from habilis.library.grants import Grant, Missing, merge, missing, package_name
-from habilis.library.hosts import checked_host, is_plainly_private
+from habilis.sandbox.hosts import checked_host, is_plainly_private
 
 SHOP, KEY, DATA, LOCAL = ("shop.example",), ("KEY",), ("/data/books",), ("localhost:8000",)
 NOTHING, NO_FLAGS = Missing(), Allow()

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from samples import add, runtime
 
 from habilis.library.differential import differences, run_on_inputs
+from habilis.library.duplicates import shape
 from habilis.library.inputs import generate_inputs
-from habilis.library.twins import shape
 from habilis.sandbox import Program
 from habilis.upkeep import tidying
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from habilis.library.suite import copies_a_row
+from habilis.library.test_files import copies_a_row
 
 ROWS = [
     ["2026-03-01", "Transfer", "Hanako Yamada", "4829173", "12,000"],

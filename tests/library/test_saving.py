@@ -12,8 +12,8 @@ import pytest
 from samples import add, direct, runtime
 
 from habilis import Allow
-from habilis.agent.runtime import result_of
-from habilis.library import backups
+from habilis.api.runtime import result_of
+from habilis.library import saving
 from habilis.library.grants import Grant
 from habilis.sandbox import Sandbox
 from habilis.store import Journal
@@ -103,12 +103,12 @@ async def test_a_change_made_meanwhile_stays_and_the_calls_version_is_kept(meanw
 
 
 async def test_an_edit_just_before_the_rename_stays_too(monkeypatch):
-    def save(self, file, real=backups.Backups.save):
+    def save(self, file, real=saving.Backups.save):
         copy = real(self, file)
         LEDGER.write_text("late edit\n")
         return copy
 
-    monkeypatch.setattr(backups.Backups, "save", save)
+    monkeypatch.setattr(saving.Backups, "save", save)
     assert (await book("a", answer="yes")).status == "failed"
     assert contents() == {"ledger.csv": "late edit\n"}
 
@@ -180,7 +180,7 @@ async def test_a_full_disk_leaves_no_part_of_a_file(monkeypatch, meanwhile, home
 
 
 def test_a_files_backups_are_the_first_of_the_day_and_the_latest(home):
-    store = backups.Backups(home)
+    store = saving.Backups(home)
     for number in range(15):
         LEDGER.write_text(str(number))
         store.prune({store.save(LEDGER.resolve())})
@@ -189,9 +189,9 @@ def test_a_files_backups_are_the_first_of_the_day_and_the_latest(home):
 
 @pytest.mark.parametrize(("limit", "days_old"), [(5, 0), (2**30, 31)], ids=["size", "age"])
 def test_old_backups_of_any_file_make_room(home, monkeypatch, limit, days_old):
-    monkeypatch.setattr(backups, "MAX_BYTES", limit)
+    monkeypatch.setattr(saving, "MAX_BYTES", limit)
     (other := Path("other.csv").resolve()).write_text("other\n")
-    store = backups.Backups(home)
+    store = saving.Backups(home)
     old, fresh = store.save(other), store.save(LEDGER.resolve())
     os.utime(old, (0, time.time() - days_old * 86_400))
     store.prune({fresh})

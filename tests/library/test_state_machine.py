@@ -14,7 +14,7 @@ from library.stock import fix
 from samples import direct, fenced, runtime
 
 from habilis import UsageError
-from habilis.agent.runtime import Runtime
+from habilis.api.runtime import Runtime
 from habilis.events import Progress, RunFinished
 from habilis.settings import load_settings
 from habilis.testing import call

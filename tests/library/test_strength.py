@@ -3,8 +3,8 @@ import time
 
 from samples import RIGHT, TESTS, add, leap_tests, runtime
 
-from habilis.library import strength
-from habilis.library.mutants import mutants
+from habilis.library import mutation
+from habilis.library.mutation import mutants
 from habilis.sandbox import Program
 from habilis.upkeep import records
 
@@ -30,16 +30,16 @@ def fetch():
 async def test_weaker_tests_leave_more_survivors():
     held, program = runtime(), Program("is_leap", RIGHT)
     weak = leap_tests(plain=(2023, False), fourth=(2024, True))
-    strong = await strength.measure(held.library.sandbox, program, TESTS)
-    feeble = await strength.measure(held.library.sandbox, program, weak)
+    strong = await mutation.measure(held.library.sandbox, program, TESTS)
+    feeble = await mutation.measure(held.library.sandbox, program, weak)
     assert strong.share > feeble.share > 0
-    assert strength.Survivor(4, "400 → 401") in set(feeble.survivors) - set(strong.survivors)
+    assert mutation.Survivor(4, "400 → 401") in set(feeble.survivors) - set(strong.survivors)
 
 
 async def test_a_mutant_that_never_ends_is_caught():
     source = "def f(go: bool) -> int:\n    while not go:\n        pass\n    return len('a')"
     held, tests = runtime(), "from f import f\ndef test_f():\n    assert f(True) == 1"
-    measured = await strength.measure(held.library.sandbox, Program("f", source), tests)
+    measured = await mutation.measure(held.library.sandbox, Program("f", source), tests)
     assert (measured.tried, measured.share) == (1, 1)
 
 
@@ -48,7 +48,7 @@ def test_scoring_ends_with_the_event_loop(monkeypatch):
         await add("is_leap", RIGHT, TESTS)
         time.sleep(0.02)
 
-    monkeypatch.setattr(strength, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(mutation, "IDLE_SECONDS", 0.01)
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
         runner.run(leave_just_as_it_is_due())
@@ -69,7 +69,7 @@ async def test_scoring_waits_for_an_idle_library_and_resumes_where_it_stopped(mo
         return await real(program, tests, **options)
 
     monkeypatch.setattr(library.sandbox, "test", counting)
-    monkeypatch.setattr(strength, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(mutation, "IDLE_SECONDS", 0.05)
     await add("is_leap", RIGHT, TESTS)
     await asyncio.wait_for(paused.wait(), 30)
     assert (await records.summaries(library))[0].strength is None

@@ -13,7 +13,7 @@ import pytest
 from habilis import Agent, UsageError, tool
 from habilis.errors import OutputMismatch
 from habilis.testing import ScriptedModel, call
-from habilis.tools.describing import one_line
+from habilis.tools.discovery import one_line
 
 
 class Size(enum.Enum):

@@ -23,10 +23,10 @@ from starlette.routing import Route
 
 from habilis import Allow
 from habilis.errors import ModelError
-from habilis.mcp_server import HttpApp, background
+from habilis.mcp_server import HttpApp, calls
 from habilis.mcp_server.server import STILL_RUNNING
-from habilis.store import Journal, history
-from habilis.tools.finding import OBJECT
+from habilis.store import Journal, conversations
+from habilis.tools.discovery import OBJECT
 
 REVISIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
 on_both = pytest.mark.parametrize("mode", REVISIONS)
@@ -272,7 +272,7 @@ async def latest_ending():
     """Wait for the newest conversation to end, and return how it did."""
     async with asyncio.timeout(30):
         while True:
-            [newest] = await history.recent(runtime().database, 1)
+            [newest] = await conversations.recent(runtime().database, 1)
             if ended := (await Journal.load(runtime().database, newest.conversation)).ended:
                 return ended
             await asyncio.sleep(0.05)
@@ -295,8 +295,8 @@ async def test_a_build_outlives_the_hosts_timeout_and_is_paid_for_once(mode, con
 
 @on_both
 async def test_a_long_build_reports_progress_and_answers_in_time(mode, slow_writer, monkeypatch):
-    monkeypatch.setattr(background, "WAIT_SECONDS", 0.5)
-    monkeypatch.setattr(background, "PROGRESS_SECONDS", 0.05)
+    monkeypatch.setattr(calls, "WAIT_SECONDS", 0.5)
+    monkeypatch.setattr(calls, "PROGRESS_SECONDS", 0.05)
     order, ticks = LEAP | {"first_call": {"year": 2000}}, []
 
     async def on_progress(progress, total, message):
@@ -311,11 +311,11 @@ async def test_a_long_build_reports_progress_and_answers_in_time(mode, slow_writ
         assert (await latest_ending()).status == "done"
         made = await client.call_tool("make_tool", order)
     assert json.loads(text_of(made))["result"] is True
-    assert len(await history.recent(runtime().database, 9)) == 1
+    assert len(await conversations.recent(runtime().database, 9)) == 1
 
 
 async def test_a_build_that_failed_unwatched_says_why_once(slow_writer, monkeypatch):
-    monkeypatch.setattr(background, "WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(calls, "WAIT_SECONDS", 0.05)
     slow_writer.draft = ModelError("The writer is down.")
     async with over_http() as client:
         await client.call_tool("make_tool", LEAP)
@@ -327,7 +327,7 @@ async def test_a_build_that_failed_unwatched_says_why_once(slow_writer, monkeypa
 
 
 async def test_stopping_the_server_interrupts_a_build(slow_writer, monkeypatch):
-    monkeypatch.setattr(background, "WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(calls, "WAIT_SECONDS", 0.05)
     async with over_http() as client:
         await client.call_tool("make_tool", LEAP)
         await until(lambda: slow_writer.requests)
@@ -337,11 +337,11 @@ async def test_stopping_the_server_interrupts_a_build(slow_writer, monkeypatch):
 @on_both
 async def test_long_calls_that_were_approved_are_joined_and_run_once(mode, stocked, monkeypatch):
     stocked.open.clear()
-    monkeypatch.setattr(background, "WAIT_SECONDS", 1.5)
+    monkeypatch.setattr(calls, "WAIT_SECONDS", 1.5)
     async with over_http(mode, Person("yes", "yes")) as client:
         waiting = await asyncio.gather(*(client.call_tool("use_tool", TEA) for _ in range(2)))
         assert [text_of(reply, failed=True) for reply in waiting] == [STILL_RUNNING] * 2
-        monkeypatch.setattr(background, "WAIT_SECONDS", 30)
+        monkeypatch.setattr(calls, "WAIT_SECONDS", 30)
         stocked.open.set()
         for _ in range(2):
             assert text_of(await client.call_tool("use_tool", TEA)) == "ORDERED"

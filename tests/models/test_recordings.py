@@ -10,7 +10,7 @@ import pytest
 from models.stub import Answer, ask, hello, reply_of, streamed_text
 
 from habilis.errors import EmptyReply, ModelError
-from habilis.models.sse import EventParser
+from habilis.models.transport import EventParser
 from habilis.transcript import Message, ToolResult
 
 WIRE = Path(__file__).parents[3] / "shared/data/wire"

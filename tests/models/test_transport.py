@@ -15,7 +15,7 @@ from models.stub import Answer, ask, chat_stream, error, hello, reply_of, start,
 
 from habilis.errors import ModelError, UsageError
 from habilis.events import Retrying
-from habilis.models import sse, transport
+from habilis.models import transport
 from habilis.models.endpoint import Endpoint
 from habilis.testing import ScriptedModel, serve
 from habilis.transcript import Reply
@@ -27,7 +27,7 @@ def test_events_in_every_form_split_at_any_two_places(newline):
     body = body.replace(b"\n", newline)
     for first in range(1, len(body)):
         for second in range(first + 1, len(body)):
-            parser = sse.EventParser()
+            parser = transport.EventParser()
             chunks = body[:first], body[first:second], body[second:]
             assert [e for chunk in chunks for e in parser.feed(chunk)] == [b"a", b"b\nc", b"d"]
 

@@ -4,8 +4,8 @@ import pytest
 from library.stock import renamed, value
 from samples import NAIVE, RIGHT, add, leap_tests, runtime
 
-from habilis.library.standing import Standing
-from habilis.plans.keeping import keep_from
+from habilis.library.store import ToolState
+from habilis.plans.saving import keep_from
 from habilis.store import Journal
 from habilis.testing import call
 from habilis.upkeep import moves
@@ -49,7 +49,9 @@ async def test_a_merged_name_in_a_routine_runs_its_own_code(keep):
     library = runtime().library
     await add("is_leap", RIGHT, TESTS)
     await add("old", renamed(NAIVE, "old", "y"))
-    await library.change(lambda e: e.put("old", Standing(1, "merged", survivor="is_leap"), "merge"))
+    await library.change(
+        lambda e: e.put("old", ToolState(1, "merged", survivor="is_leap"), "merge")
+    )
     await keep("old(y=1900)", "job")
     assert await value("job") is True
     assert (await library.require("job")).routine.pins == {"old": 1}

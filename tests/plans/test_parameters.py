@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 from samples import add, runtime
 
-from habilis.agent.runtime import Runtime
+from habilis.api.runtime import Runtime
 from habilis.plans import tool
-from habilis.plans.keeping import keep_from
-from habilis.plans.parameters import required_of
+from habilis.plans.saving import keep_from, required_of
 from habilis.settings import load_settings
 from habilis.store import Journal
 from habilis.testing import call

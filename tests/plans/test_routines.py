@@ -9,8 +9,8 @@ from samples import NAIVE, RIGHT, add, direct, header, runtime, use
 from sandbox.support import QuietHandler, serving
 
 from habilis import Allow, Notice
-from habilis.agent import Runtime
-from habilis.agent.runtime import result_of
+from habilis.api import Runtime
+from habilis.api.runtime import result_of
 from habilis.settings import load_settings
 from habilis.store import Journal
 from habilis.testing import call

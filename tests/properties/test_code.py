@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from properties.fuzzing import JSON, given, made_of
 
 from habilis.errors import NotAdmitted, ToolError
-from habilis.forge import signature
-from habilis.library import hosts, secrets, suite
-from habilis.library.mutants import mutants
-from habilis.library.source import parse, read_tool
-from habilis.plans.parameters import schema_for
+from habilis.forge import contract
+from habilis.library import secrets, test_files
+from habilis.library.mutation import mutants
+from habilis.library.tool_file import parse, read_tool
+from habilis.plans.saving import schema_for
 from habilis.plans.script import Script
+from habilis.sandbox import hosts
 
 TOOL = 'def f():\n    "Does it."\n'
 ATOMS = [
@@ -70,13 +71,13 @@ def test_a_header_is_refused_or_gives_only_what_it_declares(header):
 @given(st.lists(made_of("a: int", "b: 'Path' = ", "c", "*", "/", "1", "#", "\n", most=2)), CODE)
 def test_a_signature_is_refused_or_settles_and_is_kept(parameters, tail):
     with suppress(ToolError):
-        signature.normalized(f"() -> int: pass\n{tail}\ndef g()")
+        contract.normalized(f"() -> int: pass\n{tail}\ndef g()")
     try:
-        shown = signature.normalized(f"def f({', '.join(parameters)}) -> int:")
+        shown = contract.normalized(f"def f({', '.join(parameters)}) -> int:")
     except ToolError:
         return
-    assert signature.normalized(shown) == shown
-    signature.check_kept(shown, ast.parse(f"def f{shown}: ...").body[0])
+    assert contract.normalized(shown) == shown
+    contract.check_kept(shown, ast.parse(f"def f{shown}: ...").body[0])
 
 
 TESTS = made_of(
@@ -95,10 +96,10 @@ def names_of(tests):
 
 @given(TESTS, TESTS)
 def test_added_tests_hide_none_and_can_be_taken_out_again(tests, more):
-    added = suite.renamed_apart(more, tests)
-    whole = suite.joined(tests, added)
+    added = test_files.renamed_apart(more, tests)
+    whole = test_files.joined(tests, added)
     assert len(set(names_of(whole))) == len(set(names_of(tests))) + len(names_of(more))
-    assert names_of(suite.without(whole, suite.names_in(added))) == names_of(tests)
+    assert names_of(test_files.without(whole, test_files.names_in(added))) == names_of(tests)
 
 
 @given(CODE)

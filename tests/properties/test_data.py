@@ -17,15 +17,15 @@ from rich.console import Console
 
 from habilis import conversion, tables
 from habilis.batch.rows import read_table
-from habilis.bots.checking import check
+from habilis.bots.check import check
 from habilis.bots.templates import Template
 from habilis.cli.chat.mentions import PathFinder
-from habilis.cli.markdown import Markdown, finished_length
-from habilis.entries import Asked
+from habilis.cli.screen import Markdown, finished_length
+from habilis.entries import RunRequested
 from habilis.errors import ToolError, UsageError
-from habilis.forge.profile import profile
-from habilis.library.source import read_source
-from habilis.loop.recap import recap
+from habilis.forge.file_profile import profile
+from habilis.library.tool_file import read_source
+from habilis.loop.context_window import recap
 from habilis.settings import load_settings
 from habilis.store import Journal, open_database
 from habilis.tools import words
@@ -165,7 +165,7 @@ def test_the_terms_of_two_texts_are_those_of_each(text):
 def test_a_recap_keeps_the_latest_request_and_every_turn(tmp_path, turns, room):
     journal = Journal(open_database(tmp_path, None))
     for asked, said in turns:
-        for entry in (Asked("q" * asked), Message("q" * asked), Reply("r" * said)):
+        for entry in (RunRequested("q" * asked), Message("q" * asked), Reply("r" * said)):
             journal.add(entry)
     text = recap(journal, room).text
     assert text.count("\nPerson: q") == len(turns)

@@ -15,11 +15,11 @@ from properties.fuzzing import JSON, given, made_of, mutated, split
 
 from habilis.errors import ModelError, ToolError
 from habilis.events import TextDelta
-from habilis.forge.colleague import prose_and_blocks
+from habilis.forge.roles import prose_and_blocks
 from habilis.gate import arguments
 from habilis.models import failures, remote
-from habilis.models.sse import EventParser
-from habilis.models.thinking import ThinkFilter, without_thinking
+from habilis.models.remote import ThinkFilter, without_thinking
+from habilis.models.transport import EventParser
 from habilis.testing import rendering
 from habilis.transcript import Reply, ToolCall
 
@@ -119,7 +119,7 @@ def test_arguments_are_refused_or_fit_their_schema(value, tail):
 
     for written in (value, json.dumps(value) + tail):
         with suppress(ToolError):
-            checked = arguments.Checker(SCHEMA).check(arguments.parse(written))
+            checked = arguments.ArgumentValidator(SCHEMA).check(arguments.parse(written))
             assert jsonschema_rs.is_valid(SCHEMA, checked)
             assert checked.get("x") == value.get("x")
 

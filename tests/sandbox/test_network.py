@@ -7,7 +7,7 @@ from sandbox.support import QuietHandler, serving, tool
 
 from habilis.errors import Outage, ToolError
 from habilis.sandbox import Access
-from habilis.sandbox.hosts import Grants, Target, is_public
+from habilis.sandbox.hosts import AllowedHosts, Target, is_public
 
 FETCH = tool("""
     from urllib.request import urlopen
@@ -211,7 +211,7 @@ async def test_a_malformed_grant_is_refused(call, host):
     ],
 )
 def test_what_a_grant_covers(grant, asked, covered):
-    assert Grants([grant]).cover(Target.parse(asked, 0)) is covered
+    assert AllowedHosts([grant]).cover(Target.parse(asked, 0)) is covered
 
 
 def test_private_addresses_are_known_in_every_spelling():

@@ -8,8 +8,8 @@ import pytest
 from samples import RIGHT, TESTS, add, direct, runtime
 
 from habilis import StoreError, UsageError, tool
-from habilis.entries import Asked, Noted
-from habilis.store import Journal, history, open_database
+from habilis.entries import Checkpoint, RunRequested
+from habilis.store import Journal, conversations, open_database
 from habilis.store.migrations import MIGRATIONS
 from habilis.testing import call
 
@@ -58,7 +58,7 @@ async def test_a_newer_database_is_refused_untouched(database, home):
 
 
 async def test_saves_that_overlap_or_are_cancelled_keep_their_order(database):
-    journal, notes = Journal(database), [Noted("c1", str(n), n) for n in range(40)]
+    journal, notes = Journal(database), [Checkpoint("c1", str(n), n) for n in range(40)]
     saves = [asyncio.create_task(journal.save(note)) for note in notes[:-1]]
     await asyncio.sleep(0)
     saves[0].cancel()
@@ -71,12 +71,14 @@ async def test_saves_that_overlap_or_are_cancelled_keep_their_order(database):
 
 async def test_a_writer_that_was_overtaken_never_writes_again(database):
     stale = Journal(database)
-    await stale.save(Asked("a"))
-    await (await Journal.load(database, stale.conversation)).save(Asked("successor"))
-    for outcome in await asyncio.gather(*map(stale.save, [Asked("b")] * 3), return_exceptions=True):
+    await stale.save(RunRequested("a"))
+    await (await Journal.load(database, stale.conversation)).save(RunRequested("successor"))
+    for outcome in await asyncio.gather(
+        *map(stale.save, [RunRequested("b")] * 3), return_exceptions=True
+    ):
         assert "taken over" in str(outcome)
     entries = (await Journal.load(database, stale.conversation)).entries
-    assert entries == [Asked("a"), Asked("successor")]
+    assert entries == [RunRequested("a"), RunRequested("successor")]
 
 
 async def test_a_conversation_is_run_continued_listed_and_deleted(database, team):
@@ -91,14 +93,14 @@ async def test_a_conversation_is_run_continued_listed_and_deleted(database, team
     first = await agent.run("leap \0 year")
     assert [each.result for each in first.calls] == [*(f"{n}\0" for n in range(5)), True]
     assert (await agent.run("more", conversation=first.conversation)).answer == "two"
-    assert (await history.recent(database, 1))[0].request == "leap \0 year"
-    assert await history.requests(database) == ["leap \0 year", "more"]
-    await history.delete(database, first.conversation)
+    assert (await conversations.recent(database, 1))[0].request == "leap \0 year"
+    assert await conversations.requests(database) == ["leap \0 year", "more"]
+    await conversations.delete(database, first.conversation)
     assert await Journal.find(database, first.conversation) is None
     assert await database.read("SELECT * FROM served") == []
     assert (await direct("is_leap", {"year": 1900})).calls[0].result is False
-    assert await history.recent(database, 1)
-    assert await history.recent(database, 1, chats_only=True) == []
+    assert await conversations.recent(database, 1)
+    assert await conversations.recent(database, 1, chats_only=True) == []
 
 
 def test_without_a_url_the_postgres_extra_is_not_imported(monkeypatch):

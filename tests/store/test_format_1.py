@@ -9,8 +9,8 @@ from clusters import administer
 from library.stock import states, value
 from samples import runtime
 
-from habilis.plans.keeping import keep_from
-from habilis.store import Journal, history
+from habilis.plans.saving import keep_from
+from habilis.store import Journal, conversations
 from habilis.upkeep import moves, tidying
 from habilis.upkeep.exporting import export
 
@@ -53,7 +53,7 @@ async def test_undo_takes_back_what_the_user_did_last(library):
 
 async def test_grants_and_conversations_are_kept(library):
     assert (await library.grants.get("ping")).hosts == ("shop.example",)
-    chats = await history.recent(library.database, 20, chats_only=True)
+    chats = await conversations.recent(library.database, 20, chats_only=True)
     [conversation] = [chat.conversation for chat in chats if chat.request == "no value"]
     kept = await keep_from(library, await Journal.load(library.database, conversation), "job")
     assert kept.version.routine.recording["outcome"] is None

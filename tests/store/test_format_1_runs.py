@@ -11,10 +11,10 @@ from posting import inbox
 from samples import runtime
 
 from habilis import Agent, tool
-from habilis.agent.ledger import Exchange, read_ledger
-from habilis.agent.runtime import result_of
-from habilis.entries import Ended
-from habilis.store import Journal, history
+from habilis.api.conversation_log import Exchange, read_ledger
+from habilis.api.runtime import result_of
+from habilis.entries import RunEnded
+from habilis.store import Journal, conversations
 from habilis.testing import ScriptedModel
 
 DUMP = Path(__file__).with_name("format_1_runs.sql").read_text(encoding="utf-8")
@@ -61,7 +61,7 @@ async def test_conversations_get_their_kind_and_status(server, database):
         "handed-over": ("chat", "paused"),
         "row-": ("row", "done"),
     }
-    assert await history.requests(database) == ["keep", "pay", "pay", "pay"]
+    assert await conversations.requests(database) == ["keep", "pay", "pay", "pay"]
 
 
 async def test_entries_get_their_typed_fields(server, database):
@@ -70,7 +70,7 @@ async def test_entries_get_their_typed_fields(server, database):
     cut_off = await Journal.load(database, "cut-off")
     assert cut_off.finished["c1.2"].in_doubt
     assert cut_off.asked.direct == "person"  # Its signature still holds.
-    assert next(e for e in cut_off.entries if isinstance(e, Ended)).reason == "interrupted"
+    assert next(e for e in cut_off.entries if isinstance(e, RunEnded)).reason == "interrupted"
     assert (await Journal.load(database, "declined")).finished["c1"].error_kind == "declined"
     [run] = (await read_ledger(database, "paused-plan")).runs
     assert [step.role for step in run.steps if isinstance(step, Exchange)] == ["agent", "plan"]

@@ -12,14 +12,14 @@ from clusters import Relay, administer
 from samples import RIGHT, TESTS, add, header
 
 from habilis import Agent, Allow, UsageError, tool
-from habilis.agent import Runtime
-from habilis.agent.runtime import result_of
-from habilis.bots.seats import first_bot, new_seat
-from habilis.entries import Asked, BotActivated, CallFinished, Decided, HandedOver
+from habilis.api import Runtime
+from habilis.api.runtime import result_of
+from habilis.bots.state import first_bot, new_seat
+from habilis.entries import ApprovalAnswered, BotActivated, CallFinished, HandedOver, RunRequested
 from habilis.library.grants import Grant
 from habilis.settings import load_settings
 from habilis.store import Journal, open_database
-from habilis.store.files import Folders
+from habilis.team.files import Folders
 from habilis.testing import ScriptedModel, call
 
 ADD_ONE = "UPDATE claims SET beat = beat + 1 WHERE subject = ?"
@@ -41,10 +41,12 @@ async def test_a_cut_connection_neither_loses_nor_repeats_a_write(postgres, home
         counted = await database.transact(lambda t: t.execute(f"{ADD_ONE} RETURNING beat", ("a",)))
         journal = Journal(database)
         relay.cut_at(b"INSERT INTO steps", delivered=delivered)
-        await journal.save(Asked("once"))
+        await journal.save(RunRequested("once"))
         assert relay.cuts == 4
         assert counted == await database.read("SELECT beat FROM claims") == [(2,)]
-        assert (await Journal.load(database, journal.conversation)).entries == [Asked("once")]
+        assert (await Journal.load(database, journal.conversation)).entries == [
+            RunRequested("once")
+        ]
 
 
 async def test_the_password_is_never_shown(postgres, habilis, served, home, monkeypatch):
@@ -110,10 +112,10 @@ async def test_steps_from_another_home_name_no_file_bot_or_permission(postgres):
     journal = Journal(there.database)
     made = f"outputs/{journal.conversation}/c1/a.csv"
     await journal.save(
-        Asked("", ("/etc/hostname",), Allow(read=("/",), secrets=("KEY",)), "person"),
+        RunRequested("", ("/etc/hostname",), Allow(read=("/",), secrets=("KEY",)), "person"),
         BotActivated(seat := new_seat("/tmp/bot.yaml", "/tmp/bot.yaml")),
         HandedOver("c1", seat, "", initiate=False),
-        Decided("c1", "topic", "yes"),
+        ApprovalAnswered("c1", "topic", "yes"),
         CallFinished(
             "c1", "f", {}, artifacts=(f"{there.home}/{made}", f"{there.home}/{made}/../..")
         ),
@@ -143,7 +145,7 @@ def test_a_stored_name_cannot_leave_the_conversations_folders(name, home):
 
 
 async def test_a_frozen_transaction_does_not_block_others_for_good(postgres, home, monkeypatch):
-    monkeypatch.setattr("habilis.store.session.IDLE_SECONDS", 0.2)
+    monkeypatch.setattr("habilis.team.postgres.IDLE_SECONDS", 0.2)
     frozen, other = open_database(home, postgres), open_database(home, postgres)
     await other.write("INSERT INTO claims VALUES (?, '', 0)", ("a",))
     entered, thawed = [], []

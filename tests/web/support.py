@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import httpx2
 
 from habilis import TextDelta
-from habilis.agent import Runtime
+from habilis.api import Runtime
 from habilis.settings import load_settings
 from habilis.testing import ScriptedModel
-from habilis.web.serving import Server
-from habilis.web.site import Site
+from habilis.web.server import Server
+from habilis.web.state import ServerState
 
 TOKEN = "test-token"
 HOLD = "(the model waits here)\n"
@@ -84,7 +84,7 @@ class Api(httpx2.Client):
 @contextmanager
 def running(options, queue=False):
     """A client of the real server, which has a thread and a loopback port of its own."""
-    site = Site(Runtime.of(load_settings()), options, queue)
+    site = ServerState(Runtime.of(load_settings()), options, queue)
     server = Server(site, TOKEN, "127.0.0.1", 0)
 
     async def serve():

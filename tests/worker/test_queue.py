@@ -20,8 +20,8 @@ from habilis import (
     UsageError,
     tool,
 )
-from habilis.agent.runtime import result_of
-from habilis.store import Journal, history
+from habilis.api.runtime import result_of
+from habilis.store import Journal, conversations
 from habilis.testing import ScriptedModel, call
 from habilis.worker import QueuedAgent, Worker
 
@@ -84,7 +84,7 @@ async def test_events_attachments_and_artifacts_cross(hire, home):
     assert made.read_text() == "QUIET " * 2**20
     database = queue.runtime.database
     assert not await database.read("SELECT 1 FROM files WHERE name LIKE '%.env'")
-    await history.delete(database, result.conversation)
+    await conversations.delete(database, result.conversation)
     for table in ("files", "runs", "events"):
         assert not await database.read(f"SELECT 1 FROM {table}")
 
@@ -170,7 +170,7 @@ async def test_a_worker_whose_epoch_has_passed_writes_nothing_more(hire, postgre
     assert (await Journal.load(queue.runtime.database, conversation)).entries == before
     assert sent == [1] and await queue.is_open(conversation)
     await queue.stop(conversation)
-    assert (await history.recent(queue.runtime.database, 1))[0].status == "failed"
+    assert (await conversations.recent(queue.runtime.database, 1))[0].status == "failed"
     assert not await queue.is_open(conversation)
 
 

@@ -1,14 +1,14 @@
 """One prompt or tool over many rows or files, resumably."""
 
 from habilis.batch.rows import Row, Table, files_matching, read_table
-from habilis.batch.running import Batch, Outcome
+from habilis.batch.runner import Batch, RowOutcome
 from habilis.batch.tasks import PromptTask, Task, ToolTask
 
 __all__ = [
     "Batch",
-    "Outcome",
     "PromptTask",
     "Row",
+    "RowOutcome",
     "Table",
     "Task",
     "ToolTask",

@@ -10,15 +10,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from habilis.agent import Agent, Runtime
-from habilis.agent.runtime import result_of
+from habilis.api import Agent, Runtime
+from habilis.api.runtime import result_of
 from habilis.batch.rows import FILE, Row, Table, normal
 from habilis.entries import Allow
 from habilis.errors import ToolError, UsageError
 from habilis.gate import Approver
 from habilis.gate.arguments import alternatives, child_schema, parse, with_decimals
-from habilis.gate.outcomes import grave_failure
-from habilis.gate.results import as_text
+from habilis.gate.results import as_text, fatal_failure
 from habilis.gate.retry import can_retry
 from habilis.literals import as_written, decode_exact
 from habilis.store import Journal
@@ -157,7 +156,7 @@ class ToolTask(Task):
         """A call that failed is made anew, unless it may have taken effect or was declined."""
         last = journal.calls[-1] if journal.calls and not journal.unanswered else None
         if last and last.error is not None and not can_retry(journal, last.id):
-            if not (last.sent or grave_failure(last, journal)):
+            if not (last.sent or fatal_failure(last, journal)):
                 await self.start(row, table, journal.conversation)
         elif self.queue:
             await self.queue.resume(journal.conversation)

@@ -3,7 +3,7 @@
 Only what lists and finds them is imported here, so that listing stays quick.
 """
 
-from habilis.bots.files import Fault
-from habilis.bots.listing import Summary, find_bot, list_bots, summarize
+from habilis.bots.discovery import BotSummary, find_bot, list_bots, summarize
+from habilis.bots.files import ManifestError
 
-__all__ = ["Fault", "Summary", "find_bot", "list_bots", "summarize"]
+__all__ = ["BotSummary", "ManifestError", "find_bot", "list_bots", "summarize"]

@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from habilis.bots.documents import Document
 from habilis.bots.files import Tree, read_text
 from habilis.bots.services import Service, graphql_body
-from habilis.bots.templates import DataTemplate, Template
+from habilis.bots.templates import DataTemplate, Document, Template
 from habilis.errors import ToolError
 from habilis.gate import CallContext, Tool
 from habilis.gate.results import as_text
@@ -43,7 +42,7 @@ class BotFunction(Tool):
         return result
 
 
-class Message(Action):
+class MessageAction(Action):
     def __init__(self, text: str) -> None:
         self._template = Template(text)
         self.names = self._template.names
@@ -117,7 +116,7 @@ def read_action(given: Any, tree: Tree) -> Action | Emit | None:
         case None:
             return None
         case "message_template":
-            return Message(_needed(keys.message, "message"))
+            return MessageAction(_needed(keys.message, "message"))
         case "rest" | "graphQL":
             if keys.method.upper() not in ("GET", "POST"):
                 raise ValueError(f"the method must be GET or POST, not {keys.method}")

@@ -17,7 +17,7 @@ MAX_DEPTH = 48
 _STATE = ("secrets", "config.toml", "habilis.db", OUTPUTS)
 
 
-class Fault(UsageError):
+class ManifestError(UsageError):
     """What is wrong with a manifest. `key` is empty if it is the file as a whole."""
 
     def __init__(self, file: Path, key: str, cause: str) -> None:
@@ -26,15 +26,15 @@ class Fault(UsageError):
 
 
 @contextmanager
-def blaming(file: Path, key: str = "") -> Iterator[None]:
+def located_errors(file: Path, key: str = "") -> Iterator[None]:
     """Turn a ValueError into a Fault that names its place."""
     try:
         yield
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `$")
-        raise Fault(file, (key + place.rstrip("`")).lstrip("."), cause) from None
+        raise ManifestError(file, (key + place.rstrip("`")).lstrip("."), cause) from None
     except ValueError as error:
-        raise Fault(file, key, str(error)) from None
+        raise ManifestError(file, key, str(error)) from None
 
 
 def read_text(path: Path) -> str:
@@ -61,7 +61,7 @@ def read_data(path: Path) -> Any:
         if path.suffix.lower() == ".json":
             value = json.loads(text)
         else:
-            from habilis.bots.yaml_text import parse_yaml
+            from habilis.bots.yaml_loader import parse_yaml
 
             value = parse_yaml(text, MAX_DEPTH)
         _check_depth(value)

@@ -4,21 +4,21 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from habilis.bots import listing
+from habilis.bots import discovery
 from habilis.bots.actions import Emit
-from habilis.bots.files import Fault, is_set
+from habilis.bots.files import ManifestError, is_set
 from habilis.bots.manifest import Bot
-from habilis.bots.seats import new_seat
-from habilis.entries import HandedOver, Seat
+from habilis.bots.state import new_seat
+from habilis.entries import BotState, HandedOver
 from habilis.errors import ToolError
 from habilis.gate import CallContext, Tool
 from habilis.gate.results import as_text
 from habilis.store import Journal
-from habilis.tools.finding import STRING, parameters
+from habilis.tools.discovery import STRING, parameters
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
-    from habilis.bots.cast import Cast
+    from habilis.bots.agent import BotRegistry
 
 MAX_HAND_OVERS = 5
 
@@ -35,7 +35,7 @@ def transfer_in(journal: Journal, calls: Collection[str]) -> HandedOver | None:
 class HandOver(Tool):
     composite = True  # It only writes an entry, which is harmless to write again.
 
-    def __init__(self, spec: ToolSpec, emit: Emit, bot: Bot, cast: "Cast") -> None:
+    def __init__(self, spec: ToolSpec, emit: Emit, bot: Bot, cast: "BotRegistry") -> None:
         self.spec, self.needs_approval = spec, spec.name in bot.manifest.approve
         self._emit, self._bot, self._cast = emit, bot, cast
 
@@ -65,14 +65,14 @@ class HandOver(Tool):
         seat = new_seat(old.first, str(target.path), memory, back, old.hand_overs + 1)
         try:
             self._cast.role(seat)  # While a failure can still go back to this bot.
-        except Fault as fault:
+        except ManifestError as fault:
             raise ToolError(f"Cannot hand over: {fault}") from None
         message = as_text(data["message"]) if data.get("message") else ""
         initiate = is_set(data.get("initiate"))
         await context.journal.save(HandedOver(context.id, seat, message, initiate))
         return f"Handed over to {target.name}."
 
-    def _seat(self, context: CallContext) -> Seat:
+    def _seat(self, context: CallContext) -> BotState:
         journal = context.journal
         seat, earlier = journal.seat, transfer_in(journal, dict(journal.unanswered))
         if seat is None:
@@ -86,15 +86,15 @@ class HandOver(Tool):
             )
         return seat
 
-    def _target(self, arguments: dict[str, Any], seat: Seat) -> Bot:
+    def _target(self, arguments: dict[str, Any], seat: BotState) -> Bot:
         try:
             return self._cast.bot(self._path(arguments, seat))
-        except (ValueError, Fault) as error:
+        except (ValueError, ManifestError) as error:
             raise ToolError(f"Cannot hand over: {error}") from None
 
-    def _path(self, arguments: dict[str, Any], seat: Seat) -> Path:
-        name = listing.normal(str(self._emit.data.fill(arguments)["agent"]))
-        agents = [*map(listing.normal, self._bot.manifest.agents)]
+    def _path(self, arguments: dict[str, Any], seat: BotState) -> Path:
+        name = discovery.normal(str(self._emit.data.fill(arguments)["agent"]))
+        agents = [*map(discovery.normal, self._bot.manifest.agents)]
         declared = self._emit.fixed_target is not None or name in agents
         if agents and not declared:
             raise ValueError(f"{name!r} is not one of {', '.join(agents)}")
@@ -104,7 +104,7 @@ class HandOver(Tool):
 class HandBack(HandOver):
     """What a dispatcher with `hand_back` adds to the bots that it hands to."""
 
-    def __init__(self, bot: Bot, cast: "Cast") -> None:
+    def __init__(self, bot: Bot, cast: "BotRegistry") -> None:
         spec = ToolSpec(
             "hand_back",
             "Pass on a request, or the rest of one, that is another bot's job. Do your part first.",
@@ -113,5 +113,5 @@ class HandBack(HandOver):
         emit = Emit({"agent": "dispatcher", "message": "{request}", "merge": True})
         super().__init__(spec, emit, bot, cast)
 
-    def _path(self, arguments: dict[str, Any], seat: Seat) -> Path:
+    def _path(self, arguments: dict[str, Any], seat: BotState) -> Path:
         return Path(seat.back or seat.first)

@@ -9,11 +9,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from habilis.bots import listing
+from habilis.bots import discovery
 from habilis.bots.actions import Action, Emit, read_action
-from habilis.bots.files import Fault, Tree, blaming, is_set, read_text
-from habilis.bots.modules import Module
-from habilis.bots.schemas import Function, read_functions
+from habilis.bots.files import ManifestError, Tree, is_set, located_errors, read_text
+from habilis.bots.functions import Function, Module, read_functions
 from habilis.tools.mcp import from_manifest
 
 MAX_PLACEHOLDERS = 100
@@ -54,23 +53,23 @@ class Bot:
     """Raises Fault. `warnings` are oddities that do not stop it from running."""
 
     def __init__(self, path: Path, home: Path) -> None:
-        self.path, self.name, self._home = path, listing.name_of(path), home
-        self.keys = listing.read_keys(path)
-        if refusal := listing.unsupported(path, self.keys):
+        self.path, self.name, self._home = path, discovery.name_of(path), home
+        self.keys = discovery.read_keys(path)
+        if refusal := discovery.unsupported(path, self.keys):
             raise refusal
-        with blaming(path):
+        with located_errors(path):
             self.manifest = manifest = msgspec.convert(self.keys, Manifest, strict=False)
         self.title = manifest.title or self.name
         self.speaker = manifest.bot or self.title
-        self.samples = listing.samples_in(self.keys)
+        self.samples = discovery.samples_in(self.keys)
         self.ends_on_result = is_set(manifest.skip_function_result)
-        self.warnings: list[Fault] = []
+        self.warnings: list[ManifestError] = []
         tree = Tree(path, home)
-        with blaming(path, "resource"):
+        with located_errors(path, "resource"):
             self._resource = read_text(tree.file(manifest.resource)) if manifest.resource else ""
-        with blaming(path, "module"):
+        with located_errors(path, "module"):
             self.module = Module(tree.file(manifest.module)) if manifest.module else None
-        with blaming(path, "mcpServers"):
+        with located_errors(path, "mcpServers"):
             self.servers = from_manifest(manifest.mcp_servers, path.parent)
         self._agents = self._read_agents()
         self.functions = self._read_functions(tree)
@@ -101,20 +100,22 @@ class Bot:
 
     def colleague(self, name: str, declared: bool = True) -> Path:
         """A bot beside this one or, if the manifest spells the name out, an installed one."""
-        name, folder = listing.normal(name), self.path.parent
-        beside = listing.bots_in(folder).get(name)
-        if beside and listing.real(beside).parent == folder:
-            return listing.real(beside)
-        if declared and (known := listing.known_bots(self._home).get(name)):
-            return listing.real(known)
+        name, folder = discovery.normal(name), self.path.parent
+        beside = discovery.bots_in(folder).get(name)
+        if beside and discovery.real(beside).parent == folder:
+            return discovery.real(beside)
+        if declared and (known := discovery.known_bots(self._home).get(name)):
+            return discovery.real(known)
         raise ValueError(f"there is no bot named {name!r} in {folder}")
 
     def warn(self, key: str, cause: str) -> None:
-        self.warnings.append(Fault(self.path, key, cause))
+        self.warnings.append(ManifestError(self.path, key, cause))
 
     def _read_agents(self) -> str:
-        with blaming(self.path, "agents"):
-            found = [listing.summarize(self.colleague(name), name) for name in self.manifest.agents]
+        with located_errors(self.path, "agents"):
+            found = [
+                discovery.summarize(self.colleague(name), name) for name in self.manifest.agents
+            ]
         for error in filter(None, (each.error for each in found)):
             self.warn("agents", error)
         return "\n".join(f"{each.name}: {each.description or each.title}" for each in found)
@@ -129,7 +130,7 @@ class Bot:
         """By function. One that the module implements is left out."""
         actions = {}
         for name, given in self.manifest.actions.items():
-            with blaming(self.path, f"actions.{name}"):
+            with located_errors(self.path, f"actions.{name}"):
                 actions[name] = action = read_action(given, tree)
             self._check_action(name, action)
         for name in self.functions:
@@ -137,7 +138,9 @@ class Bot:
                 actions[name] = None
                 self.warn("functions", f"{name} has no action, so it only answers Success")
             elif name not in actions and self.module and not self.module.may_define(name):
-                raise Fault(self.path, "module", f"{self.module.path.name} does not define {name}")
+                raise ManifestError(
+                    self.path, "module", f"{self.module.path.name} does not define {name}"
+                )
         return actions
 
     def _check_action(self, name: str, action: Action | Emit | None) -> None:
@@ -151,8 +154,8 @@ class Bot:
             for field in dict.fromkeys(each for each in action.names if each not in declared):
                 self.warn(key, f"{{{field}}} is not one of the function's parameters")
         if isinstance(action, Emit) and action.fixed_target is not None:
-            with blaming(self.path, f"{key}.emit_data.agent"):
-                if error := listing.summarize(self.colleague(action.fixed_target)).error:
+            with located_errors(self.path, f"{key}.emit_data.agent"):
+                if error := discovery.summarize(self.colleague(action.fixed_target)).error:
                     self.warn(f"{key}.emit_data.agent", error)
 
     def _read_function_call(self) -> str | None:
@@ -166,17 +169,19 @@ class Bot:
     def _require_functions(self, key: str, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.functions:
-                raise Fault(self.path, key, f"the bot has no function named {name!r}")
+                raise ManifestError(self.path, key, f"the bot has no function named {name!r}")
 
     def _check_prompt(self) -> None:
         used = _PLACEHOLDER.findall("\n".join(_lines(self.manifest.prompt)))
         if len(used) > MAX_PLACEHOLDERS:
-            raise Fault(self.path, "prompt", f"it has more than {MAX_PLACEHOLDERS} placeholders")
+            raise ManifestError(
+                self.path, "prompt", f"it has more than {MAX_PLACEHOLDERS} placeholders"
+            )
         for placeholder, key in _SOURCES.items():
             if placeholder in used and not self.keys.get(key):
                 self.warn("prompt", f"{{{placeholder}}} stays as it is, since there is no {key}")
         if self.manifest.form and "{question}" not in self.manifest.form:
-            raise Fault(self.path, "form", "without {question}, the request would be lost")
+            raise ManifestError(self.path, "form", "without {question}, the request would be lost")
 
 
 def _lines(given: Lines) -> list[str]:

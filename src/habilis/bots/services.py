@@ -46,7 +46,7 @@ class Service:
 
     async def call(self, arguments: Arguments, context: CallContext, body: Any = None) -> Any:
         """POST `body` as JSON, or GET without one. The key is in nothing that comes back."""
-        from habilis.bots.exchange import exchange
+        from habilis.bots.http import exchange
         from habilis.library.secrets import masks, replace_in
 
         environ = environment([self.variable] if self.variable else [])

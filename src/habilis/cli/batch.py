@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import (
     BotName,
-    Bounds,
-    Models,
+    ModelOptions,
     Names,
     Permissions,
     Queue,
+    RunLimits,
     agent_from,
     as_flags,
     queued_from,
@@ -27,9 +27,9 @@ AT_ONCE = 8
 
 @command
 async def batch(
-    models: Models,
+    models: ModelOptions,
     permissions: Permissions,
-    bounds: Bounds,
+    bounds: RunLimits,
     file: Annotated[Path | None, Argument(help="CSV, .xlsx or JSON Lines.")] = None,
     glob: Annotated[str | None, Option(metavar="PATTERN", help="Files, in place of rows.")] = None,
     prompt: Annotated[str | None, Option(help="Ask this. {column} is the row's cell.")] = None,
@@ -44,9 +44,9 @@ async def batch(
 ) -> int:
     """Run a prompt or a tool over many rows or files. Run it again to carry on."""
     from habilis.batch import Batch, PromptTask, ToolTask, files_matching, read_table
+    from habilis.batch.output import check_not_named, check_output, is_output
     from habilis.batch.rows import FILE
-    from habilis.batch.writing import check_not_named, check_output, is_output
-    from habilis.cli.tally import Tally
+    from habilis.cli.batch_progress import BatchProgress
     from habilis.gate import Budget
 
     if (file is None) == (glob is None):
@@ -57,7 +57,7 @@ async def batch(
         )
     if output:
         check_output(output, file)
-    tally, columns = Tally(output, as_flags(models)), [FILE] if glob else attach or []
+    tally, columns = BatchProgress(output, as_flags(models)), [FILE] if glob else attach or []
     task: Task
     if tool is None:
         agent = (queued_from if queue else agent_from)(models, permissions, bounds, bot)
@@ -85,7 +85,7 @@ async def _tool_task(
     name: str,
     args: str,
     attach: list[str],
-    models: Models,
+    models: ModelOptions,
     permissions: Permissions,
     approve: "Approver | None",
     queue: bool,
@@ -93,7 +93,7 @@ async def _tool_task(
     from habilis.batch import ToolTask
     from habilis.errors import ToolError
     from habilis.gate.arguments import parse
-    from habilis.library.standing import no_such_tool
+    from habilis.library.store import no_such_tool
 
     runtime = models.runtime()
     if (tool := await runtime.library.get(name)) is None:
@@ -102,7 +102,7 @@ async def _tool_task(
         fixed = parse(args)
     except ToolError as error:
         raise UsageError(f"--args: {error}") from None
-    if queued := queued_from(models, permissions, Bounds()) if queue else None:
+    if queued := queued_from(models, permissions, RunLimits()) if queue else None:
         queued.approve = approve
     return ToolTask(
         runtime, tool.spec, fixed, attach, allow=permissions.allow(), approve=approve, queue=queued
@@ -111,9 +111,9 @@ async def _tool_task(
 
 @command
 async def worker(
-    models: Models,
+    models: ModelOptions,
     permissions: Permissions,
-    bounds: Bounds,
+    bounds: RunLimits,
     bot: BotName = None,
     concurrency: Annotated[int, Option(min=1, help="Runs at once.")] = AT_ONCE,
     stall_seconds: Annotated[
@@ -126,8 +126,8 @@ async def worker(
     import signal
     from contextlib import suppress
 
+    from habilis.team.messages import shared_database
     from habilis.worker import Worker
-    from habilis.worker.orders import shared_database
 
     class Safe(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:

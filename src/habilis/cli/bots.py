@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import Json
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
@@ -42,9 +42,9 @@ def check(
     """Name each manifest's faults, and what it would reach. No module is run."""
     import msgspec
 
-    from habilis.bots import checking
+    from habilis.bots import check
 
-    reports = checking.check(paths, _home(home))
+    reports = check.check(paths, _home(home))
     if as_json:
         print_json(msgspec.to_builtins(reports))
     for report in () if as_json else reports:
@@ -60,7 +60,7 @@ def copy(folder: Annotated[Path, Argument(help="A folder that does not exist yet
     """Copy the shipped bots, as a start for your own."""
     import shutil
 
-    from habilis.bots.listing import SHIPPED
+    from habilis.bots.discovery import SHIPPED
 
     try:
         shutil.copytree(SHIPPED, folder, ignore=shutil.ignore_patterns("__pycache__"))

@@ -1,6 +1,6 @@
 """`habilis demo`."""
 
-from habilis.cli.declaring import command
+from habilis.cli.command import command
 
 
 @command

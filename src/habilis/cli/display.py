@@ -1,14 +1,16 @@
 """A run's events as lines on the terminal, ending in the runtime's own account."""
 
+import asyncio
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 
-from habilis.agent.resuming import resume_command
-from habilis.agent.runtime import Events
-from habilis.cli.terminal import note, out
+from habilis.api import runtime
+from habilis.api.runtime import Events, resume_command
+from habilis.cli.options import Home, as_flags
+from habilis.cli.terminal import EXIT_CODES, note, out, print_json
 from habilis.constants import BUILDERS
 from habilis.entries import CallFinished, CallStarted
 from habilis.errors import HabilisError, UsageError
@@ -20,6 +22,7 @@ from habilis.events import (
     Result,
     Retrying,
     RunFinished,
+    RunStarted,
     TextDelta,
 )
 from habilis.gate.results import as_text, clip
@@ -204,3 +207,62 @@ def one_line(text: str, length: int = LINE) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+class _Quiet(Display):
+    """Shows only some kinds of event, for a direct call, whose result is the output."""
+
+    def __init__(self, *kinds: type) -> None:
+        super().__init__()
+        self._kinds = kinds
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, self._kinds):
+            super().show(event)
+
+
+async def report_run(events: Events, as_json: bool, settings: Home) -> int:
+    started: list[str] = []
+    try:
+        shown = None if as_json else for_output()
+        result, code = await follow(on_start(events, started.append), shown)
+    except asyncio.CancelledError:
+        if started:
+            resume = resume_command(started[0], as_flags(settings))
+            note(f"\nInterrupted. To carry on: {resume}")
+        raise
+    if as_json:
+        print_json(runtime.as_json(result))
+    else:
+        summary = f"{account(result)} · conversation {result.conversation}"
+        note("\n".join([*what_next(result, as_flags(settings)), summary]))
+    return code or EXIT_CODES[result.status]
+
+
+async def report_call(events: Events, as_json: bool, settings: Home) -> int:
+    shown = _Quiet(Notice) if as_json else _Quiet(Notice, Progress)
+    result, code = await follow(events, shown)
+    value = _value(result)
+    if as_json:
+        whole = runtime.as_json(result)
+        kept = {key: whole[key] for key in ("status", "conversation", "questions")}
+        print_json({"result": value, "error": result.error, "artifacts": result.artifacts} | kept)
+    else:
+        if result.status == "done":
+            out(as_text(value))
+        for line in what_next(result, as_flags(settings)):
+            note(line)
+    return code or EXIT_CODES[result.status]
+
+
+def _value(result: Result) -> object:
+    return result.calls[0].result if result.status == "done" else None
+
+
+async def on_start(events: Events, tell: Callable[[str], None]) -> Events:
+    """Tell the conversation's id at once, since an interrupted run has no result to give it."""
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, RunStarted):
+                tell(event.conversation)
+            yield event

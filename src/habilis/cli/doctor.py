@@ -3,20 +3,20 @@
 import dataclasses
 from typing import Annotated, Any
 
-from habilis.cli.declaring import Option, command
-from habilis.cli.options import Json, Models
+from habilis.cli.command import Option, command
+from habilis.cli.options import Json, ModelOptions
 from habilis.cli.terminal import out, print_json
 from habilis.errors import HabilisError
 
 
 @command
 async def doctor(
-    models: Models,
+    models: ModelOptions,
     live: Annotated[bool, Option("--live", help="Also try the models, at a small cost.")] = False,
     as_json: Json = False,
 ) -> int:
     """Check the model's settings, the database and the sandbox. Only --live sends anything."""
-    from habilis.agent import Agent
+    from habilis.api import Agent
 
     runtime = models.runtime()
 
@@ -42,7 +42,7 @@ async def doctor(
         except HabilisError as error:
             found(subject, {"ok": False, "detail": str(error)})
     if live and findings["model"]["ok"]:
-        from habilis.cli.live_checks import live_checks
+        from habilis.cli.doctor_live import live_checks
 
         async for subject, finding in live_checks(runtime.settings):
             found(subject, finding)

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import Home, Json
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
-    from habilis.agent import Runtime
+    from habilis.api import Runtime
 
 
 @command
@@ -32,11 +32,11 @@ async def log(
 
 
 async def _list(runtime: "Runtime", limit: int, as_json: bool) -> None:
-    from habilis.agent.ledger import timestamp
-    from habilis.cli import logbook
-    from habilis.store import history
+    from habilis.api.conversation_log import timestamp
+    from habilis.cli import log_format
+    from habilis.store import conversations
 
-    summaries = await history.recent(runtime.database, limit)
+    summaries = await conversations.recent(runtime.database, limit)
     if as_json:
         print_json(
             [
@@ -46,7 +46,7 @@ async def _list(runtime: "Runtime", limit: int, as_json: bool) -> None:
             ]
         )
     elif summaries:
-        out("\n".join(map(logbook.summary_line, summaries)))
+        out("\n".join(map(log_format.summary_line, summaries)))
     else:
         note("There are no conversations yet. Start one with `habilis`.")
 
@@ -54,20 +54,20 @@ async def _list(runtime: "Runtime", limit: int, as_json: bool) -> None:
 async def _show(runtime: "Runtime", conversation: str, as_json: bool) -> None:
     import msgspec
 
-    from habilis.agent.ledger import read_ledger
-    from habilis.cli import logbook
+    from habilis.api.conversation_log import read_ledger
+    from habilis.cli import log_format
 
     ledger = await read_ledger(runtime.database, conversation)
     if as_json:
         print_json(msgspec.to_builtins(ledger))
     else:
-        out("\n".join(logbook.lines(ledger)))
+        out("\n".join(log_format.lines(ledger)))
 
 
 async def _delete(runtime: "Runtime", conversation: str, as_json: bool) -> None:
-    from habilis.agent.belongings import forget
+    from habilis.api.conversations import delete_conversation
 
-    await forget(runtime, conversation)
+    await delete_conversation(runtime, conversation)
     if as_json:
         print_json({"deleted": conversation})
     else:

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from habilis.cli.declaring import Argument, Option, command
-from habilis.cli.options import Home, Json, Models, Permissions
+from habilis.cli.command import Argument, Option, command
+from habilis.cli.options import Home, Json, ModelOptions, Permissions
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @command
-async def mcp(models: Models, permissions: Permissions) -> None:
+async def mcp(models: ModelOptions, permissions: Permissions) -> None:
     """Serve the library to an MCP host, on standard input and output."""
     import signal
 
@@ -28,7 +28,7 @@ async def servers(home: Home, as_json: Json = False) -> int:
     """Start the configured MCP servers and list their tools."""
     import asyncio
 
-    from habilis.agent.outfit import server_configs
+    from habilis.api.assembly import server_configs
     from habilis.tools.mcp import McpTools
 
     runtime = home.runtime()

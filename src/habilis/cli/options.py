@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
-from habilis.cli.declaring import Option
+from habilis.cli.command import Option
 from habilis.constants import DEFAULT_ROUNDS
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
-    from habilis.agent import Agent, Runtime
+    from habilis.api import Agent, Runtime
     from habilis.entries import Allow
     from habilis.gate import Budget
     from habilis.worker import QueuedAgent
@@ -33,14 +33,14 @@ class Home:
     database_url: Annotated[str | None, Option(metavar="URL", help="A team's PostgreSQL.")] = None
 
     def runtime(self) -> "Runtime":
-        from habilis.agent import Runtime
+        from habilis.api import Runtime
         from habilis.settings import load_settings
 
         return Runtime.of(load_settings(**dataclasses.asdict(self)))
 
 
 @dataclass
-class Limits(Home):
+class ToolLimits(Home):
     tool_seconds: Annotated[float | None, Option(help="Time for one call of a tool.")] = None
     tool_memory_mb: Annotated[int | None, Option(help="Memory for one call.")] = None
     tool_disk_mb: Annotated[int | None, Option(help="Files handed to or made by one call.")] = None
@@ -48,7 +48,7 @@ class Limits(Home):
 
 
 @dataclass
-class Models(Limits):
+class ModelOptions(ToolLimits):
     model: Annotated[str | None, Option(help="Such as openai:NAME or anthropic:NAME.")] = None
     base_url: Annotated[str | None, Option(help="The model's endpoint, ending in /v1.")] = None
     writer_model: Annotated[str | None, Option(help="Writes tools.")] = None
@@ -73,7 +73,7 @@ class Permissions:
 
 
 @dataclass
-class Bounds:
+class RunLimits:
     max_rounds: Annotated[
         int | None, Option(min=0, help=f"Rounds of tool calls: {DEFAULT_ROUNDS}.")
     ] = None
@@ -88,10 +88,10 @@ class Bounds:
 
 
 def agent_from(
-    models: Models, permissions: Permissions, bounds: Bounds, bot: str | None = None
+    models: ModelOptions, permissions: Permissions, bounds: RunLimits, bot: str | None = None
 ) -> "Agent":
-    from habilis.agent import Agent
-    from habilis.cli.asking import approver
+    from habilis.api import Agent
+    from habilis.cli.questions import approver
 
     assemble: Callable[..., Agent] = (
         Agent if bot is None else functools.partial(Agent.from_bot, bot)
@@ -106,9 +106,9 @@ def agent_from(
 
 
 def queued_from(
-    models: Models, permissions: Permissions, bounds: Bounds, bot: str | None = None
+    models: ModelOptions, permissions: Permissions, bounds: RunLimits, bot: str | None = None
 ) -> "QueuedAgent":
-    from habilis.cli.asking import approver
+    from habilis.cli.questions import approver
     from habilis.worker import QueuedAgent
 
     if models.model or models.base_url or models.writer_model or models.examiner_model:

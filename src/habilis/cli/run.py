@@ -3,15 +3,15 @@
 import dataclasses
 from typing import TYPE_CHECKING, Annotated
 
-from habilis.cli.declaring import Argument, Option, command
+from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import (
     BotName,
-    Bounds,
     Json,
-    Models,
+    ModelOptions,
     Names,
     Permissions,
     Queue,
+    RunLimits,
     agent_from,
     queued_from,
 )
@@ -19,8 +19,8 @@ from habilis.cli.terminal import note
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
-    from habilis.agent.runtime import Events
-    from habilis.entries import Answer
+    from habilis.api.runtime import Events
+    from habilis.entries import Approval
 
 NoStream = Annotated[bool, Option("--no-stream", help="Ask the model for whole replies.")]
 
@@ -28,9 +28,9 @@ NoStream = Annotated[bool, Option("--no-stream", help="Ask the model for whole r
 @command
 async def run(
     prompt: Annotated[str, Argument(help="What you want done.")],
-    models: Models,
+    models: ModelOptions,
     permissions: Permissions,
-    bounds: Bounds,
+    bounds: RunLimits,
     bot: BotName = None,
     file: Annotated[Names, Option(metavar="PATH", help="Attach a file or folder.")] = None,
     conversation: Annotated[
@@ -41,7 +41,7 @@ async def run(
     as_json: Json = False,
 ) -> int:
     """Answer one request."""
-    from habilis.bots.seats import first_bot
+    from habilis.bots.state import first_bot
     from habilis.store import Journal
 
     if conversation and bot is None and not queue:
@@ -54,9 +54,9 @@ async def run(
 @command
 async def resume(
     conversation: Annotated[str, Argument(metavar="ID")],
-    models: Models,
+    models: ModelOptions,
     permissions: Permissions,
-    bounds: Bounds,
+    bounds: RunLimits,
     bot: BotName = None,
     approve: Annotated[Names, Option(metavar="CALL", help="Say yes to that call.")] = None,
     deny: Annotated[Names, Option(metavar="CALL", help="Say no.")] = None,
@@ -66,13 +66,13 @@ async def resume(
     as_json: Json = False,
 ) -> int:
     """Carry on a run that paused, failed or was killed. A queued one stays with the workers."""
-    from habilis.agent.resuming import Resumption, Runner
-    from habilis.cli.asking import approver
-    from habilis.cli.reporting import report_call
+    from habilis.api.runtime import Resumption, Runner
+    from habilis.cli.display import report_call
+    from habilis.cli.questions import approver
 
     if both := {*(deny or ())} & {*(approve or ()), *(always or ())}:
         raise UsageError(f"{', '.join(sorted(both))} cannot be both approved and denied.")
-    given: dict[Answer, Names] = {"yes": approve, "always": always, "no": deny}
+    given: dict[Approval, Names] = {"yes": approve, "always": always, "no": deny}
     answers = {call: answer for answer, calls in given.items() for call in calls or ()}
     run = await Resumption.load(models.runtime(), conversation, queue=queue or None)
 
@@ -87,8 +87,8 @@ async def resume(
     return await (report_call if run.is_direct else _report)(events, as_json, models)
 
 
-async def _report(events: "Events", as_json: bool, models: Models) -> int:
-    from habilis.cli.reporting import report_run
+async def _report(events: "Events", as_json: bool, models: ModelOptions) -> int:
+    from habilis.cli.display import report_run
 
     return await report_run(_noting(events) if as_json else events, as_json, models)
 

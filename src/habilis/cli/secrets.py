@@ -2,7 +2,7 @@
 
 import sys
 
-from habilis.cli.declaring import command
+from habilis.cli.command import command
 from habilis.cli.options import Home
 from habilis.cli.terminal import note, out
 

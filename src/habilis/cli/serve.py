@@ -2,16 +2,16 @@
 
 from typing import Annotated
 
-from habilis.cli.declaring import Option, command
-from habilis.cli.options import Bounds, Models, Names, Permissions
+from habilis.cli.command import Option, command
+from habilis.cli.options import ModelOptions, Names, Permissions, RunLimits
 from habilis.cli.terminal import note, out
 
 
 @command
 async def serve(
-    models: Models,
+    models: ModelOptions,
     permissions: Permissions,
-    bounds: Bounds,
+    bounds: RunLimits,
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8642,
     host: Annotated[str, Option(metavar="ADDRESS", help="Listen there.")] = "127.0.0.1",
     name: Annotated[Names, Option(metavar="HOST", help="Answer to that host name too.")] = None,
@@ -23,8 +23,8 @@ async def serve(
     import secrets
 
     from habilis.gate import Budget
-    from habilis.web.serving import Server
-    from habilis.web.site import Site
+    from habilis.web.server import Server
+    from habilis.web.state import ServerState
 
     runtime = models.runtime()
     options = dataclasses.asdict(models) | {
@@ -33,7 +33,7 @@ async def serve(
         "allow": permissions.allow(),
     }
     token = runtime.settings.token or secrets.token_urlsafe(24)
-    server = Server(Site(runtime, options, queue), token, host, port, name or ())
+    server = Server(ServerState(runtime, options, queue), token, host, port, name or ())
     out(f"Open {server.link}")
     note(f"Clients use {server.url}/v1 or {server.url}/mcp, with that token as the key.")
     if host not in ("127.0.0.1", "::1", "localhost"):

@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from habilis.cli.declaring import Argument, Option, command
-from habilis.cli.options import Home, Json, Limits, Permissions
+from habilis.cli.command import Argument, Option, command
+from habilis.cli.options import Home, Json, Names, Permissions, ToolLimits
 from habilis.cli.terminal import note, out, print_json
+from habilis.errors import UsageError
 
 if TYPE_CHECKING:
-    from habilis.agent.runtime import Events
+    from habilis.api.runtime import Events
+
 
 MAX_VERSION = 2**31 - 1
 Number = Annotated[
@@ -66,8 +68,8 @@ async def show(name: str, home: Home, number: Number = None, as_json: Json = Fal
 @command
 async def search(query: str, home: Home, as_json: Json = False) -> None:
     """Show the tools that a request would be offered."""
-    from habilis.gate.catalog import MAX_OFFERS
-    from habilis.library.standing import DamagedVersion
+    from habilis.gate.tool import MAX_OFFERS
+    from habilis.library.store import DamagedVersion
 
     library = home.runtime().library
     offers = await library.search(query, MAX_OFFERS)
@@ -84,7 +86,7 @@ async def search(query: str, home: Home, as_json: Json = False) -> None:
 @command
 async def add(
     file: Annotated[Path, Argument(metavar="FILE.py", help="With test_FILE.py beside it.")],
-    limits: Limits,
+    limits: ToolLimits,
     permissions: Permissions,
     replace: Annotated[
         bool, Option("--replace", help="Take the name even if the stored tool's tests fail.")
@@ -92,7 +94,7 @@ async def add(
     as_json: Json = False,
 ) -> int:
     """Test a file of your own and store it. With no test file it is marked untested."""
-    from habilis.library.source import read_files
+    from habilis.library.tool_file import read_files
 
     order = read_files(file) | {"replace": replace}
     return await call_directly("add_tool", order, limits, permissions, as_json)
@@ -101,7 +103,7 @@ async def add(
 @command
 async def run(
     name: str,
-    limits: Limits,
+    limits: ToolLimits,
     permissions: Permissions,
     args: Annotated[str, Option(metavar="JSON", help="The arguments, as an object.")] = "{}",
     as_json: Json = False,
@@ -111,10 +113,10 @@ async def run(
 
 
 async def call_directly(
-    name: str, arguments: Any, limits: Limits, permissions: Permissions, as_json: bool
+    name: str, arguments: Any, limits: ToolLimits, permissions: Permissions, as_json: bool
 ) -> int:
-    from habilis.cli.asking import approver
-    from habilis.cli.reporting import report_call
+    from habilis.cli.display import report_call
+    from habilis.cli.questions import approver
 
     events = limits.runtime().call(
         name, arguments, by_person=True, allow=permissions.allow(), approve=approver()
@@ -145,3 +147,108 @@ def when(at: float) -> str:
     import time
 
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
+
+
+@command
+async def grants(
+    home: Home,
+    name: Annotated[str | None, Argument(help="Only this tool.")] = None,
+    revoke: Annotated[bool, Option("--revoke", help="Take back all that it was granted.")] = False,
+    always: Annotated[bool, Option("--always", help="Let its calls run without asking.")] = False,
+    internal: Annotated[
+        Names, Option(metavar="HOST", help="Let that host of the tool's have a private address.")
+    ] = None,
+    update: Annotated[
+        Names, Option(metavar="PATH", help="Let it replace that file, or files in that folder.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List what tools have been granted, or change one tool's grants."""
+    import msgspec
+
+    from habilis.upkeep import moves
+
+    library = home.runtime().library
+    if name is None and (revoke or always or internal or update):
+        raise UsageError("Name the tool whose grants are to change.")
+    if name is not None:
+        if revoke:
+            await moves.revoke(library, name)
+        elif always or internal or update:
+            await moves.widen(
+                library, name, always=always, internal_hosts=internal or [], update=update or ()
+            )
+        else:
+            await library.require(name)
+    held = {
+        tool: {
+            kind: value for kind, value in msgspec.to_builtins(grant).items() if kind != "source"
+        }
+        for tool, grant in (await library.grants.all()).items()
+        if name in (None, tool)
+    }
+    held = {tool: grant for tool, grant in held.items() if grant.keys() - {"read_only"}}
+    if as_json:
+        return print_json([{"name": tool} | grant for tool, grant in held.items()])
+    for tool, grant in held.items():
+        out(tool)
+        for kind, value in grant.items():
+            out(f"    {kind.replace('_', ' ')}: {'yes' if value is True else ', '.join(value)}")
+    if not held:
+        note("Nothing is granted.")
+    return None
+
+
+@command
+async def keep(
+    conversation: Annotated[str, Argument(help="The id of a run in which a plan worked.")],
+    name: Annotated[str, Argument(help="What to call the routine.")],
+    home: Home,
+    param: Annotated[
+        Names, Option(metavar="NAME=LITERAL", help="Make that literal a parameter.")
+    ] = None,
+    call: Annotated[str | None, Option(metavar="ID", help="That plan, not the last.")] = None,
+    description: Annotated[str, Option(metavar="TEXT", help="What it does, for search.")] = "",
+    replace: Annotated[bool, Option("--replace", help="Replace a routine of that name.")] = False,
+    strengthen: Annotated[
+        bool,
+        Option("--strengthen/--no-strengthen", help="With a model set, add to its tools' tests."),
+    ] = True,
+    as_json: Json = False,
+) -> None:
+    """Keep a plan as a routine, which runs with no model."""
+    from habilis.library.store import undo_group
+    from habilis.plans.saving import keep_from
+    from habilis.store import Journal
+    from habilis.upkeep.strengthening import strengthen_if_possible
+
+    pairs = [each.split("=", 1) for each in param or ()]
+    if any(len(pair) < 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise UsageError("Write each --param once, as NAME=LITERAL, such as month=2026-03.")
+    journal = await Journal.load(home.runtime().database, conversation)
+    home.toolset = home.toolset or journal.asked.toolset
+    runtime = home.runtime()
+    with undo_group():
+        kept = await keep_from(
+            runtime.library,
+            journal,
+            name,
+            call_id=call,
+            lifts=dict(pairs),
+            description=description,
+            may_replace=replace,
+        )
+        for tool in kept.to_strengthen if strengthen else ():
+            for line in (await strengthen_if_possible(runtime, tool)).lines():
+                note(line)
+    version = kept.version
+    assert version.routine
+    if as_json:
+        literals = [{"value": value, "looks_like": kind} for value, kind in kept.literals.items()]
+        summary = {"name": name, "version": version.number, "parameters": version.spec.parameters}
+        summary |= {"pins": version.routine.pins, "literals": literals}
+        return print_json(summary | {"routines": kept.callers})
+    out(str(kept))
+    if any(kept.literals.values()):
+        note("To make one a parameter, keep it again with --replace --param NAME=LITERAL.")
+    return None

@@ -1,5 +1,5 @@
 """Make and repair tools: a writer and an examiner, neither seeing the other's work."""
 
-from habilis.forge.builtins import FixTool, MakeTool, Staff
+from habilis.forge.tools import BuildModels, FixTool, MakeTool
 
-__all__ = ["FixTool", "MakeTool", "Staff"]
+__all__ = ["BuildModels", "FixTool", "MakeTool"]

@@ -9,21 +9,19 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted, Outage, SandboxUnavailable, ToolError
-from habilis.forge import examples
-from habilis.forge.brief import Brief
-from habilis.forge.builtins import Staff
+from habilis.forge import cases
 from habilis.forge.cases import Cases
-from habilis.forge.colleague import Colleague
-from habilis.forge.examination import Examination
+from habilis.forge.contract import ContractPrompt, check_kept
+from habilis.forge.examiner import Examination, FailedAttempt, failed_tests, objection
 from habilis.forge.failures import BuildFailed
-from habilis.forge.feedback import Setback, failed_tests, objection
-from habilis.forge.signature import check_kept
+from habilis.forge.roles import RoleSession
+from habilis.forge.tools import BuildModels
 from habilis.gate import CallContext
-from habilis.library import Library, Origin, Verdict, Version, suite
+from habilis.library import Library, Origin, Verdict, Version, test_files
 from habilis.library.admission import Admission, Candidate, WeakTests
 from habilis.library.dependents import NEEDED_BY
 from habilis.library.grants import Grant, obtain, package_name
-from habilis.library.source import ToolFile, read_tool
+from habilis.library.tool_file import ToolFile, read_tool
 from habilis.prompts import prompt
 from habilis.sandbox import Program, Report
 
@@ -38,11 +36,13 @@ class _Proven(NamedTuple):
 
 
 class Build:
-    def __init__(self, brief: Brief, context: CallContext, library: Library, staff: Staff) -> None:
+    def __init__(
+        self, brief: ContractPrompt, context: CallContext, library: Library, staff: BuildModels
+    ) -> None:
         self._brief, self._context, self._library, self._staff = brief, context, library, staff
         self._admission = Admission(library)
-        self._writer = Colleague("writer", staff.writer, context, brief.name)
-        examiner = Colleague("examiner", staff.examiner, context, r"test\w*")
+        self._writer = RoleSession("writer", staff.writer, context, brief.name)
+        examiner = RoleSession("examiner", staff.examiner, context, r"test\w*")
         self._examination = Examination(brief, examiner)
         self._cases = Cases(brief, context, library)
         self._grant = Grant()
@@ -52,12 +52,12 @@ class Build:
         brief = self._brief
         if brief.faulty:
             self._grant = await self._library.grants.get(brief.name)
-            await examples.confirm_corrections(brief, self._context, self._library)
+            await cases.confirm_corrections(brief, self._context, self._library)
         self._report("writing the code and, separately, its tests")
         said = await _beside(self._writer.ask(brief.for_writer()), self._examination.write())
         source, repairs, disputed = said.file, 0, False
         outcome = await self._trial(source)
-        while isinstance(setback := outcome, Setback):
+        while isinstance(setback := outcome, FailedAttempt):
             self._report(setback.headline)
             if repairs == MAX_REPAIRS:
                 raise _failed(f"After {repairs} repairs", setback)
@@ -76,15 +76,19 @@ class Build:
             outcome = await self._trial(source if said.dispute else said.file)
             # A writer that loses its first dispute still gets to repair.
             lost_first_dispute, disputed = said.dispute and not disputed, bool(said.dispute)
-            if isinstance(outcome, Setback) and outcome.repeats(setback) and not lost_first_dispute:
+            if (
+                isinstance(outcome, FailedAttempt)
+                and outcome.repeats(setback)
+                and not lost_first_dispute
+            ):
                 raise _failed("The repair fails in the same way", outcome)
         return await self._store(setback, repairs)
 
-    async def _trial(self, source: str) -> _Proven | Setback:
+    async def _trial(self, source: str) -> _Proven | FailedAttempt:
         try:
             file = self._read(source)
         except NotAdmitted as error:
-            return Setback("the file is not usable", str(error))
+            return FailedAttempt("the file is not usable", str(error))
         self._grant = await obtain(
             self._grant, file.name, file.needs, source, self._context, testing=True
         )
@@ -93,7 +97,7 @@ class Build:
         except (Outage, SandboxUnavailable):
             raise
         except ToolError as error:
-            return Setback("the file does not load", str(error))
+            return FailedAttempt("the file does not load", str(error))
         self._report("testing")
         if setback := await self._cases.setback(candidate):
             return setback
@@ -107,10 +111,10 @@ class Build:
     async def _examine(self, candidate: Candidate) -> Report:
         """Run the tests, less those that the person drops for going against what they want."""
         report = await self._test(candidate)
-        if contradicting := examples.contradicted_by(self._cases.examples, report):
-            await examples.overrule(contradicting, report, self._examination, self._context)
+        if contradicting := cases.contradicted_by(self._cases.examples, report):
+            await cases.overrule(contradicting, report, self._examination, self._context)
             report = await self._test(candidate)
-        if await examples.retire_outdated(report, self._examination, self._context):
+        if await cases.retire_outdated(report, self._examination, self._context):
             report = await self._test(candidate)
         return report
 
@@ -121,15 +125,15 @@ class Build:
         check_kept(self._brief.contract.signature, file.function)
         for package in file.needs.packages:
             package_name(package)
-        if suite.copies_a_row(source, self._brief.private_rows):
+        if test_files.copies_a_row(source, self._brief.private_rows):
             raise NotAdmitted("The file copies a row of the person's data. Leave it out.")
         return file
 
-    async def _hear(self, reason: str, setback: Setback) -> None:
+    async def _hear(self, reason: str, setback: FailedAttempt) -> None:
         """The examiner answers for its own tests, and the person for all that was stored."""
         if await self._cases.hear_dispute() or setback.report == Report():
             return  # With no report, no test was run, so there is none to dispute.
-        if await examples.retire_disputed(reason, setback.report, self._examination, self._context):
+        if await cases.retire_disputed(reason, setback.report, self._examination, self._context):
             return
         self._report("the writer disputes a test; the examiner works it out again")
         await self._examination.reconsider(reason)
@@ -148,7 +152,7 @@ class Build:
     async def _check_repair(self, candidate: Candidate, faulty: Version) -> None:
         """The old tests pass by themselves, and something that is kept shows the old fault."""
         kept = self._examination.kept
-        if suite.names_in(kept) and not await self._passes(candidate.program, kept):
+        if test_files.names_in(kept) and not await self._passes(candidate.program, kept):
             raise WeakTests("Your additions redefine a name that the stored tests rely on.")
         if faulty.needs.hosts or faulty.needs.secrets:
             return  # Its fault may be in `fetch`, which tests replace.
@@ -209,7 +213,7 @@ class Build:
         self._context.report(self._brief.name, text)
 
 
-def _failed(why: str, setback: Setback) -> BuildFailed:
+def _failed(why: str, setback: FailedAttempt) -> BuildFailed:
     return BuildFailed(f"{why}: {setback.headline}.\n{setback.detail}")
 
 

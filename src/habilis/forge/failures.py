@@ -4,8 +4,8 @@ import hashlib
 
 from habilis.errors import NotAdmitted, ToolError
 from habilis.events import Notice
-from habilis.forge.brief import Brief
-from habilis.forge.builtins import Staff
+from habilis.forge.contract import ContractPrompt
+from habilis.forge.tools import BuildModels
 from habilis.gate import CallContext
 
 MAX_ATTEMPTS = 2
@@ -16,7 +16,7 @@ class BuildFailed(NotAdmitted):
     """The writer or the examiner could not do the job."""
 
 
-def advice(staff: Staff) -> str:
+def advice(staff: BuildModels) -> str:
     """How to choose better models."""
     return (
         f"A stronger writer or examiner would help (now {staff.writer.name} and "
@@ -24,13 +24,13 @@ def advice(staff: Staff) -> str:
     )
 
 
-async def record(brief: Brief, context: CallContext, staff: Staff) -> None:
+async def record(brief: ContractPrompt, context: CallContext, staff: BuildModels) -> None:
     """Note that the build failed, and tell the person, since the agent may not pass it on."""
     await context.note(_FAILED, lambda: [brief.name, _digest(brief)])
     context.gate.emit(Notice(f"The build of {brief.name} failed. {advice(staff)}"))
 
 
-def refuse_repeat(brief: Brief, context: CallContext, staff: Staff) -> None:
+def refuse_repeat(brief: ContractPrompt, context: CallContext, staff: BuildModels) -> None:
     """Raise ToolError unless this is a run's first try at the tool, or a second in other words."""
     journal = context.journal
     notes = filter(None, (journal.noted.get((call.id, _FAILED)) for call in journal.calls))
@@ -42,5 +42,5 @@ def refuse_repeat(brief: Brief, context: CallContext, staff: Staff) -> None:
         )
 
 
-def _digest(brief: Brief) -> str:
+def _digest(brief: ContractPrompt) -> str:
     return hashlib.sha256(repr((brief.contract, brief.problem)).encode()).hexdigest()[:24]

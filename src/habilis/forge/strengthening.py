@@ -5,15 +5,14 @@ import time
 from msgspec.structs import replace
 
 from habilis.errors import ToolError
-from habilis.forge.brief import Brief, fenced
-from habilis.forge.colleague import Colleague
-from habilis.forge.signature import contract_of
+from habilis.forge.contract import ContractPrompt, contract_of, fenced
+from habilis.forge.roles import RoleSession
 from habilis.gate import CallContext
 from habilis.gate.results import clip
 from habilis.gate.tool import show_call
-from habilis.library import Library, Version, suite
-from habilis.library.strength import Strengthened
-from habilis.library.survivors import Revealing, revealing_inputs, surviving
+from habilis.library import Library, Version, test_files
+from habilis.library.mutation import Strengthened
+from habilis.library.survivors import KillingInput, revealing_inputs, surviving
 from habilis.models import Model
 from habilis.prompts import prompt
 from habilis.sandbox import CaseResult, Program, Report
@@ -39,7 +38,7 @@ async def strengthen(
     if not revealing.inputs:
         return unchanged
     context.report(name, f"the examiner works out {len(revealing.inputs)} more cases")
-    examiner = Colleague("examiner", model, context, r"test\w*")
+    examiner = RoleSession("examiner", model, context, r"test\w*")
     tests, failures = await _more_tests(version, revealing, examiner, library)
     outcome = replace(unchanged, disagreements=tuple(map(_disagreement, failures)))
     report = await _run(version.program, tests, library)
@@ -63,7 +62,7 @@ async def strengthen(
 
 
 async def _more_tests(
-    version: Version, revealing: Revealing, examiner: Colleague, library: Library
+    version: Version, revealing: KillingInput, examiner: RoleSession, library: Library
 ) -> tuple[str, list[CaseResult]]:
     """The tests with those new ones that pass, and the new ones that fail on second thoughts."""
     request = _request(version, revealing)
@@ -72,8 +71,8 @@ async def _more_tests(
         said = await examiner.ask(request)
         if not said.file:
             break
-        additions = suite.renamed_apart(said.file, version.tests)
-        report = await _run(version.program, suite.joined(version.tests, additions), library)
+        additions = test_files.renamed_apart(said.file, version.tests)
+        report = await _run(version.program, test_files.joined(version.tests, additions), library)
         if report.passed:
             break
         # A message could give away the tool's result, which the examiner must not copy.
@@ -82,14 +81,18 @@ async def _more_tests(
     if report.error or not additions:
         return version.tests, []
     failures = [
-        case for case in report.failures if suite.top_level(case.name) in suite.names_in(additions)
+        case
+        for case in report.failures
+        if test_files.top_level(case.name) in test_files.names_in(additions)
     ]
-    additions = suite.without_cases(additions, version.name, failures, report)
-    return suite.joined(version.tests, additions), [case for case in failures if not case.in_setup]
+    additions = test_files.without_cases(additions, version.name, failures, report)
+    return test_files.joined(version.tests, additions), [
+        case for case in failures if not case.in_setup
+    ]
 
 
-def _request(version: Version, revealing: Revealing) -> str:
-    brief = Brief(version.name, replace(contract_of(version), examples=()), "", [])
+def _request(version: Version, revealing: KillingInput) -> str:
+    brief = ContractPrompt(version.name, replace(contract_of(version), examples=()), "", [])
     calls = "\n".join(show_call(version.name, arguments) for arguments in revealing.inputs)
     files = [
         f"`{parameter}` is shown as the text of its file. Write that, in UTF-8 with its line "

@@ -2,10 +2,9 @@
 
 from habilis.gate.approval import Approver, Paused
 from habilis.gate.budget import Budget
-from habilis.gate.catalog import USE_TOOL, Catalog, Offer, Source
 from habilis.gate.context import CallContext
 from habilis.gate.gate import Gate
-from habilis.gate.tool import Tool
+from habilis.gate.tool import USE_TOOL, Catalog, SearchHit, Source, Tool
 
 __all__ = [
     "USE_TOOL",
@@ -14,8 +13,8 @@ __all__ = [
     "CallContext",
     "Catalog",
     "Gate",
-    "Offer",
     "Paused",
+    "SearchHit",
     "Source",
     "Tool",
 ]

@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Awaitable, Callable
 
-from habilis.entries import Answer, Question
+from habilis.entries import Approval, Question
 from habilis.errors import HabilisError
 
-Approver = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
+Approver = Callable[[Question], Approval | bool | Awaitable[Approval | bool]]
 
 
 class Paused(Exception):
@@ -16,7 +16,7 @@ class Paused(Exception):
         self.questions = questions
 
 
-async def ask(approver: Approver, question: Question) -> Answer:
+async def ask(approver: Approver, question: Question) -> Approval:
     """Return the approver's answer. Its failure ends the run, and is never the tool's."""
     try:
         given = approver(question)
@@ -28,7 +28,7 @@ async def ask(approver: Approver, question: Question) -> Answer:
         ) from error
 
 
-def as_answer(answer: object) -> Answer:
+def as_answer(answer: object) -> Approval:
     """Anything but a clear yes is a no."""
     if answer == "always":
         return "always"

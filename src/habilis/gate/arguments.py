@@ -51,7 +51,7 @@ def with_decimals(arguments: dict[str, Any], parameters: Schema) -> dict[str, An
     return converted
 
 
-class Checker:
+class ArgumentValidator:
     def __init__(self, schema: Schema) -> None:
         import jsonschema_rs
 

@@ -7,18 +7,18 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 from habilis.entries import (
-    Answer,
+    Approval,
     CallFinished,
     CallStarted,
-    Consulted,
-    Consulting,
-    Discarded,
-    Noted,
+    Checkpoint,
+    DiscardedReply,
     Question,
+    ToolModelReply,
+    ToolModelRequest,
 )
 from habilis.errors import Declined, ToolError
 from habilis.events import ModelReplied, Notice, Progress, Retrying
-from habilis.gate.outcomes import DECLINED
+from habilis.gate.results import DECLINED
 from habilis.gate.retry import FAILED_AT, inner_id
 from habilis.gate.tool import Tool, show_call
 from habilis.models import Context, Model
@@ -94,7 +94,7 @@ class CallContext:
 
     async def confirm(
         self, tool: str, text: str, detail: str = "", *, offers_always: bool = False
-    ) -> Answer:
+    ) -> Approval:
         """Raises Declined if the person says no, and Paused if they cannot be asked now."""
         topic = hashlib.sha256(repr((text, detail)).encode()).hexdigest()[:24]
         answer = await self.gate.decide(Question(self.id, tool, topic, text, detail, offers_always))
@@ -104,14 +104,14 @@ class CallContext:
 
     async def confirm_call(
         self, tool: str, arguments: dict[str, Any], why: str = "", *, offers_always: bool = False
-    ) -> Answer:
+    ) -> Approval:
         text = f"Run {show_call(tool, arguments)}? {why}".rstrip()
         return await self.confirm(tool, text, offers_always=offers_always)
 
     async def note(self, key: str, make: Callable[[], Any]) -> Any:
         """The JSON value that `make` gave the first time that this call asked for `key`."""
         if (self.id, key) not in self.journal.noted:
-            await self.journal.save(Noted(self.id, key, make()))
+            await self.journal.save(Checkpoint(self.id, key, make()))
         return self.journal.noted[self.id, key].value
 
     async def consult(
@@ -126,13 +126,15 @@ class CallContext:
     ) -> Reply:
         """Return the next reply in a context of the tool's own, within the run's budget.
 
-        The last three arguments are for the log, as in `Consulting`.
+        The last three arguments are for the log, as in `ToolModelRequest`.
         """
         if known := self.journal.consulted.get((self.id, key)):
             return Reply(known.text)
         self.gate.budget.check(self.journal.usage, model.name)
         await self.journal.save(
-            Consulting(self.id, key, role, model.name, model.endpoint, characters, tuple(files))
+            ToolModelRequest(
+                self.id, key, role, model.name, model.endpoint, characters, tuple(files)
+            )
         )
         began = time.perf_counter()
         async with aclosing(context.reply(stream=self.gate.stream)) as pieces:
@@ -143,13 +145,13 @@ class CallContext:
                     self.gate.emit(piece)
                 elif isinstance(piece, Usage):
                     await self.journal.save(
-                        Discarded(model.name, model.endpoint, piece, self.id, key, role=role)
+                        DiscardedReply(model.name, model.endpoint, piece, self.id, key, role=role)
                     )
                     seconds, began = time.perf_counter() - began, time.perf_counter()
                     self.gate.emit(ModelReplied(model.name, piece, seconds, self.id))
         assert isinstance(piece, Reply)
         await self.journal.save(
-            Consulted(self.id, key, model.name, model.endpoint, piece.text, piece.usage, role)
+            ToolModelReply(self.id, key, model.name, model.endpoint, piece.text, piece.usage, role)
         )
         self.gate.emit(ModelReplied(model.name, piece.usage, time.perf_counter() - began, self.id))
         return piece

@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from habilis.entries import Answer, CallFinished, CallStarted, Decided, Entry, Question
+from habilis.entries import Approval, ApprovalAnswered, CallFinished, CallStarted, Entry, Question
 from habilis.errors import CutOff, HabilisError, ModelError, Rejected, ToolError, UsageError
 from habilis.events import Event
 from habilis.gate import approval, results
 from habilis.gate.approval import Approver, Paused
 from habilis.gate.arguments import parse
 from habilis.gate.budget import Budget
-from habilis.gate.catalog import USE_TOOL, Catalog
 from habilis.gate.context import CallContext
-from habilis.gate.outcomes import MAY_HAVE_RUN, UNKNOWN, Diverged, error_kind, failed_call
+from habilis.gate.results import MAY_HAVE_RUN, UNKNOWN, Diverged, error_kind, failed_call
 from habilis.gate.retry import IN_DOUBT
-from habilis.gate.tool import Tool, show_call
+from habilis.gate.tool import USE_TOOL, Catalog, Tool, show_call
 from habilis.store import Journal
 from habilis.store.journal import is_same_call
 from habilis.transcript import Reply
@@ -139,7 +138,7 @@ class Gate:
             shown = show_call(before.name, before.arguments), show_call(name, now.arguments)
             raise Diverged(*(results.clip(each, 300) for each in shown))
 
-    async def decide(self, question: Question) -> Answer:
+    async def decide(self, question: Question) -> Approval:
         key = question.call, question.topic
         if key not in self.journal.decided:
             if self._approver is None:
@@ -149,7 +148,9 @@ class Gate:
                     await self._save()
                 if self.live:  # The person first sees what led to the question.
                     await self._events.join()
-                await self._save(Decided(*key, await approval.ask(self._approver, question)))
+                await self._save(
+                    ApprovalAnswered(*key, await approval.ask(self._approver, question))
+                )
         return approval.as_answer(self.journal.decided[key])
 
     async def _run_in_order(self, calls: Sequence[Call], until_failure: bool) -> None:

@@ -6,13 +6,27 @@ from typing import Any
 
 import msgspec
 
-from habilis.entries import CallFinished
+from habilis.entries import CallFinished, ErrorKind
+from habilis.errors import Declined, NotAdmitted, Outage, ToolError
+from habilis.store import Journal
 from habilis.store.filesystem import atomic_write, make_private_folders
 
 MAX_SHOWN = 12_000
 MAX_ERROR = 8_000
 MAX_FILES_NAMED = 20
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+
+UNKNOWN = (
+    "The run was interrupted during this call, so whether it took effect is unknown. "
+    "It was not run again. Check, or ask the person, before repeating it."
+)
+MAY_HAVE_RUN = "It may still have taken effect."
+DECLINED = "The person declined, so nothing ran. Do not try another way."
+_KINDS: dict[type[Exception], ErrorKind] = {
+    Declined: "declined",
+    Outage: "outage",
+    NotAdmitted: "not_admitted",
+}
 
 
 def as_text(result: Any) -> str:
@@ -62,3 +76,28 @@ def for_model(call: CallFinished, files: list[str], has_plans: bool) -> str:
     if unnamed := [path for path in files if path not in text]:
         text += f"\n[Files made: {', '.join(unnamed[-MAX_FILES_NAMED:])}]"
     return text
+
+
+class Diverged(ToolError):
+    """A resumed call asked for something other than what its journal holds."""
+
+    def __init__(self, before: str, now: str) -> None:
+        super().__init__(
+            f"This cannot be resumed: it went on to {before} before, and to {now} now. "
+            "Nothing more was run."
+        )
+
+
+def failed_call(call_id: str, name: str, arguments: Any, error: str) -> CallFinished:
+    """Return the outcome of a call that is refused without being run."""
+    return CallFinished(call_id, name, arguments, error=error, error_kind="error")
+
+
+def error_kind(failure: Exception) -> ErrorKind:
+    return next((kind for base, kind in _KINDS.items() if isinstance(failure, base)), "error")
+
+
+def fatal_failure(call: CallFinished, journal: Journal) -> CallFinished | None:
+    """The call, or one that it made, that the person declined or whose outcome is unknown."""
+    within = (each for each in journal.grave.values() if f"{each.id}.".startswith(f"{call.id}."))
+    return next(within, None)

@@ -6,7 +6,7 @@ it takes over, and the gate replays those as it does after a pause.
 
 from collections.abc import Iterator
 
-from habilis.entries import CallFinished, Noted
+from habilis.entries import CallFinished, Checkpoint
 from habilis.store import Journal
 
 FAILED_AT = "failed at"  # The ids of the inner calls that a composite failed on.
@@ -50,16 +50,16 @@ def can_resume(journal: Journal) -> bool:
     return retries_on_resume(journal) if journal.asked.direct else ended.status != "done"
 
 
-def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Noted]:
+def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Checkpoint]:
     """What makes the call `new` carry on from the failed call `old`."""
     # Notes further down are for inner calls that the last attempt never got to.
     for (call, key), note in journal.noted.items():
         unreached = call.startswith(f"{old}.") and call not in journal.finished
         if unreached or (call == old and key not in (FAILED_AT, TAKEN_OVER)):
-            yield Noted(new + call.removeprefix(old), key, note.value)
+            yield Checkpoint(new + call.removeprefix(old), key, note.value)
     if not can_retry(journal, old):
         if journal.finished[old].may_have_run:
-            yield Noted(new, IN_DOUBT, True)
+            yield Checkpoint(new, IN_DOUBT, True)
         return
     failed = journal.noted.get((old, FAILED_AT))
     kept = {}
@@ -68,4 +68,4 @@ def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Noted]:
             yield from notes_for_retry(journal, inner.id, f"{new}.{number}")
         else:
             kept[number] = inner.id
-    yield Noted(new, TAKEN_OVER, kept)
+    yield Checkpoint(new, TAKEN_OVER, kept)

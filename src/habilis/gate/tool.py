@@ -2,14 +2,21 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from habilis.gate.arguments import Checker
+from habilis.errors import ToolError, UsageError
+from habilis.gate.arguments import ArgumentValidator
+from habilis.store import Journal
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
     from habilis.gate.context import CallContext
+
+
+USE_TOOL = "use_tool"
+MAX_OFFERS = 5
 
 
 class Tool(ABC):
@@ -40,8 +47,8 @@ class Tool(ABC):
         return True
 
     @cached_property
-    def checker(self) -> Checker:
-        return Checker(self.spec.parameters)
+    def checker(self) -> ArgumentValidator:
+        return ArgumentValidator(self.spec.parameters)
 
 
 def show_call(name: str, arguments: Any) -> str:
@@ -49,3 +56,77 @@ def show_call(name: str, arguments: Any) -> str:
         return f"{name}({arguments})"
     pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
     return f"{name}({', '.join(pairs)})"
+
+
+class SearchHit(NamedTuple):
+    """A search result. `line` is the signature and summary that the model reads."""
+
+    name: str
+    line: str
+    score: float
+
+
+class Source(Protocol):
+    """Tools that are found by search, rather than always listed."""
+
+    async def get(self, name: str) -> Tool | None: ...
+
+    async def search(
+        self, query: str, limit: int, journal: Journal | None = None
+    ) -> list[SearchHit]:
+        """Good matches, best first. `journal` is given when the query is the person's request."""
+
+
+class Catalog:
+    def __init__(self, listed: Iterable[Tool], sources: Sequence[Source] = ()) -> None:
+        self.listed: dict[str, Tool] = {}
+        self.sources = sources
+        for tool in listed:
+            if self.listed.setdefault(tool.spec.name, tool) is not tool:
+                raise UsageError(f"Two tools are named {tool.spec.name!r}.")
+
+    @property
+    def has_plans(self) -> bool:
+        return "run_plan" in self.listed
+
+    async def find(self, name: str) -> Tool | None:
+        if tool := self.listed.get(name):
+            return tool
+        for source in self.sources:
+            if tool := await source.get(name):
+                return tool
+        return None
+
+    async def get(self, name: str) -> Tool:
+        """Raises ToolError, with near names, if there is no such tool."""
+        if tool := await self.find(name):
+            return tool
+        raise ToolError(await self.explain_missing(name))
+
+    async def describe(self, names: Iterable[str]) -> list[ToolSpec]:
+        """Specs for tools that search found, with descriptions cut to their first paragraph."""
+        tools = [await self.find(name) for name in names if name not in self.listed]
+        return [
+            ToolSpec(tool.spec.name, _summary(tool), tool.spec.parameters) for tool in tools if tool
+        ]
+
+    async def explain_missing(self, name: str) -> str:
+        import difflib
+
+        found = [offer.name for offer in await self.search(name)]
+        near = difflib.get_close_matches(name, [*self.listed, *found], cutoff=0.5) or found
+        hint = f" Near names: {', '.join(near)}." if near else ""
+        return f"There is no tool named {name!r}.{hint}"
+
+    async def search(self, query: str, journal: Journal | None = None) -> list[SearchHit]:
+        offers = [
+            offer
+            for source in self.sources
+            for offer in await source.search(query, MAX_OFFERS, journal)
+            if offer.name not in self.listed
+        ]
+        return sorted(offers, key=lambda offer: -offer.score)[:MAX_OFFERS]
+
+
+def _summary(tool: Tool) -> str:
+    return " ".join(filter(None, [tool.spec.summary, tool.returns and f"Returns {tool.returns}."]))

@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted
 from habilis.gate import CallContext, Tool
-from habilis.library import suite
+from habilis.library import test_files
 from habilis.library.admission import Admission, Candidate
 from habilis.library.archiving import wake
 from habilis.library.dependents import recheck_routines
+from habilis.library.duplicates import shape
 from habilis.library.grants import Grant, obtain
 from habilis.library.library import Library
-from habilis.library.source import read_tool
-from habilis.library.standing import together
-from habilis.library.twins import shape
+from habilis.library.store import undo_group
+from habilis.library.tool_file import read_tool
 from habilis.library.version import Author, Contract, Origin, Verdict, Version
 from habilis.sandbox import Report
-from habilis.tools.finding import OBJECT, STRING, parameters
+from habilis.tools.discovery import OBJECT, STRING, parameters
 from habilis.transcript import ToolSpec
 
 _BOOLEAN = {"type": "boolean"}
@@ -52,7 +52,7 @@ class AddTool(Tool):
     async def run(self, arguments: dict[str, Any], context: CallContext) -> dict[str, Any]:
         holder = await self._library.holder(arguments["name"])
         addition = _Addition(self._library, arguments, context, holder and holder.version)
-        with together():
+        with undo_group():
             return await addition.run()
 
 
@@ -99,9 +99,9 @@ class _Addition:
         if given.strip() in stored:
             return stored
         if self._author == "client":
-            return suite.joined(stored, suite.renamed_apart(given, stored))
-        lacking = suite.without(stored, suite.names_in(given))
-        return suite.joined(lacking, given) if suite.names_in(lacking) else given
+            return test_files.joined(stored, test_files.renamed_apart(given, stored))
+        lacking = test_files.without(stored, test_files.names_in(given))
+        return test_files.joined(lacking, given) if test_files.names_in(lacking) else given
 
     def _check_name_is_open(self) -> None:
         previous = self._previous

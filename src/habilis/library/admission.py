@@ -8,17 +8,17 @@ from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
 from habilis.errors import NotAdmitted, Outage, SandboxUnavailable, ToolError
-from habilis.gate.arguments import Checker
+from habilis.gate.arguments import ArgumentValidator
 from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
-from habilis.library import suite
+from habilis.library import test_files
+from habilis.library.file_access import PathPolicy, paths_in
 from habilis.library.library import Library
-from habilis.library.reach import Reach, paths_in
-from habilis.library.runner import Job
-from habilis.library.source import ToolFile, parse
+from habilis.library.runner import ToolJob
+from habilis.library.tool_file import ToolFile, parse
 from habilis.library.version import Contract, Example, Origin, Verdict, Version
 from habilis.sandbox import Program, Report
-from habilis.tools.describing import spec_from_docstring
+from habilis.tools.discovery import spec_from_docstring
 from habilis.transcript import ToolSpec
 
 # Any other name resolves too, so that tests which replace `fetch` can still be collected.
@@ -70,7 +70,7 @@ class Admission:
         program = Program(file.name, file.source, lock)
         described = await self._sandbox.describe(program, self._library.limits)
         spec = spec_from_docstring(file.name, described.docstring, described.parameters)
-        Checker(spec.parameters)
+        ArgumentValidator(spec.parameters)
         return Candidate(file, program, spec)
 
     async def test(self, program: Program, tests: str) -> Report:
@@ -104,7 +104,7 @@ class Admission:
         """What the tool gets wrong of the person's examples and of its past failures."""
         if contract is None:
             return []
-        reach = Reach(self._library.home)
+        reach = PathPolicy(self._library.home)
         outcomes = [await self.check_example(program, spec, e, reach) for e in contract.examples]
         for arguments in contract.failures:
             _, error = await self.attempt(program, spec, arguments, reach)
@@ -112,7 +112,7 @@ class Admission:
         return list(filter(None, outcomes))
 
     async def check_example(
-        self, program: Program, spec: ToolSpec, example: Example, reach: Reach
+        self, program: Program, spec: ToolSpec, example: Example, reach: PathPolicy
     ) -> str:
         """How the tool gets the example wrong, or "" if it is right."""
         call = show_call(spec.name, example.arguments)
@@ -124,13 +124,13 @@ class Admission:
         return f"{call} must return {as_text(example.result)}, not {clip(as_text(result), 1000)}"
 
     async def attempt(
-        self, program: Program, spec: ToolSpec, arguments: dict[str, Any], reach: Reach
+        self, program: Program, spec: ToolSpec, arguments: dict[str, Any], reach: PathPolicy
     ) -> tuple[Any, str]:
         """The result or the error of one call, which gets no host and changes no file."""
         try:
-            arguments = Checker(spec.parameters).check(arguments)
+            arguments = ArgumentValidator(spec.parameters).check(arguments)
             places = {named: reach.place(named) for named in paths_in(arguments, spec.parameters)}
-            job = Job(program, spec.parameters, arguments, places)
+            job = ToolJob(program, spec.parameters, arguments, places)
             result, _ = await self._library.runner.run(job)
         except (Outage, SandboxUnavailable):
             raise
@@ -144,7 +144,7 @@ class Admission:
         The constant is the tool's own first result, and that call has its real effect. So the
         tests run twice, and one that asserts the effect fails the second time.
         """
-        twice = suite.joined(tests, suite.renamed_apart(tests, tests))
+        twice = test_files.joined(tests, test_files.renamed_apart(tests, tests))
         constant = await self._sandbox.test(
             program, twice, mode="constant", limits=self._library.limits
         )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from habilis.library.dependents import NEEDED_BY
-from habilis.library.standing import DAY, IDLE_DAYS, Edit, readable_version
+from habilis.library.store import DAY, IDLE_DAYS, ToolTransaction, readable_version
 
 if TYPE_CHECKING:
     from habilis.library.library import Library
@@ -38,20 +38,20 @@ async def after_use(library: "Library", name: str, succeeded: bool) -> None:
 async def wake(library: "Library", name: str, why: str, *, automatic: bool = True) -> None:
     """Restore the tool, if it is archived. It is `automatic` unless the user asked for it."""
 
-    def restore(edit: Edit) -> None:
+    def restore(edit: ToolTransaction) -> None:
         if (standing := edit.require(name)).state == "archived":
             edit.put(name, replace(standing, state="active"), f"restored, because {why}")
 
     await library.change(restore, automatic=automatic)
 
 
-def archive_if_stale(edit: Edit, name: str) -> bool:
+def archive_if_stale(edit: ToolTransaction, name: str) -> bool:
     if why := reason_to_archive(edit, name):
         edit.put(name, replace(edit.require(name), state="archived"), f"archived: {why}")
     return bool(why)
 
 
-def reason_to_archive(edit: Edit, name: str) -> str:
+def reason_to_archive(edit: ToolTransaction, name: str) -> str:
     """Empty for a tool that stays."""
     key, now, standing = (edit.toolset, name), time.time(), edit.require(name)
     if standing.state != "active" or standing.pinned:
@@ -66,7 +66,7 @@ def reason_to_archive(edit: Edit, name: str) -> str:
     return why if why and _is_dispensable(edit, name) else ""
 
 
-def _review_due(edit: Edit) -> None:
+def _review_due(edit: ToolTransaction) -> None:
     now = time.time()
     for (name,) in edit.execute(_DUE, (edit.toolset, now, REVIEWED_AT_ONCE)):
         if not archive_if_stale(edit, name):
@@ -74,7 +74,7 @@ def _review_due(edit: Edit) -> None:
             edit.execute(f"UPDATE tools SET review_at = ? {_NAMED}", (later, edit.toolset, name))
 
 
-def _keeps_failing(edit: Edit, name: str, number: int) -> bool:
+def _keeps_failing(edit: ToolTransaction, name: str, number: int) -> bool:
     key, now = (edit.toolset, name), time.time()
     last = edit.execute(
         f"SELECT succeeded, at FROM uses {_NAMED} AND version = ? AND outage = 0 "
@@ -88,7 +88,7 @@ def _keeps_failing(edit: Edit, name: str, number: int) -> bool:
     return had_time and now - (worked or 0) >= DAYS_WITHOUT_SUCCESS * DAY
 
 
-def _reused(edit: Edit, name: str) -> bool:
+def _reused(edit: ToolTransaction, name: str) -> bool:
     """In a second conversation, or on a second day: deleted conversations all have one id."""
     [(conversations, first, last)] = edit.execute(
         f"SELECT count(DISTINCT conversation), min(at), max(at) FROM uses {_NAMED} "
@@ -98,7 +98,7 @@ def _reused(edit: Edit, name: str) -> bool:
     return bool(conversations > 1 or (conversations and last - first >= DAY))
 
 
-def _is_dispensable(edit: Edit, name: str) -> bool:
+def _is_dispensable(edit: ToolTransaction, name: str) -> bool:
     """Nothing that a person wrote or brought in, no routine, and nothing that one needs."""
     key = edit.toolset, name
     bodies = edit.execute(f"SELECT body FROM versions {_NAMED}", key)

@@ -14,7 +14,7 @@ SECONDS_PER_INPUT = 0.5
 SECONDS_PER_RUN = 20.0
 
 
-class Outcome(NamedTuple):
+class InputOutcome(NamedTuple):
     """What one call did. `shown` says it for a reader, such as "returned Decimal('30')".
 
     `fingerprint` covers the result's value and types, or the exception's type, and any files
@@ -28,8 +28,8 @@ class Outcome(NamedTuple):
 
 class Difference(NamedTuple):
     arguments: Arguments
-    first: Outcome
-    second: Outcome
+    first: InputOutcome
+    second: InputOutcome
 
 
 async def run_on_inputs(
@@ -40,7 +40,7 @@ async def run_on_inputs(
     *,
     seconds: float = SECONDS_PER_RUN,
     files: Mapping[str, str] | None = None,
-) -> list[Outcome]:
+) -> list[InputOutcome]:
     """Call the program on each input in turn, in one sandbox run with no hosts or secrets.
 
     The argument of a parameter in `files` is text, which the program gets as a file of that name.
@@ -60,13 +60,13 @@ async def run_on_inputs(
         harness = Program("run_each", _source_of("library/harness.py"), program.lock)
         reply = await sandbox.call(harness, job, workspace, limits=limits)
     try:
-        return msgspec.convert(reply, list[Outcome])
+        return msgspec.convert(reply, list[InputOutcome])
     except msgspec.ValidationError as error:
         raise ToolError(f"The results of {program.name} cannot be read: {error}") from error
 
 
 def differences(
-    inputs: Sequence[Arguments], first: Sequence[Outcome], second: Sequence[Outcome]
+    inputs: Sequence[Arguments], first: Sequence[InputOutcome], second: Sequence[InputOutcome]
 ) -> list[Difference]:
     """The inputs that both programs reached and treated differently, the clearest first.
 

@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 from habilis.gate.results import clip
 from habilis.gate.tool import show_call
-from habilis.library.differential import Arguments, Outcome, differences, run_on_inputs
+from habilis.library.differential import Arguments, InputOutcome, differences, run_on_inputs
+from habilis.library.duplicates import renamed_arguments
 from habilis.library.inputs import RANDOM_INPUTS, generate_inputs
 from habilis.library.library import Library
-from habilis.library.source import parse
-from habilis.library.twins import renamed_arguments
+from habilis.library.tool_file import parse
 from habilis.library.version import Version
 from habilis.sandbox import Report
 from habilis.store import Journal
@@ -98,7 +98,7 @@ async def _known_calls(library: Library, tool: Version, report: Report) -> list[
     return calls + recorded[:MAX_RECORDED_CALLS]
 
 
-def _informative(outcomes: Iterable[Outcome]) -> int:
+def _informative(outcomes: Iterable[InputOutcome]) -> int:
     results = Counter(outcome.fingerprint for outcome in outcomes if outcome.kind == "returned")
     return results.total() - max(results.values(), default=0)
 
@@ -116,5 +116,5 @@ def _reads_clock(tool: Version) -> bool:
     return any(name == "time.time" or name.rpartition(".")[2] in _CLOCK for name in called)
 
 
-def _shown(tool: Version, arguments: Arguments, outcome: Outcome) -> str:
+def _shown(tool: Version, arguments: Arguments, outcome: InputOutcome) -> str:
     return f"{clip(show_call(tool.name, arguments), 1000)} {outcome.shown}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from habilis.entries import Noted, Record
+from habilis.entries import Checkpoint, Record
 from habilis.errors import ToolError
 from habilis.store import Journal
 
@@ -57,7 +57,7 @@ class FileRecord(Record, frozen=True):
 
     def add_to(self, journal: Journal, call: str) -> None:
         """Add the record to the journal, to be committed with the call's outcome."""
-        journal.add(Noted(call, _KEY, msgspec.to_builtins(self)))
+        journal.add(Checkpoint(call, _KEY, msgspec.to_builtins(self)))
 
     @classmethod
     def find(cls, journal: Journal, call: str) -> "FileRecord | None":

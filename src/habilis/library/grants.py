@@ -11,14 +11,14 @@ from msgspec.structs import asdict, astuple, replace
 from habilis.entries import Allow, Record
 from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.gate import CallContext
-from habilis.library.hosts import (
+from habilis.library.version import Needs, Version
+from habilis.sandbox.hosts import (
     covers,
     is_localhost,
     is_numeric,
     is_plainly_private,
     private_addresses,
 )
-from habilis.library.version import Needs, Version
 from habilis.sandbox.requirements import parse_requirement
 from habilis.store import Database
 from habilis.store.lease import current_lease

@@ -6,26 +6,26 @@ from pathlib import Path
 from typing import TypeVar
 
 from habilis.errors import NotAdmitted, UsageError
-from habilis.gate import Offer, Tool
+from habilis.gate import SearchHit, Tool
 from habilis.library import archiving
-from habilis.library.finder import Finder
 from habilis.library.grants import Grants
+from habilis.library.mutation import Scorer
 from habilis.library.runner import Runner
+from habilis.library.search import ToolSearch
 from habilis.library.secrets import Secrets
-from habilis.library.standing import (
+from habilis.library.store import (
     STANDING,
     DamagedVersion,
-    Edit,
-    Entry,
-    Standing,
     State,
+    ToolRecord,
+    ToolState,
+    ToolTransaction,
     current_batch,
     decode_version,
     no_such_tool,
     readable_version,
 )
 from habilis.library.stored_tool import StoredTool
-from habilis.library.strength import Scorer
 from habilis.library.version import Version
 from habilis.sandbox import Limits, Sandbox
 from habilis.settings import Settings
@@ -57,16 +57,16 @@ class Library:
         self.sandbox = Sandbox(self.home / "cache")
         self.runner = Runner(self.sandbox, self.home, self.limits)
         self.scorer = Scorer(database, self.toolset, self.sandbox, self.limits)
-        self._finder = Finder(database, self.toolset, self.home / "index")
+        self._finder = ToolSearch(database, self.toolset, self.home / "index")
 
-    async def standing(self, name: str) -> Standing | None:
+    async def standing(self, name: str) -> ToolState | None:
         """How the name stands, which can be read even if its version is damaged."""
         rows = await self.database.read(
             f"SELECT {STANDING} FROM tools WHERE toolset = ? AND name = ?", (self.toolset, name)
         )
-        return Standing.of_row(*rows[0]) if rows else None
+        return ToolState.of_row(*rows[0]) if rows else None
 
-    async def holder(self, name: str) -> Entry | None:
+    async def holder(self, name: str) -> ToolRecord | None:
         """What keeps the name in use. Only removal frees one. Raises DamagedVersion."""
         rows = await self.database.read(
             f"SELECT body, {STANDING} {_CURRENT} AND name = ? AND state <> 'removed'",
@@ -74,7 +74,7 @@ class Library:
         )
         if not rows:
             return None
-        return Entry(decode_version(rows[0][0], name), Standing.of_row(*rows[0][1:]))
+        return ToolRecord(decode_version(rows[0][0], name), ToolState.of_row(*rows[0][1:]))
 
     async def find(self, name: str) -> Version | None:
         """The version that runs under this name, if there is one and it can be read."""
@@ -122,11 +122,11 @@ class Library:
         )
         return {name: readable_version(body) for name, body in rows}
 
-    async def change(self, work: Callable[[Edit], T], *, automatic: bool = False) -> T:
+    async def change(self, work: Callable[[ToolTransaction], T], *, automatic: bool = False) -> T:
         """Do all of `work` or none of it. Unless it is `automatic`, `undo` can take it back."""
         batch = current_batch()
         return await self.database.transact(
-            lambda transaction: work(Edit(transaction, self.toolset, batch, automatic))
+            lambda transaction: work(ToolTransaction(transaction, self.toolset, batch, automatic))
         )
 
     async def store(
@@ -137,10 +137,10 @@ class Library:
         One that `succeeds` the replaced version does the same job, and takes over its grants.
         """
 
-        def insert(edit: Edit) -> Version:
+        def insert(edit: ToolTransaction) -> Version:
             held = claim(edit, version.name, replaces)
             stored = edit.insert(version)
-            standing = Standing(stored.number, pinned=bool(held and held.pinned))
+            standing = ToolState(stored.number, pinned=bool(held and held.pinned))
             action = f"stored version {stored.number}"
             edit.put(stored.name, standing, action, succeeds=succeeds and held is not None)
             return stored
@@ -186,12 +186,14 @@ class Library:
         entry = await self.holder(name)
         return await self.as_tool(entry.version) if entry else None
 
-    async def search(self, query: str, limit: int, journal: Journal | None = None) -> list[Offer]:
+    async def search(
+        self, query: str, limit: int, journal: Journal | None = None
+    ) -> list[SearchHit]:
         await self.scorer.when_idle()
         return await self._finder.search(query, limit, journal)
 
 
-def claim(edit: Edit, name: str, expected: Version | None) -> Standing | None:
+def claim(edit: ToolTransaction, name: str, expected: Version | None) -> ToolState | None:
     """How the name stands, if it is still held by the version that the caller read, or by none."""
     standing = edit.standing(name)
     held = standing if standing and standing.state != "removed" else None

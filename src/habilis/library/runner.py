@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from habilis.errors import ToolError
 from habilis.gate.arguments import Schema
+from habilis.library.file_access import ResolvedPath, map_paths
 from habilis.library.file_use import FileUse
-from habilis.library.reach import Place, map_paths
 from habilis.library.secrets import beginnings, map_json, masks, replace_in
 from habilis.sandbox import Access, Limits, Program, Sandbox, Workspace
 
 if TYPE_CHECKING:
-    from habilis.library.handover import Handover
+    from habilis.library.staging import Staging
 
 
-class Job(NamedTuple):
+class ToolJob(NamedTuple):
     """One call to make. `places` has each path argument.
 
     Without `outputs`, written files are dropped. An existing file is replaced only if it is in
@@ -28,7 +28,7 @@ class Job(NamedTuple):
     program: Program
     parameters: Schema
     arguments: dict[str, Any]
-    places: Mapping[str, Place]
+    places: Mapping[str, ResolvedPath]
     outputs: Path | None = None
     access: Access = Access()
     may_replace: Collection[Path] = ()
@@ -39,16 +39,16 @@ class Runner:
     def __init__(self, sandbox: Sandbox, home: Path, limits: Limits) -> None:
         self._sandbox, self._home, self._limits = sandbox, home, limits
 
-    async def run(self, job: Job, use: FileUse | None = None) -> tuple[Any, list[str]]:
+    async def run(self, job: ToolJob, use: FileUse | None = None) -> tuple[Any, list[str]]:
         """Return the result and the files made, in the person's own paths, with secrets masked.
 
         `use` gets the account of the call's files, even if the call fails.
         """
-        from habilis.library.handover import Handover
+        from habilis.library.staging import Staging
 
         use, secrets = use or FileUse(), job.access.secrets
         with self._sandbox.workspace() as space:
-            handover = Handover(space.inputs, space.work, self._home, self._limits.disk_mb, use)
+            handover = Staging(space.inputs, space.work, self._home, self._limits.disk_mb, use)
             try:
                 result = await self._call(job, space, handover)
             except OSError as error:
@@ -71,7 +71,7 @@ class Runner:
             result = _workspace_paths(result, space)
         return replace_in(result, masks(secrets) | paths), use.artifacts
 
-    async def _call(self, job: Job, space: Workspace, handover: "Handover") -> Any:
+    async def _call(self, job: ToolJob, space: Workspace, handover: "Staging") -> Any:
         from habilis.library.saving import exclusive_use
 
         arguments = job.arguments

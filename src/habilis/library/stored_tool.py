@@ -13,17 +13,18 @@ from msgspec.structs import replace
 from habilis.errors import CutOff, Outage, ToolError
 from habilis.events import Notice
 from habilis.gate import CallContext, Tool
-from habilis.gate.arguments import Checker
-from habilis.gate.catalog import USE_TOOL
+from habilis.gate.arguments import ArgumentValidator
+from habilis.gate.tool import USE_TOOL
+from habilis.library.file_access import PathPolicy, ResolvedPath, paths_in
 from habilis.library.file_use import FileRecord, FileUse, NotSaved, listed
 from habilis.library.grants import Grant, obtain
-from habilis.library.reach import Place, Reach, paths_in
-from habilis.library.runner import Job
+from habilis.library.runner import ToolJob
 from habilis.library.version import Version
 from habilis.sandbox import Access
 
 if TYPE_CHECKING:
     from habilis.library.library import Library
+
 
 OUTAGE = "This is an outage, not a fault in the tool, so do not fix or rebuild it."
 # The pauses before a read-only tool is tried again after an outage.
@@ -69,10 +70,10 @@ class StoredTool(Tool):
         self._may_replace: list[Path] = []
 
     @cached_property
-    def checker(self) -> Checker:
+    def checker(self) -> ArgumentValidator:
         if self.spec.name == USE_TOOL:  # The gate would take its arguments for another call.
             raise ToolError(f"{USE_TOOL} is a built-in's name. Add the tool under another.")
-        return Checker(self.spec.parameters)
+        return ArgumentValidator(self.spec.parameters)
 
     def is_read_only(self, arguments: dict[str, Any], context: CallContext) -> bool:
         writes = any(place.folder for place in self._places(arguments, context).values())
@@ -120,7 +121,7 @@ class StoredTool(Tool):
         def note_sent() -> None:
             context.sent = self._sends
 
-        job = Job(
+        job = ToolJob(
             program,
             self.spec.parameters,
             arguments,
@@ -153,7 +154,7 @@ class StoredTool(Tool):
         await library.record_use(version, context.journal, time.perf_counter() - began, True)
         return result
 
-    async def _run_with_retries(self, job: Job, use: FileUse, context: CallContext) -> Any:
+    async def _run_with_retries(self, job: ToolJob, use: FileUse, context: CallContext) -> Any:
         """After an outage, try again if the person accepted that the tool only reads."""
         runner = self._library.runner
         deadline = time.monotonic() + self._library.limits.seconds
@@ -224,13 +225,13 @@ class StoredTool(Tool):
     def _sends(self) -> bool:
         return bool(self._version.needs.hosts) and not self._version.needs.read_only
 
-    def _places(self, arguments: dict[str, Any], context: CallContext) -> dict[str, Place]:
+    def _places(self, arguments: dict[str, Any], context: CallContext) -> dict[str, ResolvedPath]:
         named = paths_in(arguments, self.spec.parameters)
         if not named:
             return {}
         allow = context.journal.allow
         write = () if self._version.needs.read_only else allow.write + self._grant.write
-        reach = Reach(
+        reach = PathPolicy(
             self._library.home,
             context.journal.files,
             allow.read + allow.write,
@@ -244,3 +245,28 @@ class StoredTool(Tool):
         if grant != self._grant:
             await self._library.grants.put(self.spec.name, grant)
             self._grant = grant
+
+
+class Alias(Tool):
+    """The survivor's code, under the survivor's grants, called with the old parameter names."""
+
+    def __init__(self, merged: Version, survivor: Tool) -> None:
+        self.spec = merged.spec
+        self._number, self._survivor = merged.number, survivor
+        old, new = (each.parameters.get("properties", {}) for each in (self.spec, survivor.spec))
+        self._names = dict(zip(old, new, strict=False))
+
+    def is_read_only(self, arguments: dict[str, Any], context: CallContext) -> bool:
+        return self._survivor.is_read_only(self.renamed(arguments), context)
+
+    async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
+        await self._survivor.authorize(self.renamed(arguments), context)
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        try:
+            return await self._survivor.run(self.renamed(arguments), context)
+        finally:
+            context.version = self._number  # The call is recorded under the old name.
+
+    def renamed(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {self._names.get(name, name): value for name, value in arguments.items()}

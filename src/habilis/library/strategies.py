@@ -14,8 +14,7 @@ from hypothesis.errors import HypothesisException
 from hypothesis.strategies import SearchStrategy
 
 from habilis.gate.arguments import Schema, alternatives
-from habilis.library.boundaries import MAX_NUMBER, NUMERAL, Boundaries, with_number
-from habilis.library.inputs import Request
+from habilis.library.inputs import MAX_NUMBER, NUMERAL, Boundaries, InputRequest, with_number
 
 MAX_DEPTH, MAX_MEMBERS = 4, 6
 _ALPHABET = string.ascii_letters + string.digits + " ,.-/:_@\n\téß０１あア円\u3000"
@@ -164,7 +163,7 @@ class Strategies:
         return records | st.dictionaries(self._words, values, max_size=MAX_MEMBERS)
 
 
-def draw_inputs(request: Request) -> list[dict[str, Any]]:
+def draw_inputs(request: InputRequest) -> list[dict[str, Any]]:
     drawn: list[dict[str, Any]] = []
 
     @seed(request.seed)
@@ -206,7 +205,7 @@ def _formatter(layout: str) -> Any:
 
 
 if __name__ == "__main__":
-    asked = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
+    asked = msgspec.json.decode(sys.stdin.buffer.read(), type=InputRequest)
     # In a checkout, Hypothesis would parse all of Habilis for constants and mix them in.
     for loaded in [name for name in sys.modules if name.partition(".")[0] == "habilis"]:
         del sys.modules[loaded]

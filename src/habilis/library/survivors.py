@@ -11,12 +11,16 @@ from msgspec.structs import replace
 
 from habilis.errors import Outage, SandboxUnavailable, ToolError
 from habilis.gate.arguments import Schema, alternatives
-from habilis.library.boundaries import NUMERAL, with_number
-from habilis.library.differential import Arguments, Difference, Outcome, differences, run_on_inputs
-from habilis.library.inputs import generate_inputs
+from habilis.library.differential import (
+    Arguments,
+    Difference,
+    InputOutcome,
+    differences,
+    run_on_inputs,
+)
+from habilis.library.inputs import NUMERAL, generate_inputs, with_number
 from habilis.library.library import Library
-from habilis.library.mutants import mutants
-from habilis.library.strength import MAX_MUTANTS, Strength, Survivor
+from habilis.library.mutation import MAX_MUTANTS, Strength, Survivor, mutants
 from habilis.library.version import Version
 from habilis.sandbox import Observation, Program
 
@@ -26,7 +30,7 @@ KNOWN_VARIED, MAX_CHANGES = 8, 150
 _TWO_DIGIT_LIMITS = (12, 13, 23, 24, 25, 31, 32, 59, 60)
 
 
-class Revealing(NamedTuple):
+class KillingInput(NamedTuple):
     """Inputs that tell mutants apart. For each parameter in `files`, they hold the file's text.
 
     `files` gives such a parameter's file name.
@@ -48,7 +52,7 @@ async def surviving(version: Version, strength: Strength) -> list[Program]:
 
 async def revealing_inputs(
     library: Library, version: Version, survivors: Sequence[Program]
-) -> Revealing:
+) -> KillingInput:
     """Up to two short inputs for each survivor, varied from those of the tests alone."""
     report = await library.sandbox.test(version.program, version.tests, limits=library.limits)
     # Inputs that gave a result are the likelier to get past the tool's checks once varied.
@@ -61,7 +65,7 @@ async def revealing_inputs(
     inputs = await generate_inputs(schema, [version.source], known, cache)
     inputs = [arguments for arguments in inputs if _suits_a_test(arguments, schema)]
 
-    async def run(program: Program) -> list[Outcome]:
+    async def run(program: Program) -> list[InputOutcome]:
         sandbox, limits = library.sandbox, library.limits
         try:
             return await run_on_inputs(
@@ -82,7 +86,7 @@ async def revealing_inputs(
     ]
     inputs, own = [pair[0] for pair in steady], [pair[1] for pair in steady]
     found = [differences(inputs, own, await run(mutant)) for mutant in survivors]
-    return Revealing(_chosen(found), files)
+    return KillingInput(_chosen(found), files)
 
 
 def _small_changes(value: Any) -> Iterator[Any]:

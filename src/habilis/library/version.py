@@ -6,7 +6,7 @@ from msgspec import field
 
 from habilis.entries import Record
 from habilis.sandbox import Program
-from habilis.tools.describing import one_line
+from habilis.tools.discovery import one_line
 from habilis.transcript import ToolSpec, Usage
 
 Author = Literal["forge", "person", "client", "import"]

@@ -1,6 +1,6 @@
 """The loop: ask the model, run its calls, repeat."""
 
-from habilis.loop.loop import Loop, account, close_unanswered
-from habilis.loop.window import Prefix
+from habilis.loop.context_window import PromptConfig
+from habilis.loop.loop import Loop, build_result, close_unanswered
 
-__all__ = ["Loop", "Prefix", "account", "close_unanswered"]
+__all__ = ["Loop", "PromptConfig", "build_result", "close_unanswered"]

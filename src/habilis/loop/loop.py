@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from habilis.entries import INTERRUPTED, CallFinished, Discarded, Ended, Reason
+from habilis.entries import INTERRUPTED, CallFinished, DiscardedReply, Reason, RunEnded
 from habilis.errors import (
     BudgetExceeded,
     ContextOverflow,
@@ -31,12 +31,11 @@ from habilis.events import (
     TextDelta,
 )
 from habilis.gate import Gate, Paused
-from habilis.gate.outcomes import UNKNOWN, failed_call
-from habilis.gate.results import for_model
+from habilis.gate.results import UNKNOWN, failed_call, for_model
 from habilis.gate.retry import can_resume
 from habilis.loop import figures, tracing
-from habilis.loop.window import Prefix, Window
-from habilis.loop.written import WrittenCalls
+from habilis.loop.context_window import ContextWindow, PromptConfig
+from habilis.loop.written_calls import WrittenCalls
 from habilis.models.protocol import ToolUse
 from habilis.prompts import prompt
 from habilis.store import Journal
@@ -60,7 +59,7 @@ class Loop:
     def __init__(
         self,
         gate: Gate,
-        prefix: Prefix | None,
+        prefix: PromptConfig | None,
         max_rounds: int = 0,
         read_output: Callable[[str], Any] | None = None,
     ) -> None:
@@ -89,23 +88,23 @@ class Loop:
                 async for event in steps:
                     yield event
         except Paused as pause:
-            await journal.save(Ended("paused", questions=pause.questions))
+            await journal.save(RunEnded("paused", questions=pause.questions))
         except HabilisError as error:
             failure, error.conversation = error, journal.conversation
             with suppress(StoreError):
-                await journal.save(Ended("failed", error=str(error), reason=_reason(error)))
+                await journal.save(RunEnded("failed", error=str(error), reason=_reason(error)))
         except (asyncio.CancelledError, GeneratorExit):
             with suppress(StoreError):
                 if journal.ended is None:
-                    await journal.save(Ended("failed", error=INTERRUPTED, reason="interrupted"))
+                    await journal.save(RunEnded("failed", error=INTERRUPTED, reason="interrupted"))
             raise
-        yield RunFinished(account(journal, self._output))
+        yield RunFinished(build_result(journal, self._output))
         if failure:
             raise failure
 
-    def _use_prefix(self, prefix: Prefix | None) -> None:
+    def _use_prefix(self, prefix: PromptConfig | None) -> None:
         self._prefix = prefix
-        self._window = Window(prefix, self._journal, self._gate.catalog) if prefix else None
+        self._window = ContextWindow(prefix, self._journal, self._gate.catalog) if prefix else None
 
     async def _steps(self) -> AsyncGenerator[Event, None]:
         journal, gate = self._journal, self._gate
@@ -196,7 +195,7 @@ class Loop:
         assert self._prefix
         model = self._prefix.model
         await self._journal.save(
-            Discarded(model.name, model.endpoint, reply.usage, text=reply.text)
+            DiscardedReply(model.name, model.endpoint, reply.usage, text=reply.text)
         )
 
     async def _run_calls(self) -> None:
@@ -245,7 +244,7 @@ class Loop:
         at_limit = self._journal.rounds >= self._max_rounds and bool(reply.usage.model_calls)
         cut_short = reply.cut_off or at_limit or self._journal.rounds > self._max_rounds
         unaided = figures.is_unaided(self._journal)
-        await self._journal.save(Ended("done", reply.text, cut_short=cut_short, unaided=unaided))
+        await self._journal.save(RunEnded("done", reply.text, cut_short=cut_short, unaided=unaided))
 
     def _correct(self, error: HabilisError, advice: str) -> None:
         self._corrections += 1
@@ -270,9 +269,9 @@ class Loop:
                 yield event
 
 
-def account(journal: Journal, output: Any = None) -> Result:
+def build_result(journal: Journal, output: Any = None) -> Result:
     """The result of the journal's latest run."""
-    ended = journal.ended or Ended("failed", error="The run has not reached an end.")
+    ended = journal.ended or RunEnded("failed", error="The run has not reached an end.")
     return Result(
         ended.status,
         ended.answer,
@@ -311,10 +310,10 @@ def _result(journal: Journal, call: ToolCall, outcome: CallFinished, has_plans: 
     return ToolResult(call.id, for_model(outcome, files, has_plans), outcome.error is not None)
 
 
-def _direct_ending(call: CallFinished) -> Ended:
+def _direct_ending(call: CallFinished) -> RunEnded:
     if call.error is None:
-        return Ended("done", call.answer or "")
-    return Ended("failed", error=call.error, reason="call")
+        return RunEnded("done", call.answer or "")
+    return RunEnded("failed", error=call.error, reason="call")
 
 
 def _reason(error: HabilisError) -> Reason:

@@ -1,35 +1,91 @@
-"""A host's calls as direct runs, each with a journal of its own."""
+"""A call that runs in a task of its own, so that it can outlive the request that began it."""
 
 import asyncio
 import logging
-from collections.abc import Mapping
-from contextlib import aclosing
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
 from typing import Any
 
 import msgspec
 
-from habilis.agent import outfit
-from habilis.agent.request import resolved
-from habilis.agent.runtime import Events, Runtime
+from habilis.api import assembly
+from habilis.api.request import resolve_paths
+from habilis.api.runtime import Events, Runtime
 from habilis.constants import BUILDERS
-from habilis.entries import Allow, Answer, Asked, Noted
-from habilis.errors import UsageError
+from habilis.entries import Allow, Approval, Checkpoint, RunRequested
+from habilis.errors import HabilisError, UsageError
+from habilis.events import Progress
 from habilis.gate import Tool
 from habilis.gate.retry import IN_DOUBT
-from habilis.mcp_server.background import BackgroundCall
-from habilis.mcp_server.offering import ADD_TOOL
-from habilis.store import Journal, history
+from habilis.mcp_server.tools import ADD_TOOL
+from habilis.store import Journal, conversations
 from habilis.store.steps import call_digest
 from habilis.transcript import Reply, ToolCall, Usage
 
+# Many hosts give up on a request after 60 seconds, and some only after a silence.
+WAIT_SECONDS = 45
+PROGRESS_SECONDS = 10
+
 MAX_REMEMBERED = 1000
+
+
+class BackgroundCall:
+    """Consumes a run's events, while any number of requests wait for its end."""
+
+    def __init__(self, events: Events, stage: str) -> None:
+        self._stage = stage
+        self._waiters: set[asyncio.Queue[str | None]] = set()
+        self.task = asyncio.create_task(self._run(events))
+        self.task.add_done_callback(self._on_done)
+
+    async def wait(self, report: Callable[[str], Awaitable[None]]) -> bool:
+        """Report progress until the run ends or WAIT_SECONDS pass, and return whether it ended.
+
+        Raises what the run raised. Cancelling the wait does not cancel the run.
+        """
+        deadline = time.monotonic() + WAIT_SECONDS
+        stages: asyncio.Queue[str | None] = asyncio.Queue()
+        self._waiters.add(stages)
+        try:
+            while not (self.task.done() and stages.empty()):
+                if (left := deadline - time.monotonic()) <= 0:
+                    return False
+                stage: str | None = self._stage
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, PROGRESS_SECONDS)):
+                        stage = await stages.get()
+                if stage is not None:
+                    await report(stage)
+        finally:
+            self._waiters.remove(stages)
+        if not self.task.cancelled():
+            self.task.result()
+        return True
+
+    async def _run(self, events: Events) -> None:
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, Progress):
+                    self._stage = f"{event.tool}: {event.text}"
+                    self._wake(self._stage)
+
+    def _on_done(self, task: "asyncio.Task[None]") -> None:
+        self._wake(None)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, HabilisError):  # Those are in the journal.
+            logging.getLogger(__name__).error("A call failed.", exc_info=error)
+
+    def _wake(self, stage: str | None) -> None:
+        for waiter in self._waiters:
+            waiter.put_nowait(stage)
 
 
 class Calls:
     """Starts calls, and remembers those whose outcome the host has yet to collect."""
 
     def __init__(self, runtime: Runtime, allow: Allow | None) -> None:
-        self._runtime, self._allow = runtime, resolved(allow)
+        self._runtime, self._allow = runtime, resolve_paths(allow)
         self.forge = {tool.spec.name: tool for tool in _forge_tools(runtime)}
         self.running: dict[str, BackgroundCall] = {}  # By conversation.
         self._made: dict[str, str] = {}  # Each file that a call made, by its path as JSON.
@@ -41,7 +97,7 @@ class Calls:
         self._run(call, journal.conversation, self._begin(journal, call))
         return journal.conversation
 
-    def resume(self, call: ToolCall, journal: Journal, answers: Mapping[str, Answer]) -> None:
+    def resume(self, call: ToolCall, journal: Journal, answers: Mapping[str, Approval]) -> None:
         """Carry on a paused call in the background."""
         events = self._runtime.resume_call(journal, answers, None)
         self._run(call, journal.conversation, events)
@@ -84,11 +140,11 @@ class Calls:
     async def _begin(self, journal: Journal, call: ToolCall) -> Events:
         files = tuple(path for quoted, path in self._made.items() if quoted in call.arguments)
         journal.add(
-            Asked("", files, self._allow, "program", self._runtime.settings.toolset),
+            RunRequested("", files, self._allow, "program", self._runtime.settings.toolset),
             Reply(calls=(call,), usage=Usage()),
         )
         if not is_build(call) and await self._would_repeat(call):
-            journal.add(Noted(journal.unanswered[0][0], IN_DOUBT, True))
+            journal.add(Checkpoint(journal.unanswered[0][0], IN_DOUBT, True))
         await journal.save()
         async with aclosing(self._runtime.play_direct(journal, None)) as events:
             async for event in events:
@@ -99,7 +155,7 @@ class Calls:
 
         A host's model makes a failed call again by itself, which is not the person's say.
         """
-        latest = await history.latest_call(self._runtime.database, self._identity(call))
+        latest = await conversations.latest_call(self._runtime.database, self._identity(call))
         if latest is None or latest[1] == "done" or latest[0] in self.running:
             return False
         earlier = await self.load(latest[0])
@@ -124,7 +180,7 @@ def is_build(call: ToolCall) -> bool:
 
 def _forge_tools(runtime: Runtime) -> list[Tool]:
     try:
-        return outfit.configured_forge(runtime)
+        return assembly.configured_forge(runtime)
     except UsageError as error:
         if runtime.settings.model:
             logging.getLogger(__name__).warning("make_tool and fix_tool are off: %s", error)

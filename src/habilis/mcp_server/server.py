@@ -1,6 +1,8 @@
-"""Answering a host's requests, over stdio or Streamable HTTP."""
+"""A call's arguments as the host wrote them. The SDK hands on only floats, which lose digits."""
 
 import asyncio
+import io
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
@@ -9,6 +11,7 @@ from typing import Any
 
 import anyio
 import mcp_types as types
+import msgspec
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
@@ -18,19 +21,26 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import Receive, Scope, Send
 
-from habilis.agent.resuming import resume_command, server_flags
-from habilis.agent.runtime import Runtime
+from habilis.api.runtime import Runtime, resume_command, server_flags
 from habilis.entries import Allow, Question
 from habilis.errors import HabilisError, ToolError
 from habilis.gate import Catalog
-from habilis.gate.arguments import Checker, parse
-from habilis.loop.loop import account
-from habilis.mcp_server import asking, content
+from habilis.gate.arguments import ArgumentValidator, parse
+from habilis.loop.loop import build_result
+from habilis.mcp_server import tools
 from habilis.mcp_server.calls import Calls, is_build
-from habilis.mcp_server.offering import ADD_TOOL, FIND_TOOLS, USE_TOOL, direct_call
-from habilis.mcp_server.raw_arguments import RawArguments
+from habilis.mcp_server.questions import (
+    answers_in,
+    at_the_terminal,
+    form_for,
+    form_key,
+    shows_forms,
+)
+from habilis.mcp_server.tools import ADD_TOOL, FIND_TOOLS, USE_TOOL, direct_call
 from habilis.store import Journal
 from habilis.transcript import ToolCall
+
+MAX_WAITING = 1000
 
 Context = ServerRequestContext[Any]
 Response = types.CallToolResult | types.InputRequiredResult
@@ -45,6 +55,47 @@ STILL_RUNNING = (
     "exactly the same arguments, to wait for its result. It will not run twice."
 )
 RAN_EARLIER = "[This is the outcome of the same call, made earlier. It was not run again.]"
+
+
+class _Parameters(msgspec.Struct):
+    arguments: msgspec.Raw
+
+
+class _Request(msgspec.Struct):
+    id: int | str
+    params: _Parameters
+
+
+class RawArguments:
+    def __init__(self) -> None:
+        self._waiting: dict[int | str | None, str] = {}
+
+    def standard_input(self) -> io.TextIOWrapper:
+        """Return standard input as a stream that notes the arguments in each line."""
+        waiting = self._waiting
+
+        class Noting(io.TextIOWrapper):
+            def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+                line = super().readline(size)
+                waiting.update(_arguments_in(line))
+                if len(waiting) > MAX_WAITING:  # Requests that the SDK refused are never taken.
+                    waiting.pop(list(waiting)[0], None)  # noqa: RUF015 (another thread pops too)
+                return line
+
+        binary = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+        return Noting(binary, encoding="utf-8", errors="replace")
+
+    async def take(self, context: ServerRequestContext[Any]) -> str | None:
+        """Return the JSON text of the current request's arguments, if it has any."""
+        found = _arguments_in(await context.request.body()) if context.request else self._waiting
+        return found.pop(context.request_id, None)
+
+
+def _arguments_in(message: str | bytes) -> dict[int | str | None, str]:
+    with suppress(ValueError, RecursionError):
+        request = msgspec.json.decode(message, type=_Request)
+        return {request.id: bytes(request.params.arguments).decode()}
+    return {}
 
 
 class HttpApp:
@@ -96,7 +147,7 @@ class _Handlers:
     def __init__(self, runtime: Runtime, allow: Allow | None, raw: RawArguments) -> None:
         self._runtime, self._calls, self._raw = runtime, Calls(runtime, allow), raw
         specs = [FIND_TOOLS, USE_TOOL, ADD_TOOL, *(t.spec for t in self._calls.forge.values())]
-        self._checkers = {spec.name: Checker(spec.parameters) for spec in specs}
+        self._checkers = {spec.name: ArgumentValidator(spec.parameters) for spec in specs}
         self._tools = [
             types.Tool(
                 name=spec.name,
@@ -130,12 +181,12 @@ class _Handlers:
             handler = _CallRequest(context, self._runtime, self._calls, call)
             return await handler.respond(request.request_state, request.input_responses or {})
         except HabilisError as error:
-            return content.text(str(error), is_error=True)
+            return tools.text(str(error), is_error=True)
 
     async def _find(self, query: str) -> types.CallToolResult:
         offers = await Catalog([], [self._runtime.library]).search(query)
         lines = "\n".join(offer.line for offer in offers)
-        return content.text(lines or "No tool matches. Try other words in English, or add one.")
+        return tools.text(lines or "No tool matches. Try other words in English, or add one.")
 
 
 class _CallRequest:
@@ -183,9 +234,9 @@ class _CallRequest:
     async def _ask(self, journal: Journal) -> Response:
         """The run is paused meanwhile, so nothing is lost or repeated however long this takes."""
         context, questions = self._context, _waiting(journal)
-        if not questions or not asking.shows_forms(context):
+        if not questions or not shows_forms(context):
             return self._reply(journal)
-        forms = {asking.key(question): asking.form(question) for question in questions}
+        forms = {form_key(question): form_for(question) for question in questions}
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return types.InputRequiredResult(
                 input_requests={key: types.ElicitRequest(params=f) for key, f in forms.items()},
@@ -202,7 +253,7 @@ class _CallRequest:
     async def _go_on(self, conversation: str, replies: Mapping[str, Any]) -> Response:
         journal = await self._calls.load(conversation)
         if conversation not in self._calls.running:  # Another request may have answered first.
-            if not (answers := asking.answers_in(replies, _waiting(journal))):
+            if not (answers := answers_in(replies, _waiting(journal))):
                 return self._reply(journal)
             self._calls.resume(self._call, journal, answers)
         return await self._follow(conversation)
@@ -212,16 +263,16 @@ class _CallRequest:
         resume = resume_command(journal.conversation, flags)
         if journal.ended and journal.ended.status != "paused":
             self._calls.forget(journal.conversation)
-            result = account(journal)
+            result = build_result(journal)
             self._calls.note_made(result.artifacts)
-            reply = content.outcome(result, self._runtime.outputs)
+            reply = tools.outcome(result, self._runtime.outputs)
             if result.can_resume:
                 advice = f"To carry on from where it stopped, the person can run: {resume}"
                 reply.content.append(types.TextContent(text=advice))
             return reply
         self._calls.keep(self._call, journal.conversation)
         if questions := _waiting(journal):
-            raise ToolError(asking.at_the_terminal(questions, resume))
+            raise ToolError(at_the_terminal(questions, resume))
         raise ToolError(
             "This call is running elsewhere. Make it again shortly for its result. "
             f"If it was cut off there, the person can run: {resume}"

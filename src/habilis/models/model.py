@@ -13,8 +13,7 @@ from habilis.models.protocol import Context
 from habilis.models.providers import PROVIDERS
 from habilis.models.remote import RemoteContext
 from habilis.models.responses import ResponsesCodec
-from habilis.models.self_hosted import SelfHostedContext
-from habilis.models.servers import Server, inspect_server
+from habilis.models.self_hosted import SelfHostedContext, Server, inspect_server
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
-"""Getting one usable reply from an HTTP API: retries, polling and giving way to the server."""
+"""A conversation as encoded bytes that only grow."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Sequence
 from contextlib import suppress
@@ -13,14 +14,18 @@ from habilis.errors import EmptyReply, ModelError
 from habilis.events import Notice, Retrying, TextDelta
 from habilis.models.codec import Codec, Reader
 from habilis.models.failures import Transient, blames_field, blames_media, wait_before_retry
-from habilis.models.history import History
 from habilis.models.protocol import Piece, ToolUse
-from habilis.models.thinking import ThinkFilter, without_thinking
-from habilis.transcript import Item, Reply, ToolSpec, Usage
+from habilis.models.providers import PDF
+from habilis.transcript import Item, Media, Message, Reply, ToolSpec, Usage
 
 if TYPE_CHECKING:
     from habilis.models.model import RemoteModel
     from habilis.models.transport import Response, Transport
+
+
+_OPEN, _CLOSE = "<think>", "</think>"
+# It ends a line or follows one, or a sentence. Anywhere else the tag is being talked about.
+_END_OF_REASONING = re.compile(r"(?m)(?:^|(?<=[.!?。]))</think>|</think>[ \t]*$")
 
 FIRST_POLL_SECONDS = 0.2
 LONGEST_POLL_SECONDS = 5
@@ -30,6 +35,107 @@ MAX_PAUSES = 10
 _NOTHING = Reply(usage=Usage())
 # What JSON of the wrong shape raises on its way through a reader.
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class History:
+    """Encodes each item once, and leaves out the attachments that the model cannot take."""
+
+    def __init__(self, codec: Codec, opening: bytes, media_types: frozenset[str]) -> None:
+        self._codec, self._media_types = codec, media_types
+        self._role = "system" if opening else ""
+        self.parts = [opening] if opening else []
+        self.used_ids: set[str] = set()
+        self.left_out: list[str] = []
+        """Names of attachments that were left out, until the person has been told."""
+        self.unproven: dict[int, Message] = {}
+        """Messages with attachments that the server has not yet accepted, by place in `parts`."""
+
+    def append(self, item: Item) -> None:
+        if isinstance(item, Reply):
+            self.used_ids.update([call.id for call in item.calls])
+            self.left_out.clear()  # this turn is past, as when a stored conversation is replayed
+            if entries := self._codec.past_reply(item):
+                self._add("assistant", entries)
+        elif isinstance(item, Message):
+            self._add("user", b"")
+            unfit = [each for each in item.media if each.media_type not in self._media_types]
+            self._place(len(self.parts) - 1, item, unfit)
+        else:
+            self._add("user", self._codec.result(item))
+
+    def followed_by(self, reply: Reply) -> list[bytes]:
+        """The parts with an unfinished reply after them. The history stays as it is."""
+        if entries := self._codec.past_reply(reply):
+            return [*self.parts, self._codec.separator(self._role, "assistant"), entries]
+        return self.parts
+
+    def drop_media(self, complaint: str) -> None:
+        """Leave out the newest unproven attachments: PDFs first, unless images are blamed."""
+        place = max(self.unproven)
+        message = self.unproven.pop(place)
+        blamed = "image" in complaint.lower() and "file" not in complaint.lower()
+        suspects = [each for each in message.media if (each.media_type == PDF) != blamed]
+        self._place(place, message, suspects or list(message.media))
+
+    def _add(self, role: str, entries: bytes) -> None:
+        self.parts += self._codec.separator(self._role, role), entries
+        self._role = role
+
+    def _place(self, place: int, message: Message, unfit: list[Media]) -> None:
+        if unfit:
+            self.left_out += [each.name for each in unfit]
+            notes = [f"[{each.name} is attached, but you cannot be shown it.]" for each in unfit]
+            kept = tuple(each for each in message.media if each not in unfit)
+            message = Message("\n".join([message.text, *notes]), kept)
+        if message.media:
+            self.unproven[place] = message
+        self.parts[place] = self._codec.message(message)
+
+
+class ThinkFilter:
+    """Takes a reply in pieces. A tag later in the text is part of the answer and stays.
+
+    With `opened`, the reply starts inside its reasoning, as when the prompt held the opening tag.
+    """
+
+    def __init__(self, opened: bool = False) -> None:
+        self.passing = False
+        self._held = ""
+        self._leading_space: list[str] = []
+        self._opened, self._closed = opened, False
+
+    def feed(self, text: str) -> str:
+        if self.passing:
+            return text
+        self._held += text
+        if not self._opened:
+            start = self._held.lstrip()
+            self._leading_space.append(self._held.removesuffix(start))
+            self._held = start
+            if not start.startswith(_OPEN):
+                self.passing = not _OPEN.startswith(start)
+                return "".join([*self._leading_space, start]) if self.passing else ""
+            self._opened = True
+        if not self._closed:
+            _, tag, rest = self._held.partition(_CLOSE)
+            if not tag:
+                self._held = self._held[-len(_CLOSE) :]
+                return ""
+            self._held, self._closed = rest, True
+        self._held = self._held.lstrip()
+        self.passing = bool(self._held)
+        return self._held
+
+
+def without_thinking(text: str) -> str:
+    """A whole reply without its leading reasoning, which may have only a closing tag."""
+    if text.lstrip().startswith(_OPEN):
+        return ThinkFilter().feed(text)
+    if _CLOSE in text and (end := _END_OF_REASONING.search(text)):
+        before = text[: end.start()]
+        if _OPEN not in before and before.count("```") % 2 == 0:
+            return text[end.end() :].lstrip()
+    return text
 
 
 class RemoteContext:

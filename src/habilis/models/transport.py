@@ -1,10 +1,12 @@
-"""One HTTP exchange. aiohttp is slow to import, so this module loads on first use."""
+"""One pool of connections for each event loop, closed when that loop ends."""
 
 import asyncio
+import atexit
 import io
+import re
 import ssl
 import sys
-from collections.abc import Awaitable
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import suppress
 from functools import cache
 from typing import Self
@@ -15,8 +17,14 @@ from habilis.errors import ModelError, UsageError
 from habilis.models.codec import Reader
 from habilis.models.endpoint import Endpoint
 from habilis.models.failures import Transient, from_response
-from habilis.models.sessions import current_session
-from habilis.models.sse import EventParser, LineParser
+
+_open: dict[
+    asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]
+] = {}
+
+MAX_EVENT_BYTES = 16 * 2**20
+
+_match_usual = re.compile(rb"(?:event:.*+\n)?data: (.*+)").fullmatch
 
 CONNECT_SECONDS = 15
 SILENCE_SECONDS = 1200  # a reasoning model may think for this long before its first byte
@@ -28,6 +36,111 @@ _NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 _HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 _LARGE_REQUEST_BYTES = 2**20  # aiohttp wants a larger body as a file
 _STREAM_STARTS = b"dei:r\xef"  # data, event, id, a comment, retry, a byte order mark
+
+
+async def current_session() -> aiohttp.ClientSession:
+    loop = asyncio.get_running_loop()
+    if loop not in _open:
+        for abandoned in [each for each in list(_open) if each.is_closed()]:
+            _close(abandoned)
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=60)
+        session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        keeper = _keep(loop, session)
+        _open[loop] = session, keeper
+        await anext(keeper)
+    return _open[loop][0]
+
+
+async def _keep(
+    loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession
+) -> AsyncGenerator[None, None]:
+    """`asyncio.run` finalises every suspended async generator before it closes its loop."""
+    try:
+        yield
+    finally:
+        _open.pop(loop, None)
+        await session.close()
+
+
+def _close(loop: asyncio.AbstractEventLoop) -> None:
+    """Close the session of a loop that is managed by hand and never finalised its generators."""
+    if (entry := _open.pop(loop, None)) is None:
+        return
+    closing = entry[1].aclose()
+    if loop.is_closed():
+        with suppress(StopIteration):  # with its loop gone, closing has nothing to wait for
+            closing.send(None)
+    elif loop.is_running():
+        with suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(asyncio.wait_for(closing, 1), loop).result(1)
+    else:
+        loop.run_until_complete(closing)
+
+
+@atexit.register
+def _close_all() -> None:
+    for loop in list(_open):
+        _close(loop)
+
+
+class EventParser:
+    """Gives the data of each server-sent event. The APIs repeat an event's name inside it."""
+
+    def __init__(self) -> None:
+        self._open = bytearray()
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if self._after_cr or b"\r" in chunk:
+            chunk = self._with_plain_newlines(chunk)
+        if self._open:
+            # Only the new bytes are searched, so a long event in small pieces stays linear.
+            searched = len(self._open) - 1
+            self._open += chunk
+            _check_event_size(self._open)
+            if self._open.find(b"\n\n", searched) < 0:
+                return []
+            chunk = bytes(self._open)
+            self._open.clear()
+        blocks = chunk.split(b"\n\n")
+        self._open += blocks.pop()
+        events = []
+        for block in blocks:
+            # The usual event is one line of data, perhaps after a line that names it.
+            if data := usual[1] if (usual := _match_usual(block)) else _data(block):
+                events.append(data)
+        return events
+
+    def _with_plain_newlines(self, chunk: bytes) -> bytes:
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+class LineParser:
+    """Gives each line of newline-delimited JSON."""
+
+    def __init__(self) -> None:
+        self._open = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        self._open += chunk
+        _check_event_size(self._open)
+        if b"\n" not in chunk:
+            return []
+        *lines, self._open = self._open.split(b"\n")
+        return [bytes(line) for line in lines if line.strip()]
+
+
+def _check_event_size(event: bytearray) -> None:
+    if len(event) > MAX_EVENT_BYTES:
+        raise ModelError(f"a stream event is larger than {MAX_EVENT_BYTES >> 20} MiB")
+
+
+def _data(block: bytes) -> bytes:
+    lines = block.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+    return b"\n".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))
 
 
 class Transport:
@@ -113,7 +226,7 @@ class Response:
         chunk = await content.readany()
         if self._parser is None:
             while chunk.isspace():  # some servers keep a slow request alive with white space
-                _check_size(content)
+                _check_body_size(content)
                 chunk = await content.readany()
             chunk = chunk.lstrip()
             # Content types are not to be trusted, and some servers ignore `stream`.
@@ -187,11 +300,11 @@ async def _rest(content: aiohttp.StreamReader, start: bytes) -> bytes:
     chunks = [start]
     while not content.at_eof():
         chunks.append(await content.readany())
-        _check_size(content)
+        _check_body_size(content)
     return b"".join(chunks)
 
 
-def _check_size(content: aiohttp.StreamReader) -> None:
+def _check_body_size(content: aiohttp.StreamReader) -> None:
     if content.total_bytes > MAX_BODY_BYTES:
         raise ModelError(f"the response is larger than {MAX_BODY_BYTES >> 20} MiB")
 

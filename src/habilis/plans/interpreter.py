@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import pydantic_monty as monty
 
-from habilis.plans.moment import Moment
-from habilis.plans.values import as_json
-from habilis.sandbox.lifeline import tied_to_host
+from habilis.plans.values import ClockAndSeed, as_json
+from habilis.sandbox.lifetime import tied_to_host
 
 T = TypeVar("T")
 MAX_SECONDS = 30  # Of computing: time spent in tools does not count.
@@ -55,7 +54,7 @@ def function_named(name: str) -> Callable[[], None]:
 class Interpreter:
     """Drives the blocking client from a thread: the async one can abort Python as it exits."""
 
-    def __init__(self, code: str, moment: Moment) -> None:
+    def __init__(self, code: str, moment: ClockAndSeed) -> None:
         self._code, self._moment = code, moment
         self._encoded = code.encode()
         self._thread = ThreadPoolExecutor(1, "plan")

@@ -2,19 +2,20 @@
 
 import builtins
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from habilis.entries import CallFinished
 from habilis.errors import ToolError
 from habilis.gate import Tool
-from habilis.gate.outcomes import Diverged
-from habilis.gate.results import as_text
-from habilis.plans.mistakes import explain
-from habilis.plans.moment import Moment
+from habilis.gate.results import Diverged, as_text, clip
+from habilis.gate.tool import show_call
+from habilis.plans.values import ClockAndSeed
 
 if TYPE_CHECKING:
     from habilis.plans.interpreter import Interpreter, Stop, Wanted
+
 
 MAX_CODE = 50_000
 MAX_ANSWER = 200_000
@@ -23,8 +24,26 @@ HELPERS = ("answer", "result", "parallel", "ask_model", "use_tool")
 Request = tuple[Tool, dict[str, Any]]
 _PARALLEL = 'write parallel([(tool, {"parameter": value}), ...]), which gives a list of results'
 
+MAX_LISTED = 12
+NO_VALUE = "The plan ran to its end, with no answer and no last value."
+_MODULES = "json, re, math, statistics, decimal, datetime, collections, itertools, csv, random"
+_REMEDIES = {
+    "ModuleNotFoundError": "Tools are already defined as functions, with no import. "
+    f"Modules: {_MODULES}. For more, use a tool.",
+    "NameError": "Call a tool by its bare name, or as use_tool(name, arguments). "
+    "Import what comes from a module. Variables do not outlive a plan.",
+    ".*cannot suspend": "A tool cannot be called inside key=, map() or filter(). "
+    "Call it first, in a loop or a comprehension.",
+    ".*object is not callable": "A variable may have taken the name of a tool, answer or result.",
+    r".*(not (yet )?support|AttributeError: (module |type object )?'(datetime|decimal|sys))": (
+        "Plans run a subset of Python, with no yield, del or custom exceptions and a smaller "
+        "library. Write it more plainly."
+    ),
+    "(TimeoutError|MemoryError)": "A plan is glue. Leave heavy work to a tool.",
+}
 
-class Host(Protocol):
+
+class Backend(Protocol):
     """ToolError from `result` or `ask_model` is the plan's to catch. From the others it ends it."""
 
     async def find(self, name: str) -> Tool | None: ...
@@ -48,7 +67,7 @@ class Host(Protocol):
         """Raises ToolError if a replay is ending with calls left over."""
 
 
-class Outcome(NamedTuple):
+class PlanOutcome(NamedTuple):
     """With `answered`, `value` is the text for the person."""
 
     value: Any
@@ -66,7 +85,7 @@ class _Catchable(Exception):
 class Plan:
     """After a failure, `calls` is what ran and `culprits` the failed calls that led to it."""
 
-    def __init__(self, code: str, host: Host, moment: Moment) -> None:
+    def __init__(self, code: str, host: Backend, moment: ClockAndSeed) -> None:
         self._code, self._host, self._moment = code, host, moment
         self.calls: list[CallFinished] = []
         self.culprits: list[CallFinished] = []
@@ -75,7 +94,7 @@ class Plan:
 
     async def run(
         self, values: Mapping[str, Any] | None = None, tools: Sequence[str] = ()
-    ) -> Outcome:
+    ) -> PlanOutcome:
         """`values` are variables. Any of `tools` that is named as a built-in takes its place."""
         from habilis.plans.interpreter import Interpreter, function_named
 
@@ -90,7 +109,7 @@ class Plan:
         self._host.check_end()
         return outcome
 
-    async def _drive(self, interpreter: "Interpreter", inputs: dict[str, Any]) -> Outcome:
+    async def _drive(self, interpreter: "Interpreter", inputs: dict[str, Any]) -> PlanOutcome:
         from habilis.plans.interpreter import Failed, Wanted
 
         stop: Stop = await interpreter.start(inputs)
@@ -98,7 +117,7 @@ class Plan:
             try:
                 value = await self._serve(stop)
             except _Answered as answered:
-                return Outcome(answered.args[0], answered=True)
+                return PlanOutcome(answered.args[0], answered=True)
             except _Catchable as caught:
                 stop = await interpreter.throw(caught.args[0])
             except ToolError as error:
@@ -110,8 +129,8 @@ class Plan:
             self._acquit_handled(stop.message)
             raise ToolError(explain(stop.message, stop.line, self._code))
         if printed := interpreter.printed:
-            return Outcome(printed + ("" if stop.value is None else as_text(stop.value)))
-        return Outcome(stop.value)
+            return PlanOutcome(printed + ("" if stop.value is None else as_text(stop.value)))
+        return PlanOutcome(stop.value)
 
     def _acquit_handled(self, message: str) -> None:
         """A failure that was caught, with other calls made since, is part of the path taken."""
@@ -224,3 +243,25 @@ async def _catchably(work: Awaitable[Any]) -> Any:
         raise
     except ToolError as error:
         raise _Catchable(RuntimeError(str(error))) from None
+
+
+def explain(message: str, line: int, code: str) -> str:
+    lines = code.split("\n")
+    where = [f"Line {line}: {clip(lines[line - 1].strip(), 200)}"] if 0 < line <= len(lines) else []
+    remedies = [text for pattern, text in _REMEDIES.items() if re.match(pattern, message[:300])]
+    return "\n".join([*where, clip(message, 3000), *remedies[:1]])
+
+
+def already_ran(calls: Sequence[CallFinished]) -> str:
+    done = [call for call in calls if call.error is None]
+    if not done:
+        return "No call had finished."
+    lines = [
+        f"{call.id} {clip(show_call(call.name, call.arguments), 120)} "
+        f"→ {clip(as_text(call.result), 160)}"
+        for call in done[-MAX_LISTED:]
+    ]
+    if earlier := done[:-MAX_LISTED]:
+        names = ", ".join(dict.fromkeys(call.name for call in earlier))
+        lines.insert(0, f"{len(earlier):,} calls of {names}, from {earlier[0].id}, and then:")
+    return "\n".join(['Already ran, so do not repeat (result("id") gives the value):', *lines])

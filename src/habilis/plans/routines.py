@@ -12,15 +12,14 @@ from habilis.errors import NotAdmitted, ToolError
 from habilis.gate import CallContext, Tool
 from habilis.gate.results import clip
 from habilis.library import Library, Version
-from habilis.library.reach import Reach, map_paths
-from habilis.library.twins import shape
+from habilis.library.duplicates import shape
+from habilis.library.file_access import PathPolicy, map_paths
 from habilis.library.version import Routine
-from habilis.plans.hosts import RoutineHost
-from habilis.plans.mistakes import already_ran
-from habilis.plans.moment import moment_of
-from habilis.plans.plan import Plan
-from habilis.plans.recording import Recording, Rehearsal, Replay
+from habilis.plans.backends import RoutineBackend
+from habilis.plans.plan import Plan, already_ran
+from habilis.plans.replay import Recording, Replay, UpgradeCheck
 from habilis.plans.script import Script
+from habilis.plans.values import moment_of
 
 NO_RECORDING = "It has no recording, so it cannot be replayed. Keep it again."
 
@@ -39,7 +38,7 @@ class RoutineTool(Tool):
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         library, script = self._library, Script(self._version.source)
         context.version = self._version.number
-        host = RoutineHost(context, library, self._routine)
+        host = RoutineBackend(context, library, self._routine)
         plan = Plan(script.body, host, await moment_of(context))
         began = time.perf_counter()
         try:
@@ -83,7 +82,7 @@ class RoutineTool(Tool):
                 if new.number != pins[name]:
                     self._check_fit(await library.version(name, pins[name]), new)
             if self._routine.recording:
-                recording = await self._replay(Rehearsal, moved)
+                recording = await self._replay(UpgradeCheck, moved)
                 moved = replace(moved, recording=recording.stored())
             origin = replace(self._version.origin, at=time.time())
             await library.store(replace(self._version, routine=moved, origin=origin), self._version)
@@ -136,7 +135,7 @@ class RoutineTool(Tool):
 
     async def _hand_on_paths(self, arguments: dict[str, Any], context: CallContext) -> Any:
         """A typed path counts as attached, and means the same when resumed in another folder."""
-        reach = Reach(self._library.home, anywhere=True)
+        reach = PathPolicy(self._library.home, anywhere=True)
         attached: list[str] = []
 
         def settle(named: str) -> str:

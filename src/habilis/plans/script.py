@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from habilis.errors import NotAdmitted
-from habilis.library.source import parse
+from habilis.library.tool_file import parse
 from habilis.plans.values import as_json
 
 Literal = str | int | float

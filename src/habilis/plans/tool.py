@@ -7,14 +7,14 @@ from habilis.events import Notice
 from habilis.gate import CallContext, Tool
 from habilis.gate.retry import inner_calls
 from habilis.models import Model
-from habilis.plans.mistakes import NO_VALUE, already_ran
+from habilis.plans.plan import NO_VALUE, already_ran
 from habilis.prompts import prompt
-from habilis.tools.finding import STRING, parameters
+from habilis.tools.discovery import STRING, parameters
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
     from habilis.library import Library
-    from habilis.plans.plan import Outcome
+    from habilis.plans.plan import PlanOutcome
 
 
 class RunPlan(Tool):
@@ -38,26 +38,26 @@ class RunPlan(Tool):
             return f"{NO_VALUE}\n{already_ran(calls)}"
         return outcome.value
 
-    async def _run(self, code: str, context: CallContext) -> "Outcome":
-        from habilis.plans.hosts import AgentHost
-        from habilis.plans.moment import moment_of
+    async def _run(self, code: str, context: CallContext) -> "PlanOutcome":
+        from habilis.plans.backends import AgentBackend
         from habilis.plans.plan import Plan
+        from habilis.plans.values import moment_of
 
-        plan = Plan(code, AgentHost(context, self._model), await moment_of(context))
+        plan = Plan(code, AgentBackend(context, self._model), await moment_of(context))
         try:
             return await plan.run(tools=list(context.gate.catalog.listed))
         except ToolError as error:
             raise ToolError(f"{error}\n{already_ran(plan.calls)}") from None
 
     async def _run_and_keep(self, code: str, name: str, context: CallContext) -> Any:
-        from habilis.library.standing import together
-        from habilis.plans.keeping import Keeper, strengthen_tools
+        from habilis.library.store import undo_group
+        from habilis.plans.saving import RoutineSaver, strengthen_tools
         from habilis.plans.script import Script
 
         try:
             if self._library is None:
                 raise NotAdmitted("This agent has no library.")
-            keeper = Keeper(self._library, name, Script(code), context.gate.catalog.listed)
+            keeper = RoutineSaver(self._library, name, Script(code), context.gate.catalog.listed)
             current = await keeper.check()
         except NotAdmitted as error:
             ran = "Some of it has run" if context.next_replayed else "It was not run"
@@ -66,7 +66,7 @@ class RunPlan(Tool):
             await context.confirm("run_plan", f"Replace the routine {name}?", code)
         outcome = await self._run(code, context)
         try:
-            with together():
+            with undo_group():
                 kept = await keeper.keep(
                     context.journal, context.id, outcome.value, "forge", current
                 )

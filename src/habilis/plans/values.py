@@ -1,12 +1,17 @@
 """A plan's values as JSON."""
 
-from typing import Any
+import os
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from habilis.conversion import to_json
+from habilis.gate import CallContext
 from habilis.gate.arguments import MAX_CHARACTERS
 
 MAX_DEPTH = 60
 MAX_ITEMS = 1_000_000
+
+MOMENT = "moment"
 
 
 class _Flattening:
@@ -40,3 +45,15 @@ class _Flattening:
 def as_json(value: Any) -> Any:
     """Raises TypeError or ValueError."""
     return to_json(_Flattening().walk(value))
+
+
+class ClockAndSeed(NamedTuple):
+    now: str
+    seed: int
+
+
+async def moment_of(context: CallContext) -> ClockAndSeed:
+    def present() -> ClockAndSeed:
+        return ClockAndSeed(datetime.now().astimezone().isoformat(), int.from_bytes(os.urandom(6)))
+
+    return ClockAndSeed(*await context.note(MOMENT, present))

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import keyword
+import re
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,16 +16,35 @@ from typing import Any
 import msgspec
 
 from habilis.errors import SandboxUnavailable, ToolError, UsageError
+from habilis.sandbox.execution import Execution, Listener, NeverStarted
 from habilis.sandbox.folders import Scratch, Workspace
-from habilis.sandbox.imports import imports_of
-from habilis.sandbox.jobs import Access, Description, Limits, Program, Progress, Report, TestMode
-from habilis.sandbox.reports import Tally
-from habilis.sandbox.running import Listener, NeverStarted, Run
+from habilis.sandbox.jobs import (
+    Access,
+    CaseResult,
+    Description,
+    Limits,
+    Program,
+    Progress,
+    Report,
+    TestMode,
+)
 from habilis.sandbox.worker.settings import Job
-from habilis.sandbox.zygotes import Pool, Profile
+from habilis.sandbox.zygotes import Pool, ZygoteConfig
 
 _NO_ACCESS, _USUAL_LIMITS = Access(), Limits()
 _MAX_SOURCE, _MAX_RUNNING = 1 << 20, 32
+
+_STATEMENT = re.compile(
+    r"^[ \t]*(?:import[ \t]+([\w., \t]+)"
+    r"|from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([\w,\s]*|[\w, \t]+))",
+    re.MULTILINE | re.ASCII,
+)
+# Importing these does something, and zygotes are shared between tools.
+_ACTIVE = {"antigravity", "this", "idlelib", "tkinter", "turtle", "turtledemo", "readline", "pip"}
+_MOST, _LONGEST = 50, 80
+
+# The worker interrupts a slow test itself, and can then say where it was.
+_GRACE = 1
 
 
 class Sandbox:
@@ -94,7 +116,7 @@ class Sandbox:
         job = _job("test", program, tests=tests, constant=mode == "constant")
         job.stop_early, job.test_seconds = stop_early, limits.test_seconds
         profile = await self._profile(program, limits, testing=True)
-        tally = Tally(limits.test_seconds)
+        tally = ReportBuilder(limits.test_seconds)
         with self.workspace() as workspace:
             try:
                 problem = await self._run(job, profile, workspace, limits, tally)
@@ -168,7 +190,7 @@ class Sandbox:
 
     async def _profile(
         self, program: Program, limits: Limits, access: Access = _NO_ACCESS, testing: bool = False
-    ) -> Profile:
+    ) -> ZygoteConfig:
         if not all(0 < value < 1 << 40 for value in msgspec.structs.astuple(limits)):
             raise UsageError(f"every limit must be a positive number: {limits}")
         extra: dict[str, Any] = {}
@@ -181,14 +203,21 @@ class Sandbox:
             from habilis.sandbox.network import authorities
 
             extra["networked"], extra["certificates"] = True, authorities()
-        return Profile(testing=testing, memory_mb=limits.memory_mb, disk_mb=limits.disk_mb, **extra)
+        return ZygoteConfig(
+            testing=testing, memory_mb=limits.memory_mb, disk_mb=limits.disk_mb, **extra
+        )
 
     async def _run(
-        self, job: Job, profile: Profile, workspace: Workspace, limits: Limits, listener: Listener
+        self,
+        job: Job,
+        profile: ZygoteConfig,
+        workspace: Workspace,
+        limits: Limits,
+        listener: Listener,
     ) -> Any:
         async def attempt() -> Any:
             with self._pool().lease(profile) as zygote:
-                run = Run(zygote, workspace, limits, listener)
+                run = Execution(zygote, workspace, limits, listener)
                 return await run.complete(job, imports_of(job.source)[0])
 
         # An asyncio semaphore would belong to one loop.
@@ -210,3 +239,66 @@ def _job(kind: str, program: Program, **details: Any) -> Job:
     if max(len(job.source), len(job.tests)) > _MAX_SOURCE:
         raise ToolError(f"a tool or test file may have at most {_MAX_SOURCE:,} characters")
     return job
+
+
+@functools.lru_cache(maxsize=64)
+def imports_of(source: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Modules of the standard library, and those of packages. A wrong guess only costs time."""
+    names: list[str] = []
+    for plain, parent, members in _STATEMENT.findall(source):
+        listed = [
+            each.split()[0] for each in (plain or members.lstrip("(")).split(",") if each.strip()
+        ]
+        names += [parent, *(f"{parent}.{each}" for each in listed)] if parent else listed
+    if "strptime" in source:
+        names.append("_strptime")
+    if "async def" in source:
+        names.append("asyncio")
+    wanted = [name for name in dict.fromkeys(names) if _is_passive(name)][:_MOST]
+    standard = tuple(name for name in wanted if name.partition(".")[0] in sys.stdlib_module_names)
+    return standard, tuple(name for name in wanted if name not in standard)
+
+
+def _is_passive(name: str) -> bool:
+    return len(name) <= _LONGEST and "__" not in name and name.partition(".")[0] not in _ACTIVE
+
+
+class ReportBuilder(Listener):
+    def __init__(self, test_seconds: float) -> None:
+        self._test_seconds = test_seconds
+        self._cases: list[CaseResult] = []
+        self._collected = 0
+        self._running: str | None = None
+        self._since: float | None = None
+
+    def ready(self, descriptor: int | None) -> None:
+        self._since = time.monotonic()
+
+    def hear(self, kind: str, body: Any) -> None:
+        self._since = time.monotonic()
+        if kind == "collected" and not self._collected:
+            self._collected = msgspec.convert(body, int)
+        elif kind == "started" and self._running is None:
+            self._running = msgspec.convert(body, str)
+        elif kind == "finished" and self._running is not None and isinstance(body, dict):
+            self._cases.append(msgspec.convert(body | {"name": self._running}, CaseResult))
+            self._running = None
+        else:
+            super().hear(kind, body)
+
+    def check(self) -> None:
+        if self._since and time.monotonic() - self._since > self._test_seconds + _GRACE:
+            what = "loading the tool and its tests" if self._running is None else "the test"
+            raise ToolError(f"{what} was still running after {self._test_seconds:g} s")
+
+    def report(self, error: str, stop_early: bool) -> Report:
+        cases = list(self._cases)
+        if self._running is not None:
+            error = error or "the run ended in the middle of a test"
+            cases.append(CaseResult(self._running, passed=False, message=error))
+        stopped = stop_early and any(not case.passed for case in cases)
+        if not error and not self._collected:
+            error = "the test file has no tests"
+        elif not error and not stopped and len(cases) != self._collected:
+            error = f"only {len(cases)} of {self._collected} tests ran"
+        return Report(tuple(cases), error)

@@ -1,14 +1,25 @@
 """Which hosts a call was granted, and which addresses count as the public internet."""
 
+import asyncio
 import ipaddress
 import re
+import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
+
+from habilis.errors import NotAdmitted
 
 _AUTHORITY = re.compile(r"(?:([\w.*-]{1,254})|\[([0-9a-f:.]{2,45})\])(?::([0-9]{1,5}))?")
 _WEB_PORTS = (80, 443)
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 _SPECIAL = (ipaddress.IPv6Network("::/8"), ipaddress.IPv6Network("fec0::/10"))
+
+LOOKUP_SECONDS = 3
+# Stricter than a grant: only ASCII, and two labels after a wildcard, so nobody is asked for *.com.
+_DECLARABLE = re.compile(r"(\*\.[\w-]+\.)?[\w-]+(\.[\w-]+)*(:\d+)?|\[.*", re.ASCII)
+# Reserved for private networks, or withheld from the internet because they are so used.
+_PRIVATE_DOMAINS = (".internal", ".local", ".home.arpa", ".home", ".corp", ".lan", ".intranet")
 
 
 class Target(NamedTuple):
@@ -55,7 +66,7 @@ class Target(NamedTuple):
         return self.authority.rpartition(":")[0] if self.port in _WEB_PORTS else self.authority
 
 
-class Grants:
+class AllowedHosts:
     """The host patterns that one call may reach."""
 
     def __init__(self, hosts: Iterable[str]) -> None:
@@ -83,3 +94,67 @@ def is_public(text: str) -> bool:
         elif any(address in network for network in _SPECIAL):
             return False
     return address.is_global and not address.is_multicast
+
+
+def checked_host(host: str) -> str:
+    """Return a declared host in lower case. Raises NotAdmitted unless the sandbox can grant it."""
+    if not (_DECLARABLE.fullmatch(host) and _parsed(host)):
+        raise NotAdmitted(
+            f"{host!r} is not a host. Write api.example.com, *.example.com or example.com:8443."
+        )
+    return host.lower()
+
+
+def covers(granted: Iterable[str], wanted: str) -> bool:
+    """Whether the granted patterns allow all that the pattern `wanted` does."""
+    target = _parsed(wanted)
+    return any(
+        text == wanted or (target and (pattern := _parsed(text)) and pattern.covers(target))
+        for text in granted
+    )
+
+
+def is_localhost(host: str) -> bool:
+    return (target := _parsed(host)) is not None and target.is_localhost
+
+
+def is_numeric(host: str) -> bool:
+    return (target := _parsed(host)) is not None and is_address(target.name)
+
+
+def is_plainly_private(host: str) -> bool:
+    """Whether the host's spelling alone shows that it is on this machine or a private network."""
+    if (target := _parsed(host)) is None:
+        return False
+    if is_address(target.name):
+        return not is_public(target.name)
+    return target.is_localhost or "." not in target.name or target.name.endswith(_PRIVATE_DOMAINS)
+
+
+async def private_addresses(hosts: Iterable[str]) -> dict[str, str]:
+    """Look the hosts up, and return an address for each that has only private ones."""
+    named = list(hosts)
+    found = await asyncio.gather(*map(_addresses, named))
+    return {
+        host: addresses[0]
+        for host, addresses in zip(named, found, strict=True)
+        if addresses and not any(map(is_public, addresses))
+    }
+
+
+async def _addresses(host: str) -> list[str]:
+    target = _parsed(host)
+    if target and "*" not in target.name and not target.name.endswith(".invalid"):
+        with suppress(OSError):  # A name that cannot be resolved now is taken to be public.
+            async with asyncio.timeout(LOOKUP_SECONDS):
+                loop = asyncio.get_running_loop()
+                found = await loop.getaddrinfo(target.name, None, type=socket.SOCK_STREAM)
+                return [str(entry[4][0]) for entry in found]
+    return []
+
+
+def _parsed(host: str) -> Target | None:
+    try:
+        return Target.pattern(host)
+    except ValueError:
+        return None

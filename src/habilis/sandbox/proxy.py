@@ -9,7 +9,7 @@ import urllib.request
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from habilis.sandbox.hosts import Grants, Target, is_address, is_public
+from habilis.sandbox.hosts import AllowedHosts, Target, is_address, is_public
 from habilis.sandbox.jobs import Access
 
 _CONNECT_SECONDS, _CHUNK, _KEPT = 8, 1 << 16, 10
@@ -26,7 +26,7 @@ class Refused(Exception):
     """The host is not granted, or not at this address."""
 
 
-class Request(NamedTuple):
+class ProxyRequest(NamedTuple):
     """A CONNECT has no `path`. Other requests are rebuilt, so that each is read in one way."""
 
     method: str
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     length: int = 0
 
     @classmethod
-    def parse(cls, head: bytes) -> "Request":
+    def parse(cls, head: bytes) -> "ProxyRequest":
         first, *lines = head.decode("latin-1").removesuffix("\r\n\r\n").split("\r\n")
         fields = [field for line in lines if (field := _HEADER.fullmatch(line))]
         if not (match := _REQUEST.fullmatch(first)) or len(fields) < len(lines):
@@ -88,14 +88,14 @@ class Proxy:
         self.unreachable: dict[str, str] = {}
         self.dialling: list[str] = []
         self.contacted = False
-        self._granted = Grants((*access.hosts, *access.internal_hosts))
-        self._internal = Grants(access.internal_hosts)
+        self._granted = AllowedHosts((*access.hosts, *access.internal_hosts))
+        self._internal = AllowedHosts(access.internal_hosts)
 
     async def serve(self, connection: socket.socket) -> None:
         with contextlib.ExitStack() as links, contextlib.suppress(OSError, EOFError):
             reader, writer = _held(links, await asyncio.open_connection(sock=connection))
             try:
-                request = Request.parse(await reader.readuntil(b"\r\n\r\n"))
+                request = ProxyRequest.parse(await reader.readuntil(b"\r\n\r\n"))
             except (ValueError, asyncio.LimitOverrunError) as error:
                 writer.write(_reply("400 Bad Request", str(error)))
                 return
@@ -103,7 +103,7 @@ class Proxy:
                 await self._relay(request, (reader, writer), upstream)
 
     async def _open(
-        self, request: Request, client: Writer, links: contextlib.ExitStack
+        self, request: ProxyRequest, client: Writer, links: contextlib.ExitStack
     ) -> Link | None:
         self.dialling.append(str(request.target))
         try:
@@ -130,7 +130,7 @@ class Proxy:
             self.dialling.remove(str(request.target))
         return None
 
-    def _route(self, request: Request) -> SplitResult | None:
+    def _route(self, request: ProxyRequest) -> SplitResult | None:
         """The company's proxy, if the user's environment names one for this host."""
         target = request.target
         if not self._granted.cover(target):
@@ -158,7 +158,7 @@ class Proxy:
                 return await _connect(address, target.port, _CONNECT_SECONDS / 3)
         return await _connect(last, target.port, _CONNECT_SECONDS)
 
-    async def _relay(self, request: Request, client: Link, upstream: Link) -> None:
+    async def _relay(self, request: ProxyRequest, client: Link, upstream: Link) -> None:
         if not request.path:
             client[1].write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         # Past its body, a plain request could hold a second one for another host.

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from habilis.errors import SandboxUnavailable
 from habilis.sandbox.folders import Scratch, remove
-from habilis.sandbox.lifeline import Lifeline
+from habilis.sandbox.lifetime import Lifeline
 
 MAX_IDLE = 6
 _FOR_CALLS = ("msgspec",)
@@ -35,7 +35,7 @@ _VARIABLES = {
 }
 
 
-class Profile(Struct, frozen=True, kw_only=True):
+class ZygoteConfig(Struct, frozen=True, kw_only=True):
     """Jobs share a zygote only if they agree on all of this.
 
     Packages run in the zygote, so `grants` keeps them from carrying data to a call that was
@@ -53,7 +53,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     certificates: bytes = b""
 
 
-class Worker:
+class WorkerProcess:
     """The host's ends of a worker's sockets. On `status` come its id, then its exit code."""
 
     def __init__(self, control: socket.socket, modules: tuple[str, ...]) -> None:
@@ -79,11 +79,11 @@ class Worker:
 
 
 class Zygote:
-    def __init__(self, profile: Profile, scratch: Scratch) -> None:
+    def __init__(self, profile: ZygoteConfig, scratch: Scratch) -> None:
         self.users = 0
         self._profile = profile
         self._lock = threading.Lock()
-        self._spare: Worker | None = None
+        self._spare: WorkerProcess | None = None
         self._folder = scratch.folder()
         self.calls, self._home = self._folder / "calls", self._folder / "home"
         self._log, self._certificates = self._folder / "log", self._folder / "authorities.pem"
@@ -145,16 +145,16 @@ class Zygote:
             variables |= dict.fromkeys(readers, str(self._certificates))
         return variables
 
-    def take_worker(self, modules: tuple[str, ...]) -> Worker:
+    def take_worker(self, modules: tuple[str, ...]) -> WorkerProcess:
         with self._lock:
             spare, self._spare = self._spare, None
-            return spare or Worker(self._control, modules + self._profile.packages)
+            return spare or WorkerProcess(self._control, modules + self._profile.packages)
 
     def order_spare(self, modules: tuple[str, ...]) -> None:
         """The next worker is forked and made ready while this one works."""
         with self._lock:
             if self._lifeline and not self._spare:
-                self._spare = Worker(self._control, modules)
+                self._spare = WorkerProcess(self._control, modules)
 
     def kill_worker(self, pid: int) -> None:
         """On Linux the id comes from a process that has run packages, so it is checked."""
@@ -197,12 +197,12 @@ class Pool:
 
     def __init__(self, scratch: Scratch) -> None:
         self.scratch = scratch
-        self._zygotes: dict[Profile, Zygote] = {}
+        self._zygotes: dict[ZygoteConfig, Zygote] = {}
         self._lock = threading.Lock()
         self._owner = os.getpid()
 
     @contextlib.contextmanager
-    def lease(self, profile: Profile) -> Iterator[Zygote]:
+    def lease(self, profile: ZygoteConfig) -> Iterator[Zygote]:
         with self._lock:
             zygote = self._zygotes.pop(profile, None)
             if zygote and zygote.exit_code is not None:

@@ -17,7 +17,7 @@ def open_database(home: Path, url: str | None) -> Database:
     if not url:
         return SqliteDatabase(home / "habilis.db")
     try:
-        from habilis.store.postgres import PostgresDatabase
+        from habilis.team.postgres import PostgresDatabase
     except ModuleNotFoundError as error:
         raise UsageError(
             f"A database URL needs {error.name}. Install Habilis again with its postgres extra: "

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
-    from habilis.store.seal import Seal
-    from habilis.store.shared import SharedSteps
+    from habilis.team.shared_journal import SharedSteps, Signer
+
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -23,7 +23,7 @@ class Database(Protocol):
         """Where it is, fit to print."""
 
     @property
-    def seal(self) -> "Seal | None":
+    def seal(self) -> "Signer | None":
         """None if only this home writes to it."""
 
     async def role(self) -> str:
@@ -48,3 +48,11 @@ class Database(Protocol):
 
     async def scrub(self) -> None:
         """Drop what copies of deleted rows the database can."""
+
+
+def mark_changed(transaction: Transaction, toolset: str, name: str) -> None:
+    transaction.execute(
+        "UPDATE tools SET revision = (SELECT max(revision) + 1 FROM tools WHERE toolset = ?) "
+        "WHERE toolset = ? AND name = ?",
+        (toolset, toolset, name),
+    )

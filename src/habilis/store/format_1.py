@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from habilis.entries import (
     BotActivated,
+    BotState,
     CallFinished,
     CallStarted,
-    Consulted,
-    Discarded,
-    Ended,
+    Checkpoint,
+    DiscardedReply,
     Entry,
     ErrorKind,
     HandedOver,
-    Noted,
-    Seat,
+    RunEnded,
+    ToolModelReply,
 )
 
 _IN_DOUBT = (
@@ -50,13 +50,13 @@ class Upgrader:
                     # Nothing says what left, so any call with side effects counts as having sent.
                     sent=entry.id in self._started,
                 )
-            case Ended(error="Interrupted.", reason=None):
+            case RunEnded(error="Interrupted.", reason=None):
                 return replace(entry, reason="interrupted")
-            case Consulted(role="") | Discarded(role="") if entry.call:
+            case ToolModelReply(role="") | DiscardedReply(role="") if entry.call:
                 role = "plan" if entry.key.startswith("ask ") else entry.key.partition(".")[0]
                 return replace(entry, role=role)
-            case Noted("bot", "seat"):
-                return BotActivated(msgspec.convert(entry.value, Seat))
-            case Noted("bot", "transfer"):
+            case Checkpoint("bot", "seat"):
+                return BotActivated(msgspec.convert(entry.value, BotState))
+            case Checkpoint("bot", "transfer"):
                 return msgspec.convert(entry.value, HandedOver)
         return entry

@@ -9,24 +9,24 @@ import msgspec
 
 from habilis.entries import (
     Allow,
-    Announced,
-    Answer,
-    Asked,
+    Approval,
+    ApprovalAnswered,
     BotActivated,
+    BotState,
     BudgetLimits,
     CallFinished,
     CallStarted,
-    Consulted,
-    Consulting,
-    Decided,
-    Discarded,
-    Ended,
+    Checkpoint,
+    ContextOpened,
+    DiscardedReply,
     Entry,
     HandedOver,
-    Noted,
-    Opened,
-    Resumed,
-    Seat,
+    RunEnded,
+    RunRequested,
+    RunResumed,
+    ToolModelReply,
+    ToolModelRequest,
+    ToolsAnnounced,
 )
 from habilis.errors import StoreError, UsageError
 from habilis.store.database import Database
@@ -88,17 +88,17 @@ class Journal:
         self.entries: list[Entry] = []
         self.files: list[str] = []
         self.announced: dict[str, str] = {}
-        self.opened: Opened | None = None
+        self.opened: ContextOpened | None = None
         self.unanswered: deque[tuple[str, ToolCall]] = deque()
         self.started: dict[str, CallStarted] = {}
         self.finished: dict[str, CallFinished] = {}
         self.unsettled: dict[str, CallStarted] = {}
         self.grave: dict[str, CallFinished] = {}
-        self.consulted: dict[tuple[str, str], Consulted] = {}
-        self.consulting: dict[tuple[str, str], Consulting] = {}  # Until the reply comes.
-        self.noted: dict[tuple[str, str], Noted] = {}
-        self.decided: dict[tuple[str, str], Answer] = {}
-        self._begin_run(Asked(""))
+        self.consulted: dict[tuple[str, str], ToolModelReply] = {}
+        self.consulting: dict[tuple[str, str], ToolModelRequest] = {}  # Until the reply comes.
+        self.noted: dict[tuple[str, str], Checkpoint] = {}
+        self.decided: dict[tuple[str, str], Approval] = {}
+        self._begin_run(RunRequested(""))
         self._call_count = 0
         self._steps = 0
         self._saved = 0
@@ -153,8 +153,8 @@ class Journal:
             raise
 
     @property
-    def in_flight(self) -> list[Opened | Consulting]:
-        """The requests that may be with a model now. `Opened` stands for the agent's own."""
+    def in_flight(self) -> list[ContextOpened | ToolModelRequest]:
+        """The requests that may be with a model now. `ContextOpened` stands for the agent's own."""
         if self.ended:
             return []
         own = [self.opened] if self.opened and self._is_models_turn() else []
@@ -166,7 +166,9 @@ class Journal:
 
     def usage_of(self, call_id: str) -> Usage:
         """Return what one call has spent on models, with the replies that it could not use."""
-        replies = (entry for entry in self.entries if isinstance(entry, Consulted | Discarded))
+        replies = (
+            entry for entry in self.entries if isinstance(entry, ToolModelReply | DiscardedReply)
+        )
         return sum((reply.usage for reply in replies if reply.call == call_id), Usage())
 
     def repeated_by(self, name: str, arguments: Any) -> list[str]:
@@ -181,17 +183,17 @@ class Journal:
             if call.in_doubt and call.id in self.unsettled
         )
 
-    def _begin_run(self, asked: Asked) -> None:
+    def _begin_run(self, asked: RunRequested) -> None:
         """These describe the latest run alone."""
         self.asked = asked
         self.allow, self.max_rounds, self.budget = asked.allow, asked.max_rounds, asked.budget
         self.calls: list[CallFinished] = []
         self.usage: list[tuple[str, Usage]] = []  # By reply, since some prices are tiered.
-        self.lost: list[Opened | Consulting] = []
+        self.lost: list[ContextOpened | ToolModelRequest] = []
         self.rounds = 0
-        self.seat: Seat | None = None
+        self.seat: BotState | None = None
         self.handed_over: HandedOver | None = None
-        self.ended: Ended | None = None
+        self.ended: RunEnded | None = None
 
     def _apply(self, entry: Entry) -> None:
         match entry:
@@ -203,38 +205,38 @@ class Journal:
                 self.unanswered.popleft()
             case CallStarted():
                 self._apply_started(entry)
-            case Asked():
+            case RunRequested():
                 self._lose(self.in_flight)
                 self._begin_run(entry)
                 self.files += entry.files
-            case Opened():
+            case ContextOpened():
                 self.opened = entry
-            case Announced():
+            case ToolsAnnounced():
                 self.announced |= entry.tools
-            case Consulting():
+            case ToolModelRequest():
                 self.consulting[entry.call, entry.key] = entry
-            case Consulted() | Discarded():
+            case ToolModelReply() | DiscardedReply():
                 self.consulting.pop((entry.call, entry.key), None)
                 self.usage.append((entry.model, entry.usage))
-                if isinstance(entry, Consulted):
+                if isinstance(entry, ToolModelReply):
                     self.consulted[entry.call, entry.key] = entry
-            case Noted():
+            case Checkpoint():
                 self.noted[entry.call, entry.key] = entry
             case BotActivated():
                 self.seat = entry.seat
             case HandedOver():
                 self.handed_over = entry
-            case Decided():
+            case ApprovalAnswered():
                 self.decided[entry.call, entry.topic] = entry.answer
-            case Resumed():
+            case RunResumed():
                 self._apply_resumed(entry)
-            case Ended():
+            case RunEnded():
                 # Other failures come between requests. Format 1 recorded no reason.
                 cut = entry.status == "failed" and entry.reason not in ("budget", "error")
                 self._lose(self.in_flight if cut else self.consulting.values())
                 self.ended = entry
 
-    def limits_after(self, resumed: Resumed) -> tuple[int, BudgetLimits]:
+    def limits_after(self, resumed: RunResumed) -> tuple[int, BudgetLimits]:
         """Return the run's round limit and budget once it has been resumed in that way."""
         tokens, dollars, seconds = resumed.budget
         return _given(resumed.max_rounds, self.max_rounds), (
@@ -250,15 +252,15 @@ class Journal:
         if self.unanswered:  # Their results are saved only with the next reply.
             return all(call_id in self.finished for call_id, _ in self.unanswered)
         for entry in reversed(self.entries):
-            if isinstance(entry, Item) or (isinstance(entry, Discarded) and not entry.call):
+            if isinstance(entry, Item) or (isinstance(entry, DiscardedReply) and not entry.call):
                 return isinstance(entry, Message | ToolResult)
         return False
 
-    def _lose(self, requests: Iterable[Opened | Consulting]) -> None:
+    def _lose(self, requests: Iterable[ContextOpened | ToolModelRequest]) -> None:
         self.lost += requests
         self.consulting.clear()
 
-    def _apply_resumed(self, resumed: Resumed) -> None:
+    def _apply_resumed(self, resumed: RunResumed) -> None:
         both = map(msgspec.structs.astuple, (self.allow, resumed.allow))
         self.allow = Allow(*(old + new for old, new in zip(*both, strict=True)))
         self.max_rounds, self.budget = self.limits_after(resumed)

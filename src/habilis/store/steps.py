@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from habilis.entries import Asked, Ended, Entry
+from habilis.entries import Entry, RunEnded, RunRequested
 from habilis.store.format_1 import Upgrader
 from habilis.transcript import Reply, ToolCall
 
@@ -34,9 +34,9 @@ def columns(entries: Sequence[Entry], number: int, is_row: bool) -> Columns:
     """Describe the step with that number in its conversation."""
     status, asked = "unfinished", None
     for entry in entries:
-        if isinstance(entry, Ended):
+        if isinstance(entry, RunEnded):
             status = entry.status
-        elif isinstance(entry, Asked):
+        elif isinstance(entry, RunRequested):
             status, asked = "unfinished", entry
     if number:
         return Columns(status, int(asked is not None))

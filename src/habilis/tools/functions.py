@@ -15,7 +15,7 @@ import msgspec
 from habilis.conversion import Signature, to_json
 from habilis.errors import ToolError, UsageError
 from habilis.gate import CallContext, Tool
-from habilis.tools.describing import spec_from_docstring
+from habilis.tools.discovery import spec_from_docstring
 from habilis.transcript import ToolSpec
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")

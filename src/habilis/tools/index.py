@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from habilis.gate import Offer
+from habilis.gate import SearchHit
 from habilis.tools.words import WEIGHTS, kinds_of_value, terms, with_likenesses
 from habilis.transcript import ToolSpec
 
@@ -80,11 +80,11 @@ class SearchIndex:
         self._sql("DELETE FROM lines")
         self._sql("DELETE FROM terms")
 
-    def named(self, names: Iterable[str]) -> list[Offer]:
+    def named(self, names: Iterable[str]) -> list[SearchHit]:
         sql = "SELECT name, line, 0 FROM lines WHERE name = ?"
-        return [Offer(*row) for name in names for row in self._sql(sql, (name,))]
+        return [SearchHit(*row) for name in names for row in self._sql(sql, (name,))]
 
-    def search(self, query: str, limit: int) -> list[Offer]:
+    def search(self, query: str, limit: int) -> list[SearchHit]:
         """Scores are in units of one rare word, so those of different indexes compare."""
         self._sql("SAVEPOINT search")  # One snapshot, though another process may be writing.
         try:
@@ -92,7 +92,7 @@ class SearchIndex:
         finally:
             self._sql("RELEASE search")
 
-    def _search(self, query: str, limit: int) -> list[Offer]:
+    def _search(self, query: str, limit: int) -> list[SearchHit]:
         [(count,)] = self._sql("SELECT coalesce(max(id), 0) FROM lines")
         wanted = set(with_likenesses(terms(query)))
         scores = [0.0] * (count + 1)
@@ -110,7 +110,7 @@ class SearchIndex:
         floor = max(scores[best[0]] * SHARE_OF_BEST, SHARE_OF_A_WORD)
         sql = "SELECT name, line FROM lines WHERE id = ?"
         return [
-            Offer(name, line, scores[row])
+            SearchHit(name, line, scores[row])
             for row in best
             if scores[row] >= floor
             for name, line in self._sql(sql, (row,))

@@ -6,8 +6,8 @@ from habilis.library import Library, Version
 from habilis.library.adding import problems_in
 from habilis.library.admission import Admission
 from habilis.library.dependents import as_checkable
-from habilis.library.standing import DamagedVersion
-from habilis.library.strength import Strengthened, Survivor
+from habilis.library.mutation import Strengthened, Survivor
+from habilis.library.store import DamagedVersion
 from habilis.upkeep.records import summary_of
 
 

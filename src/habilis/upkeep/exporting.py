@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from habilis.errors import NotAdmitted, UsageError
 from habilis.library import Library, Version
-from habilis.library.standing import DamagedVersion
+from habilis.library.store import DamagedVersion
 from habilis.prompts import prompt
 from habilis.upkeep import redaction, routine_files
 

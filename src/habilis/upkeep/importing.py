@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from habilis.agent.runtime import Events, Runtime, result_of
+from habilis.api.runtime import Events, Runtime, result_of
 from habilis.entries import Allow
 from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.events import Result
 from habilis.gate import Approver
 from habilis.library import Library
-from habilis.library.source import read_files, read_source
-from habilis.library.standing import together
+from habilis.library.store import undo_group
+from habilis.library.tool_file import read_files, read_source
 from habilis.upkeep import routine_files
 from habilis.upkeep.exporting import CONTRACT, SCRIPTS
 from habilis.upkeep.redaction import without_requests
@@ -43,7 +43,7 @@ async def import_folder(
     """Each tool is a run of its own, so one that is refused or waits holds up no other."""
     outcomes = []
     files = _tool_files(folder)
-    with together():
+    with undo_group():
         for file in (each for each in files if each.suffix == ".py"):
             try:
                 order = _order(file)

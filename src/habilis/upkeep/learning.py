@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from habilis import models, tables
-from habilis.agent import Agent
-from habilis.agent.runtime import Events
+from habilis.api import Agent
+from habilis.api.runtime import Events
 from habilis.errors import BudgetExceeded, ModelError, UsageError
 from habilis.events import Event, ModelReplied, Result, RunFinished
 from habilis.gate import Budget
@@ -25,7 +25,7 @@ MAX_NAMES_SHOWN = 200
 USUAL_BUDGET = Budget(tokens=500_000)
 
 
-class Lesson(Struct):
+class PlannedTool(Struct):
     """One tool's job. `result` is None if the budget ran out, or the model failed, before it."""
 
     job: str
@@ -56,7 +56,7 @@ class Learning:
             raise UsageError("Describe the field, or give a file of sample requests with --file.")
         if len(field) > MAX_CHARACTERS:
             raise UsageError(f"The description is over {MAX_CHARACTERS:,} characters.")
-        self.lessons: list[Lesson] = []
+        self.lessons: list[PlannedTool] = []
         self.stopped: str | None = None
         self._agent, self._field, self._max_tools = agent, field, max_tools
         self._budget = USUAL_BUDGET if agent.budget == Budget() else agent.budget
@@ -67,7 +67,7 @@ class Learning:
     def usage(self) -> Usage:
         return sum((usage for _, usage in self._spent), Usage())
 
-    async def events(self) -> AsyncGenerator[Event | Lesson, None]:
+    async def events(self) -> AsyncGenerator[Event | PlannedTool, None]:
         """Each lesson as it begins, then the events of its run."""
         try:
             await self._plan()
@@ -95,7 +95,7 @@ class Learning:
         async for event in self._counted(planner.stream(request, deltas=False, output=list[str])):
             if isinstance(event, RunFinished) and event.result.output:
                 jobs = dict.fromkeys(filter(None, map(str.strip, event.result.output)))
-                self.lessons = [Lesson(job) for job in jobs][: self._max_tools]
+                self.lessons = [PlannedTool(job) for job in jobs][: self._max_tools]
 
     async def _counted(self, events: Events) -> Events:
         async with aclosing(events):

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from habilis.errors import UsageError
 from habilis.library import Library
 from habilis.library.dependents import NEEDED_BY, describe_rechecks, recheck_routines
-from habilis.library.standing import Edit, Standing, no_such_tool, together
+from habilis.library.store import ToolState, ToolTransaction, no_such_tool, undo_group
 
 
 async def remove(library: Library, name: str) -> list[str]:
-    def work(edit: Edit) -> list[str]:
+    def work(edit: ToolTransaction) -> list[str]:
         if routines := [each for (each,) in edit.execute(NEEDED_BY, (edit.toolset, name))]:
             raise UsageError(f"{name} is needed by {', '.join(routines)}. Remove that first.")
         return _move(edit, name, "removed", lambda now: replace(now, state="removed", survivor=""))
@@ -38,7 +38,7 @@ async def archive(library: Library, name: str) -> list[str]:
 
 
 async def pin(library: Library, name: str, pinned: bool = True) -> list[str]:
-    def pinning(now: Standing) -> Standing:
+    def pinning(now: ToolState) -> ToolState:
         return replace(_own(name, now), pinned=pinned, state="active" if pinned else now.state)
 
     action = "pinned" if pinned else "unpinned"
@@ -48,7 +48,7 @@ async def pin(library: Library, name: str, pinned: bool = True) -> list[str]:
 async def rollback(library: Library, name: str, number: int | None = None) -> list[str]:
     """To that version, or to the one before the current one."""
 
-    def work(edit: Edit) -> list[str]:
+    def work(edit: ToolTransaction) -> list[str]:
         now = _own(name, edit.require(name))
         if number is None and now.version == 1:
             raise UsageError(f"{name} has no earlier version.")
@@ -56,7 +56,7 @@ async def rollback(library: Library, name: str, number: int | None = None) -> li
         action = f"rolled back to version {target}"
         return _move(edit, name, action, lambda now: replace(now, version=target, state="active"))
 
-    with together():
+    with undo_group():
         lines = await library.change(work)
         return lines + describe_rechecks(await recheck_routines(library, name))
 
@@ -102,7 +102,9 @@ async def _changing_grant(library: Library, name: str, action: str) -> AsyncIter
     await library.change(lambda edit: edit.log_grant(name, owner, before, action))
 
 
-def _move(edit: Edit, name: str, action: str, to: Callable[[Standing], Standing]) -> list[str]:
+def _move(
+    edit: ToolTransaction, name: str, action: str, to: Callable[[ToolState], ToolState]
+) -> list[str]:
     now = edit.require(name)
     if (wanted := to(now)) == now:
         return [f"{name}: already {action}"]
@@ -110,7 +112,7 @@ def _move(edit: Edit, name: str, action: str, to: Callable[[Standing], Standing]
     return [f"{name}: {action}"]
 
 
-def _own(name: str, standing: Standing) -> Standing:
+def _own(name: str, standing: ToolState) -> ToolState:
     if standing.state in ("merged", "removed"):
         raise UsageError(f"{name} was {standing.state}. First: habilis tools restore {name}")
     return standing

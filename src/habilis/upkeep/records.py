@@ -6,9 +6,9 @@ from msgspec import Struct
 from habilis.gate.results import as_text
 from habilis.gate.tool import show_call
 from habilis.library import Library, Needs, Origin, Verdict, Version
-from habilis.library.standing import DamagedVersion, State, no_such_tool
-from habilis.library.strength import Strength
-from habilis.tools.describing import one_line
+from habilis.library.mutation import Strength
+from habilis.library.store import DamagedVersion, State, no_such_tool
+from habilis.tools.discovery import one_line
 from habilis.transcript import ToolSpec
 
 _SUMMARIES = """
@@ -54,7 +54,7 @@ def decode_head(body: str) -> Head:
         return _DAMAGED
 
 
-class Summary(Struct):
+class ToolSummary(Struct):
     """`strength` is None until it is scored, and where there is nothing to score."""
 
     name: str
@@ -97,7 +97,7 @@ class Change(Struct):
     undone: bool
 
 
-class Run(Struct):
+class ToolUse(Struct):
     """The calls of one version in one conversation, whose id is empty if it has been deleted."""
 
     conversation: str
@@ -107,19 +107,19 @@ class Run(Struct):
     failures: int
 
 
-async def summaries(library: Library, *, every_state: bool = False) -> list[Summary]:
+async def summaries(library: Library, *, every_state: bool = False) -> list[ToolSummary]:
     return await _summaries(
         library, _CURRENT if every_state else f"{_CURRENT} AND state = 'active'"
     )
 
 
-async def versions_of(library: Library, name: str) -> list[Summary]:
+async def versions_of(library: Library, name: str) -> list[ToolSummary]:
     if found := await _summaries(library, "tools.name = ?", name):
         return found
     raise no_such_tool(name)
 
 
-async def summary_of(library: Library, name: str) -> Summary:
+async def summary_of(library: Library, name: str) -> ToolSummary:
     """The summary of the tool's current version."""
     if found := await _summaries(library, f"{_CURRENT} AND tools.name = ?", name):
         return found[0]
@@ -141,7 +141,7 @@ async def changes_to(library: Library, name: str) -> list[Change]:
     return [Change(at, action, bool(undone)) for at, action, undone in rows]
 
 
-async def runs_of(library: Library, name: str, number: int | None = None) -> list[Run]:
+async def runs_of(library: Library, name: str, number: int | None = None) -> list[ToolUse]:
     """The latest first."""
     await chosen(library, name, number)
     rows = await library.database.read(
@@ -149,7 +149,7 @@ async def runs_of(library: Library, name: str, number: int | None = None) -> lis
         "WHERE toolset = ? AND name = ? GROUP BY conversation, version ORDER BY max(at) DESC",
         (library.toolset, name),
     )
-    return [Run(*row) for row in rows if number in (None, row[1])]
+    return [ToolUse(*row) for row in rows if number in (None, row[1])]
 
 
 async def toolsets(library: Library) -> dict[str, int]:
@@ -186,13 +186,13 @@ def difference(old: Version, new: Version) -> str:
     )
 
 
-async def _summaries(library: Library, condition: str, *values: str) -> list[Summary]:
+async def _summaries(library: Library, condition: str, *values: str) -> list[ToolSummary]:
     rows = await library.database.read(_SUMMARIES.format(condition), (library.toolset, *values))
     found = []
     for name, number, body, state, pinned, survivor, pending, strength, has_worked in rows:
         head = decode_head(body)
         damaged = head is _DAMAGED
-        summary = Summary(
+        summary = ToolSummary(
             name=name,
             version=number,
             signature=name if damaged else one_line(head.spec, head.returns),

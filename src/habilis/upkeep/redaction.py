@@ -4,11 +4,11 @@ import ast
 import re
 from contextlib import suppress
 
-from habilis.entries import Asked
+from habilis.entries import RunRequested
 from habilis.errors import NotAdmitted, UsageError
 from habilis.library import Library, Version
 from habilis.library.privacy import plain, telling_texts
-from habilis.library.source import parse, read_tool
+from habilis.library.tool_file import parse, read_tool
 from habilis.store import Journal
 
 # A string in a printed reply that is a value, not a field's name.
@@ -40,7 +40,7 @@ async def private_texts(library: Library, lineage: list[Version]) -> set[str]:
         if version.origin.author == "forge":
             with suppress(UsageError):  # It has been deleted.
                 journal = await Journal.load(library.database, version.origin.conversation)
-                found += [each.text for each in journal.entries if isinstance(each, Asked)]
+                found += [each.text for each in journal.entries if isinstance(each, RunRequested)]
                 for call in journal.finished.values():
                     if call.name == version.name and call.error:
                         values = [value for _, value in _QUOTED_VALUE.findall(call.error)]

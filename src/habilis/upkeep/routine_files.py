@@ -12,9 +12,8 @@ from habilis.errors import NotAdmitted, UsageError
 from habilis.gate.arguments import leaves
 from habilis.library import Library, Origin, Verdict, Version
 from habilis.library.version import Routine
-from habilis.plans.keeping import Keeper
-from habilis.plans.parameters import required_of, schema_for
-from habilis.plans.recording import MAX_BYTES, Recording, Replay
+from habilis.plans.replay import MAX_BYTES, Recording, Replay
+from habilis.plans.saving import RoutineSaver, required_of, schema_for
 from habilis.plans.script import Script
 from habilis.transcript import ToolSpec
 
@@ -68,7 +67,7 @@ async def admit(
     """It may call only what was `brought` with it: other tools hold the person's grants."""
     if missing := [each for each in details.tools if each not in brought]:
         raise NotAdmitted(f"It calls {missing[0]}, which was not imported. Import again after it.")
-    if current := await Keeper(library, name, script).check():
+    if current := await RoutineSaver(library, name, script).check():
         if current.source == script.code:
             return "already here"
         raise NotAdmitted(f"Another {name} is here. Remove it, or use another toolset.")

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from habilis import models
 from habilis.library import Library, Origin
-from habilis.upkeep.records import Summary, decode_head, summaries
+from habilis.upkeep.records import ToolSummary, decode_head, summaries
 
 
 class Stats(Struct):
@@ -60,7 +60,7 @@ class _Uses(Struct):
     run_failed: bool
 
 
-def _stats(tool: Summary, origins: list[Origin], uses: list[_Uses]) -> Stats:
+def _stats(tool: ToolSummary, origins: list[Origin], uses: list[_Uses]) -> Stats:
     builds = [each for each in origins if each.usage.model_calls]
     tokens = [each.usage.input_tokens + each.usage.output_tokens for each in builds]
     prices = [models.cost(each.writer, each.usage) for each in builds]

@@ -1,8 +1,8 @@
 """Having the examiner strengthen a stored tool's tests, as a run of its own."""
 
-from habilis.agent.runtime import Runtime, result_of
+from habilis.api.runtime import Runtime, result_of
 from habilis.errors import ModelError, UsageError
-from habilis.library.strength import Strengthened, strengthening_call
+from habilis.library.mutation import Strengthened, strengthening_call
 
 
 async def strengthen(runtime: Runtime, name: str) -> Strengthened:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted, SandboxUnavailable, ToolError
-from habilis.forge.signature import contract_of
-from habilis.library import Contract, Library, Origin, Verdict, Version, twins
+from habilis.forge.contract import contract_of
+from habilis.library import Contract, Library, Origin, Verdict, Version, duplicates
 from habilis.library.archiving import archive_if_stale, reason_to_archive
 from habilis.library.dependents import NEEDED_BY, recheck_routines
 from habilis.library.equivalence import Doubt, check_equivalence
 from habilis.library.library import claim
-from habilis.library.standing import Edit, together
+from habilis.library.store import ToolTransaction, undo_group
 
 # Among this few tools of one shape every pair is tried. Among more, only those worded alike.
 SMALL_GROUP = 6
@@ -66,7 +66,7 @@ async def survey(library: Library, progress: Progress = lambda text: None) -> Ti
         lambda edit: {each.name: reason_to_archive(edit, each.name) for each in versions}
     )
     tidying = Tidying([], [], [], {name: why for name, why in stale.items() if why})
-    current = {each.name: each for each in versions if twins.is_comparable(each)}
+    current = {each.name: each for each in versions if duplicates.is_comparable(each)}
     for names in [*_pairs(list(current.values()))]:
         if all(name in current for name in names):
             progress(f"comparing {' and '.join(names)}")
@@ -88,7 +88,7 @@ async def apply(library: Library, tidying: Tidying) -> dict[str, list[str]]:
     Returns the routines that were rechecked, each with what keeps it as it was.
     """
 
-    def work(edit: Edit) -> None:
+    def work(edit: ToolTransaction) -> None:
         latest: dict[str, Version] = {}
         for merged, survivor, combined, _ in tidying.merges:
             leaving = claim(edit, merged.name, latest.get(merged.name, merged))
@@ -103,7 +103,7 @@ async def apply(library: Library, tidying: Tidying) -> dict[str, list[str]]:
         for name in tidying.archives:
             archive_if_stale(edit, name)
 
-    with together():
+    with undo_group():
         await library.change(work)
         routines: dict[str, list[str]] = {}
         for name in sorted({merge.survivor.name for merge in tidying.merges}):
@@ -115,7 +115,10 @@ async def _compare(
     library: Library, pair: list[Version], current: dict[str, Version], tidying: Tidying
 ) -> None:
     one, other = pair
-    outcomes = [await twins.compare(library, one, other), await twins.compare(library, other, one)]
+    outcomes = [
+        await duplicates.compare(library, one, other),
+        await duplicates.compare(library, other, one),
+    ]
     if all(outcome.passed for outcome in outcomes):
         names, reports = (one.name, other.name), (outcomes[0].report, outcomes[1].report)
         evidence = await check_equivalence(library, one, other, reports)
@@ -130,14 +133,18 @@ async def _compare(
         return
     cases = [case for outcome in outcomes for case in outcome.report.cases]
     agreeing = sum(case.passed for case in cases) / max(len(cases), 1)
-    worded_alike = twins.likeness(twins.words(one), twins.words(other)) >= ALIKE_WORDING
+    worded_alike = (
+        duplicates.likeness(duplicates.words(one), duplicates.words(other)) >= ALIKE_WORDING
+    )
     if worded_alike and agreeing >= ALIKE_RESULTS:
         outcome, owner = (outcomes[1], one) if outcomes[0].passed else (outcomes[0], other)
         if calls := await _failed_call(library, outcome, owner):
             tidying.disagreements.append(Disagreement((one.name, other.name), calls))
 
 
-async def _failed_call(library: Library, outcome: twins.Comparison, owner: Version) -> list[str]:
+async def _failed_call(
+    library: Library, outcome: duplicates.Comparison, owner: Version
+) -> list[str]:
     """A call from the tests of `owner` that the other tool failed, as each of them made it."""
     failed = next((case for case in outcome.report.failures if case.observations), None)
     if failed is None:
@@ -157,7 +164,7 @@ async def _merge(library: Library, one: Version, other: Version, inputs: int) ->
     ((must_stay, *_), merged), (_, survivor) = sorted(ranked, key=lambda pair: pair[0])
     if must_stay:
         return None
-    tests = twins.both_tests(survivor, merged)
+    tests = duplicates.both_tests(survivor, merged)
     report = await library.sandbox.test(survivor.program, tests, limits=library.limits)
     if not report.passed or len(report.cases) < survivor.verdict.passed + merged.verdict.passed:
         return None  # The two files use one name for different things.
@@ -165,7 +172,7 @@ async def _merge(library: Library, one: Version, other: Version, inputs: int) ->
         survivor,
         tests=tests,
         requests=tuple(dict.fromkeys([*survivor.requests, *merged.requests])),
-        contract=_both_contracts(survivor, twins.cases_for(survivor, merged)),
+        contract=_both_contracts(survivor, duplicates.cases_for(survivor, merged)),
         verdict=Verdict(len(report.cases), survivor.verdict.blind and merged.verdict.blind),
         origin=Origin(survivor.origin.author, time.time()),
     )
@@ -195,12 +202,12 @@ def _both_contracts(survivor: Version, cases: Contract | None) -> Contract | Non
 def _pairs(versions: list[Version]) -> Iterator[tuple[str, str]]:
     groups = defaultdict(list)
     for version in versions:
-        groups[twins.shape(version)].append(version)
+        groups[duplicates.shape(version)].append(version)
     for group in groups.values():
         if len(group) <= SMALL_GROUP:
             yield from combinations([each.name for each in group], 2)
         else:
-            yield from _neighbours({each.name: twins.words(each) for each in group})
+            yield from _neighbours({each.name: duplicates.words(each) for each in group})
 
 
 def _neighbours(words: dict[str, frozenset[str]]) -> list[tuple[str, str]]:
@@ -213,6 +220,6 @@ def _neighbours(words: dict[str, frozenset[str]]) -> list[tuple[str, str]]:
         sharing = [having[word] for word in sorted(own) if len(having[word]) <= COMMON_WORD]
         shared = Counter(other for names in sharing for other in names if other != name)
         for other, _ in shared.most_common(NEIGHBOURS):
-            if twins.likeness(own, words[other]) >= ALIKE_WORDING:
+            if duplicates.likeness(own, words[other]) >= ALIKE_WORDING:
                 pairs.add((min(name, other), max(name, other)))
     return sorted(pairs)

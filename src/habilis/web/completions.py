@@ -1,31 +1,39 @@
 """`/v1/models` and `/v1/chat/completions`. A bot is a model, and nothing here can approve."""
 
+import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from habilis.agent.resuming import resume_command, server_flags
+from habilis.api.runtime import resume_command, server_flags
 from habilis.bots import list_bots
+from habilis.entries import INTERRUPTED
 from habilis.errors import UsageError
-from habilis.events import ModelReplied, Result, Retrying, TextDelta
+from habilis.events import ModelReplied, Result, Retrying, RunFinished, TextDelta
+from habilis.gate import Budget
+from habilis.models import Context, Model
 from habilis.store import Journal
-from habilis.web import plain
-from habilis.web.agents import PLAIN
-from habilis.web.runs import Run
-from habilis.web.site import site_of
-from habilis.web.threads import Said, Threads, retold, uploaded
-from habilis.web.wire import KEEP_ALIVE, body_of, closed, error_body, event_stream, frame, reply
+from habilis.transcript import Message, Reply, Usage
+from habilis.web.http import KEEP_ALIVE, body_of, closed, error_body, event_stream, frame, reply
+from habilis.web.openai_history import ClientMessage, Threads, decoded, retold, uploaded
+from habilis.web.runs import LiveRun
+from habilis.web.state import PLAIN, site_of
 
 # For a front end's own requests, such as for a chat's title.
 NO_TOOLS = "habilis-plain"
+
+_SYSTEM_ROLES = ("system", "developer")
+_WATCHERS: set[asyncio.Task[None]] = set()  # The event loop holds tasks only weakly.
 
 
 class _StreamOptions(Struct):
@@ -40,7 +48,7 @@ class _Order(Struct):
     """Other fields, such as `temperature` and `tools`, are the agent's to choose."""
 
     model: str
-    messages: Annotated[list[Said], Meta(min_length=1)]
+    messages: Annotated[list[ClientMessage], Meta(min_length=1)]
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     user: str | None = None
@@ -81,10 +89,8 @@ def _plain_answer(request: Request, order: _Order) -> "_Answer":
     site, name = site_of(request), PLAIN if order.model == NO_TOOLS else order.model
     agent = site.agents.local(name)
     prefix = agent.role_in(Journal(site.runtime.database)).prefix
-    context = plain.context_for(
-        prefix.model, "" if name == PLAIN else prefix.system, order.messages
-    )
-    run = plain.start(context, agent.budget, lambda: closed(request))
+    context = context_for(prefix.model, "" if name == PLAIN else prefix.system, order.messages)
+    run = start(context, agent.budget, lambda: closed(request))
     return _Answer(order, run, page="", remember=lambda text: None)
 
 
@@ -100,7 +106,9 @@ async def _agent_answer(request: Request, order: _Order) -> "_Answer":
     site.runs.tie(run, lambda: closed(request))  # Hanging up is a front end's only way to stop.
 
     def remember(text: str) -> None:
-        threads.keep(owner, [*messages, Said("assistant", text)], run.conversation, requests + 1)
+        threads.keep(
+            owner, [*messages, ClientMessage("assistant", text)], run.conversation, requests + 1
+        )
 
     page = f"{request.base_url}#/chat/{run.conversation}"
     command = resume_command(run.conversation, server_flags(site.runtime, with_models=True))
@@ -114,7 +122,12 @@ class _Answer:
     """
 
     def __init__(
-        self, order: _Order, run: Run, page: str, remember: Callable[[str], None], command: str = ""
+        self,
+        order: _Order,
+        run: LiveRun,
+        page: str,
+        remember: Callable[[str], None],
+        command: str = "",
     ) -> None:
         self._command = command
         self._order, self._run, self._page, self._remember = order, run, page, remember
@@ -219,3 +232,75 @@ ROUTES = [
     Route("/v1/models", models),
     Route("/v1/models/{name}", model),
 ]
+
+
+def context_for(model: Model, instructions: str, messages: Sequence[ClientMessage]) -> Context:
+    """Open a context that holds a client's messages. Raises UsageError."""
+    system = [instructions, *(said.text for said in messages if said.role in _SYSTEM_ROLES)]
+    context = model.open("\n\n".join(filter(None, system)), [])
+    for said in messages:
+        if said.role in _SYSTEM_ROLES:
+            continue
+        message = _message(said)
+        if message.text.strip() or message.media:
+            context.append(Reply(message.text) if said.role == "assistant" else message)
+        elif said is messages[-1]:
+            raise UsageError("The request is empty.")
+    return context
+
+
+def start(context: Context, budget: Budget, abandoned: Callable[[], Awaitable[None]]) -> LiveRun:
+    """Ask for the next reply, as a run with no conversation. It stops when `abandoned` returns."""
+    run = LiveRun("", gathering=lambda: 0)
+    replying = asyncio.create_task(_reply(context, budget, run))
+
+    async def watch() -> None:
+        try:
+            await abandoned()
+        finally:
+            replying.cancel()
+
+    _WATCHERS.add(watching := asyncio.create_task(watch()))
+    watching.add_done_callback(_WATCHERS.remove)
+    replying.add_done_callback(lambda _: run.add(RunFinished(_result(replying))))
+    return run
+
+
+async def _reply(context: Context, budget: Budget, run: LiveRun) -> Reply:
+    pieces, discarded = context.reply(stream=True), Usage()
+    try:
+        async with asyncio.timeout(budget.seconds), aclosing(pieces):
+            async for piece in pieces:
+                if isinstance(piece, Usage):
+                    discarded += piece
+                elif not isinstance(piece, Reply):
+                    run.add(piece)
+    except TimeoutError:
+        raise budget.out_of_time() from None
+    assert isinstance(piece, Reply)
+    return replace(piece, usage=piece.usage + discarded)
+
+
+def _result(replying: "asyncio.Task[Reply]") -> Result:
+    error = INTERRUPTED if replying.cancelled() else replying.exception()
+    if error is not None:
+        return Result("failed", "", "", str(error) or repr(error), [], Usage())
+    reply = replying.result()
+    return Result("done", reply.text, "", None, [], reply.usage, cut_short=reply.cut_off)
+
+
+def _message(said: ClientMessage) -> Message:
+    """Convert a client's message. With no tool to read it, a text file is given whole."""
+    texts, media = [said.text], []
+    for file in map(decoded, said.files):
+        if file.media_type.startswith("image/") or file.media_type == "application/pdf":
+            media.append(file)
+            continue
+        try:
+            texts.append(f"{file.name}:\n{file.data.decode()}")
+        except UnicodeError:
+            raise UsageError(
+                f"With no tools, the model cannot read {file.name}. "
+                "Send an image, a PDF or UTF-8 text."
+            ) from None
+    return Message("\n\n".join(filter(None, texts)), tuple(media))

@@ -13,19 +13,18 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
-from habilis.agent import Agent
-from habilis.agent.belongings import forget
-from habilis.agent.ledger import read_ledger
-from habilis.agent.reports import as_json
+from habilis.api import Agent
+from habilis.api.conversation_log import read_ledger
+from habilis.api.conversations import delete_conversation
+from habilis.api.runtime import as_json
 from habilis.bots import list_bots
 from habilis.errors import UsageError
 from habilis.events import Event, RunFinished
-from habilis.loop import account
-from habilis.store import Journal, history
-from habilis.web.agents import PLAIN
-from habilis.web.runs import Run, turns_in
-from habilis.web.site import Decision, Site, site_of
-from habilis.web.wire import KEEP_ALIVE, body_of, event_stream, frame, query_of, reply
+from habilis.loop import build_result
+from habilis.store import Journal, conversations
+from habilis.web.http import KEEP_ALIVE, body_of, event_stream, frame, query_of, reply
+from habilis.web.runs import LiveRun, turns_in
+from habilis.web.state import PLAIN, Decision, ServerState, site_of
 
 SUBJECT = 120
 
@@ -76,7 +75,7 @@ async def resume(request: Request) -> Response:
     return await begun(run, given.wait)
 
 
-async def begun(run: Run, wait: bool) -> Response:
+async def begun(run: LiveRun, wait: bool) -> Response:
     if wait:
         return reply(as_json(await run.finished()))
     return reply({"status": "running", "conversation": run.conversation}, 202)
@@ -89,7 +88,7 @@ async def recent(request: Request) -> Response:
             each._asdict()
             | {"request": each.request[:SUBJECT]}
             | ({"status": "running"} if site.runs.is_running(each.conversation) else {})
-            for each in await history.recent(site.runtime.database, limit, chats_only=True)
+            for each in await conversations.recent(site.runtime.database, limit, chats_only=True)
         ]
     )
 
@@ -99,7 +98,7 @@ async def show(request: Request) -> Response:
     running, run = site.runs.is_running(conversation), site.runs.latest(conversation)
     journal = await site.journal(conversation)
     never_taken = run.result if run and turns_in(journal) < run.turn else None
-    whole = as_json(never_taken or account(journal)) | {"files": files_of(site, journal)}
+    whole = as_json(never_taken or build_result(journal)) | {"files": files_of(site, journal)}
     if running or not (journal.ended or never_taken):
         whole |= {"status": "running" if running else "unfinished", "error": None}
     return reply(whole)
@@ -114,7 +113,7 @@ async def delete(request: Request) -> Response:
     site, conversation = site_of(request), request.path_params["id"]
     with site.runs.holding(conversation):
         await site.journal(conversation)
-        await forget(site.runtime, conversation)
+        await delete_conversation(site.runtime, conversation)
         site.runs.drop(conversation)
     return reply({"deleted": conversation})
 
@@ -129,7 +128,7 @@ async def events(request: Request) -> Response:
     site, conversation = site_of(request), request.path_params["id"]
     if run := site.runs.latest(conversation):
         return event_stream(_frames(run, query_of(request, _Query).after))
-    last = frame(_as_json(RunFinished(account(await site.journal(conversation)))))
+    last = frame(_as_json(RunFinished(build_result(await site.journal(conversation)))))
     return Response(last, media_type="text/event-stream")
 
 
@@ -144,7 +143,7 @@ async def download(request: Request) -> Response:
     raise HTTPException(404, "The conversation has no such file.")
 
 
-def files_of(site: Site, journal: Journal) -> list[dict[str, Any]]:
+def files_of(site: ServerState, journal: Journal) -> list[dict[str, Any]]:
     """Those that may be downloaded: a file outside the home's outputs is the person's own."""
     return [
         {
@@ -159,7 +158,7 @@ def files_of(site: Site, journal: Journal) -> list[dict[str, Any]]:
     ]
 
 
-async def _frames(run: Run, seen: int) -> AsyncIterator[bytes]:
+async def _frames(run: LiveRun, seen: int) -> AsyncIterator[bytes]:
     async for batch in run.follow(seen):
         numbered = enumerate(batch, seen + 1)
         yield b"".join(b"id: %d\n%b" % (n, frame(_as_json(e))) for n, e in numbered) or KEEP_ALIVE

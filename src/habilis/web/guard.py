@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from habilis.web.wire import refusal
+from habilis.web.http import refusal
 
 MAX_BODY_MB = 32
 MAX_UPLOAD_MB = 256

@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
-from habilis.agent.runtime import Events
-from habilis.entries import INTERRUPTED, Asked, Reason
+from habilis.api.runtime import Events
+from habilis.entries import INTERRUPTED, Reason, RunRequested
 from habilis.errors import HabilisError
 from habilis.events import Event, Result, RunFinished, RunStarted, TextDelta
-from habilis.loop import account
+from habilis.loop import build_result
 from habilis.store import Database, Journal
 from habilis.transcript import Usage
 
@@ -26,7 +26,7 @@ QUIET_SECONDS = 15
 GATHER_SECONDS_PER_RUN, MAX_GATHER_SECONDS = 0.001, 0.15
 
 
-class Run:
+class LiveRun:
     """The events from one start or resume until the run is done, pauses or fails.
 
     A queued run is in no journal until a worker takes it: `request` stands in for it, as turn
@@ -67,18 +67,18 @@ class Run:
         return self.result
 
 
-class Runs:
+class LiveRuns:
     """Finished runs are kept for late followers, up to a limit. The journal has the rest."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._latest: dict[str, Run] = {}
+        self._latest: dict[str, LiveRun] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._held: set[str] = set()
         self._sizes: dict[str, int] = {}
         self._ties: set[asyncio.Task[None]] = set()
 
-    def latest(self, conversation: str) -> Run | None:
+    def latest(self, conversation: str) -> LiveRun | None:
         return self._latest.get(conversation)
 
     def is_running(self, conversation: str) -> bool:
@@ -99,9 +99,9 @@ class Runs:
         finally:
             self._held.remove(conversation)
 
-    async def start(self, events: Events) -> Run:
+    async def start(self, events: Events) -> LiveRun:
         """A request that cannot begin raises here. Later failures end in RunFinished."""
-        begun: asyncio.Future[Run] = asyncio.get_running_loop().create_future()
+        begun: asyncio.Future[LiveRun] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(self._play(events, begun))
         run = await begun
         self.drop(run.conversation)
@@ -114,7 +114,7 @@ class Runs:
             await run.stop(conversation)
         await self._interrupt(conversation)
 
-    def tie(self, run: Run, abandoned: Callable[[], Awaitable[None]]) -> None:
+    def tie(self, run: LiveRun, abandoned: Callable[[], Awaitable[None]]) -> None:
         """Cancel the run if it is still going when `abandoned` returns."""
 
         async def watch() -> None:
@@ -139,7 +139,7 @@ class Runs:
                 task.cancel()
             await asyncio.wait([task])
 
-    async def _play(self, events: Events, begun: asyncio.Future[Run]) -> None:
+    async def _play(self, events: Events, begun: asyncio.Future[LiveRun]) -> None:
         run = None
         try:
             async with aclosing(events):
@@ -147,14 +147,14 @@ class Runs:
                     if run:
                         run.add(event)
                     elif isinstance(event, RunStarted):
-                        begun.set_result(run := Run(event.conversation, self._gathering))
+                        begun.set_result(run := LiveRun(event.conversation, self._gathering))
         except (Exception, asyncio.CancelledError) as error:
             if run is None:
                 begun.set_exception(error)
             elif run.result is None:
                 run.add(RunFinished(await self._broken_off(run, error)))
 
-    async def _broken_off(self, run: Run, error: BaseException) -> Result:
+    async def _broken_off(self, run: LiveRun, error: BaseException) -> Result:
         reason: Reason = "error"
         if isinstance(error, asyncio.CancelledError):
             text, reason = INTERRUPTED, "interrupted"
@@ -166,7 +166,7 @@ class Runs:
         with suppress(HabilisError):
             journal = await Journal.load(self._database, run.conversation)
             if turns_in(journal) >= run.turn:
-                result = account(journal)
+                result = build_result(journal)
                 if result.status != "failed":
                     return result
                 return replace(result, error=text, reason=result.reason or reason)
@@ -176,7 +176,7 @@ class Runs:
         running = len(self._latest) - len(self._sizes)
         return min(running * GATHER_SECONDS_PER_RUN, MAX_GATHER_SECONDS)
 
-    def _retire(self, run: Run) -> None:
+    def _retire(self, run: LiveRun) -> None:
         if self.latest(run.conversation) is run:
             self._sizes[run.conversation] = len(msgspec.json.encode(run.events, enc_hook=repr))
         while len(self._sizes) > KEPT_RUNS or sum(self._sizes.values()) > KEPT_BYTES:
@@ -184,4 +184,4 @@ class Runs:
 
 
 def turns_in(journal: Journal) -> int:
-    return sum(isinstance(each, Asked) for each in journal.entries)
+    return sum(isinstance(each, RunRequested) for each in journal.entries)

@@ -1,28 +1,32 @@
 """The JSON API for the library: search, a tool's page, its changes, and calling it."""
 
+import time
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Raw, Struct, convert
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from habilis import models
 from habilis.errors import ToolError, UsageError
 from habilis.gate.arguments import parse, with_decimals
-from habilis.library import Library, Version
-from habilis.library.standing import DamagedVersion
+from habilis.library import Library, Origin, Version
+from habilis.library.store import DAY, DamagedVersion
 from habilis.literals import decode_exact
 from habilis.upkeep import moves, records
 from habilis.web.conversations import begun
+from habilis.web.http import body_of, query_of, reply
 from habilis.web.markup import highlighted
-from habilis.web.site import site_of
-from habilis.web.usage import daily_use
-from habilis.web.wire import body_of, query_of, reply
+from habilis.web.state import site_of
 
 PAGE = 50
 RUNS_SHOWN = 20
 Number = Annotated[int, Meta(ge=1, le=10**9)]
+
+DAYS = 30
 
 
 class _Query(Struct):
@@ -146,3 +150,47 @@ ROUTES = [
     Route(f"{_ONE}/rollback", rollback, methods=["POST"]),
     Route(f"{_ONE}/grants", revoke, methods=["DELETE"]),
 ]
+
+
+class Day(Struct):
+    start: float
+    calls: int = 0
+    failures: int = 0
+    build_tokens: int = 0
+
+
+class Use(Struct):
+    """`build_dollars` is for one tool's builds in those days, at the writer's list price."""
+
+    days: list[Day]
+    build_dollars: float | None
+
+
+class _Made(Struct):
+    origin: Origin
+
+
+_decode = msgspec.json.Decoder(_Made).decode
+
+
+async def daily_use(library: Library, tool: str | None, utc_offset: int) -> Use:
+    """For one tool or for all. Days begin at midnight, `utc_offset` seconds east of UTC."""
+    now = time.time()
+    first = now - (now + utc_offset) % DAY - (DAYS - 1) * DAY
+    days = [Day(first + number * DAY) for number in range(DAYS)]
+    where = "WHERE toolset = ?" + " AND name = ?" * bool(tool)
+    scope = (library.toolset, tool) if tool else (library.toolset,)
+    for day in days:
+        [(day.calls, successes)] = await library.database.read(
+            f"SELECT count(*), sum(succeeded) FROM uses {where} AND at >= ? AND at < ?",
+            (*scope, day.start, day.start + DAY),
+        )
+        day.failures = day.calls - (successes or 0)
+    rows = await library.database.read(f"SELECT body FROM versions {where}", scope)
+    origins = (_decode(body).origin for (body,) in rows)
+    builds = [each for each in origins if each.usage.model_calls and first <= each.at <= now]
+    for build in builds:
+        tokens = build.usage.input_tokens + build.usage.output_tokens
+        days[int((build.at - first) // DAY)].build_tokens += tokens
+    prices = [models.cost(each.writer, each.usage) for each in builds] if tool else []
+    return Use(days, sum(filter(None, prices)) if prices and None not in prices else None)

@@ -2,15 +2,15 @@
 
 from typing import Annotated
 
-from habilis.cli.declaring import Option, command
-from habilis.cli.options import BotName, Bounds, Models, Names, Permissions
+from habilis.cli.command import Option, command
+from habilis.cli.options import BotName, ModelOptions, Names, Permissions, RunLimits
 
 
 @command
 async def chat(
-    models: Models,
+    models: ModelOptions,
     permissions: Permissions,
-    bounds: Bounds,
+    bounds: RunLimits,
     bot: BotName = None,
     file: Annotated[Names, Option(metavar="PATH", help="Attach it to the first request.")] = None,
     conversation: Annotated[
@@ -18,7 +18,7 @@ async def chat(
     ] = None,
 ) -> int:
     """Talk with the agent. `habilis` alone does the same."""
-    from habilis.cli.chat.reading import converse
+    from habilis.cli.chat.repl import converse
     from habilis.cli.chat.session import Chat
 
     session = Chat(models, permissions, bounds)

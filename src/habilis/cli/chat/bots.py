@@ -6,10 +6,10 @@ from pathlib import Path
 
 import msgspec
 
-from habilis.bots import listing
+from habilis.bots import discovery
 from habilis.bots.manifest import Bot
-from habilis.cli.asking import attended
 from habilis.cli.chat.session import Chat, Command
+from habilis.cli.questions import attended
 from habilis.cli.terminal import out
 from habilis.errors import UsageError
 
@@ -47,16 +47,18 @@ def shortcuts(chat: Chat) -> dict[str, Command]:
 async def _bot(chat: Chat, given: str) -> None:
     if given:
         home = chat.agent.runtime.home
-        await _start(chat.bots.get(listing.normal(given)) or listing.find_bot(given, home), chat)
+        await _start(
+            chat.bots.get(discovery.normal(given)) or discovery.find_bot(given, home), chat
+        )
         return
     for name, path in sorted(chat.bots.items()):
-        out(listing.summarize(path, name).line)
+        out(discovery.summarize(path, name).line)
 
 
 async def _start(path: Path, chat: Chat, request: str = "", named: bool = True) -> None:
     """Only the person can name a bot whose module is to run, and a piped line is not theirs."""
-    path, home = listing.real(path), chat.agent.runtime.home
-    trusted = (named and attended()) or str(path) == chat.first or listing.is_known(path, home)
+    path, home = discovery.real(path), chat.agent.runtime.home
+    trusted = (named and attended()) or str(path) == chat.first or discovery.is_known(path, home)
     if not trusted and Bot(path, home).module:
         raise UsageError(f"{path} runs a module. To allow that, name it with --bot.")
     await chat.assemble(str(path), None)
@@ -67,14 +69,16 @@ async def _start(path: Path, chat: Chat, request: str = "", named: bool = True) 
 
 async def _switch(chat: Chat, given: str) -> None:
     places = [*([chat.folder.parent / given] if chat.folder else []), Path(given).expanduser()]
-    folder = next((listing.real(each) for each in places if given and listing.bots_in(each)), None)
+    folder = next(
+        (discovery.real(each) for each in places if given and discovery.bots_in(each)), None
+    )
     if folder is None:
         raise UsageError(f"/switch needs a folder that holds manifests, and {given!r} is none.")
-    if default := listing.default_in(folder):
+    if default := discovery.default_in(folder):
         await _start(default, chat, named=False)
     else:
         chat.look_in(folder)
-        chat.tell(f"Choose a bot: {' '.join(f'/{name}' for name in listing.bots_in(folder))}")
+        chat.tell(f"Choose a bot: {' '.join(f'/{name}' for name in discovery.bots_in(folder))}")
 
 
 async def _llm(chat: Chat, model: str) -> None:
@@ -120,7 +124,7 @@ async def _sample(chat: Chat, name: str) -> None:
     assert chat.bot
     if name and name not in chat.bots:
         raise UsageError(f"No bot is named {name!r}. /bot lists them.")
-    samples = listing.summarize(chat.bots[name]).samples if name else chat.bot.samples
+    samples = discovery.summarize(chat.bots[name]).samples if name else chat.bot.samples
     if not samples:
         raise UsageError(f"{name or chat.bot.name} has no samples.")
     await _send(samples.get("sample") or next(iter(samples.values())), chat)

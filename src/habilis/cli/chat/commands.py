@@ -3,14 +3,14 @@
 import difflib
 import re
 
-from habilis.agent import Runtime
-from habilis.agent.ledger import read_ledger
-from habilis.cli import display, logbook
+from habilis.api import Runtime
+from habilis.api.conversation_log import read_ledger
+from habilis.cli import display, log_format
 from habilis.cli.chat import bots
 from habilis.cli.chat.session import Chat, Command
 from habilis.cli.terminal import out
 from habilis.errors import UsageError
-from habilis.store import Journal, history
+from habilis.store import Journal, conversations
 
 LISTED = 10
 KEYS = """\
@@ -82,8 +82,8 @@ async def _continue(chat: Chat, conversation: str) -> None:
         await chat.open(conversation)
         chat.tell(f"Continuing conversation {conversation}. /history shows it.")
     else:
-        summaries = await history.recent(chat.agent.runtime.database, LISTED, chats_only=True)
-        out("\n".join(map(logbook.summary_line, summaries)) or "There are no conversations yet.")
+        summaries = await conversations.recent(chat.agent.runtime.database, LISTED, chats_only=True)
+        out("\n".join(map(log_format.summary_line, summaries)) or "There are no conversations yet.")
 
 
 async def _retry(chat: Chat, _: str) -> None:
@@ -104,7 +104,7 @@ async def _tools(chat: Chat, _: str) -> None:
 
 async def _cost(chat: Chat, _: str) -> None:
     ledger = await read_ledger(chat.agent.runtime.database, chat.require_conversation())
-    out("\n".join(logbook.totals(ledger)))
+    out("\n".join(log_format.totals(ledger)))
 
 
 async def _bye(chat: Chat, _: str) -> None:

@@ -5,16 +5,16 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from habilis.agent import Agent, request
-from habilis.agent.role import Role
-from habilis.agent.runtime import Events
-from habilis.bots import listing
+from habilis.api import Agent, request
+from habilis.api.assembly import RunConfig
+from habilis.api.runtime import Events
+from habilis.bots import discovery
 from habilis.bots.agent import BotAgent
 from habilis.bots.manifest import Bot
-from habilis.bots.seats import first_bot
+from habilis.bots.state import first_bot
 from habilis.cli import display
-from habilis.cli.options import Bounds, Models, Permissions, agent_from, as_flags
-from habilis.cli.reporting import on_start
+from habilis.cli.display import on_start
+from habilis.cli.options import ModelOptions, Permissions, RunLimits, agent_from, as_flags
 from habilis.cli.terminal import EXIT_CODES
 from habilis.errors import UsageError
 from habilis.gate.results import as_text
@@ -40,7 +40,7 @@ class Chat:
     agent: Agent
     bots: dict[str, Path]
 
-    def __init__(self, models: Models, permissions: Permissions, bounds: Bounds) -> None:
+    def __init__(self, models: ModelOptions, permissions: Permissions, bounds: RunLimits) -> None:
         self._models, self._permissions, self._bounds = models, permissions, bounds
         self.conversation: str | None = None
         self.first: str | None = None
@@ -68,10 +68,10 @@ class Chat:
 
     def look_in(self, folder: Path | None) -> None:
         self.folder = folder
-        beside = listing.bots_in(folder) if folder and folder != listing.SHIPPED else {}
-        self.bots = listing.known_bots(self.agent.runtime.home) | beside
+        beside = discovery.bots_in(folder) if folder and folder != discovery.SHIPPED else {}
+        self.bots = discovery.known_bots(self.agent.runtime.home) | beside
 
-    async def role(self) -> Role:
+    async def role(self) -> RunConfig:
         return self.agent.role_in(await _journal(self.agent, self.conversation))
 
     async def enter(self, conversation: str | None) -> None:
@@ -92,7 +92,7 @@ class Chat:
 
     def attach(self, paths: Iterable[str]) -> None:
         """For the next request. Raises UsageError for a path that cannot be attached."""
-        self._files += request.checked("-", paths, None, self.agent.runtime.settings).files
+        self._files += request.validate_request("-", paths, None, self.agent.runtime.settings).files
 
     async def open(self, conversation: str) -> None:
         journal = await Journal.load(self._models.runtime().database, conversation)

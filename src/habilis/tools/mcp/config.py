@@ -1,10 +1,11 @@
-"""Reading the usual `mcpServers` JSON, from the person or from a manifest."""
+"""Names that a plan can call: `SERVER__TOOL`, in ASCII letters, digits and underscores."""
 
 import hashlib
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +13,9 @@ import msgspec
 from msgspec.structs import replace
 
 from habilis.errors import UsageError
-from habilis.tools.mcp.naming import prefix
+
+SEPARATOR = "__"
+MAX_PREFIX, MAX_NAME = 24, 64
 
 MAX_SERVERS = 100
 MAX_FILE_BYTES = 16 * 2**20
@@ -31,7 +34,32 @@ _CREDENTIALS = re.compile(r"(?<=//)[^/]*@|[?#].*")  # Where a URL may hold them.
 _LOGIN = re.compile(r"[^/]+@")  # A proxy's address may have no scheme.
 
 
-class Entry(msgspec.Struct, frozen=True, rename="camel"):
+def prefix(server: str) -> str:
+    """It never holds the separator or ends in part of one, so a name has only one reading."""
+    plain = "_".join(re.findall(r"[A-Za-z0-9]+", server))
+    if plain[:1].isalpha() and len(plain) <= MAX_PREFIX and server.isascii():
+        return plain
+    return "_".join(filter(None, ["mcp", plain[:12].rstrip("_"), _digest(server)]))
+
+
+def identifiers(server: str, tools: Collection[str]) -> dict[str, str]:
+    """By each tool's own name. Those that would be alike, or too long, end in a digest."""
+    start = prefix(server) + SEPARATOR
+    plain = {tool: start + re.sub(r"\W", "_", tool, flags=re.ASCII) for tool in tools}
+    users = Counter(plain.values())
+    return {
+        tool: name
+        if len(name) <= MAX_NAME and (users[name] == 1 or name == start + tool)
+        else f"{name[: MAX_NAME - 7]}_{_digest(tool)}"
+        for tool, name in plain.items()
+    }
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
+
+
+class ServerEntry(msgspec.Struct, frozen=True, rename="camel"):
     """One server as it is written. Other hosts' keys are ignored."""
 
     type: Literal["stdio", "http", "streamable-http", "streamableHttp", "sse"] | None = None
@@ -55,7 +83,7 @@ class ServerConfig(msgspec.Struct, frozen=True):
     """
 
     name: str
-    entry: Entry
+    entry: ServerEntry
     label: str
     identity: str
     secrets: tuple[str, ...] = ()
@@ -117,7 +145,9 @@ def _from_file(path: Path, folder: Path) -> list[ServerConfig]:
         try:
             config = _expanded(name, _entry(given), folder)
         except ValueError as error:
-            config = ServerConfig(name, Entry(), "", "", problem=f"its entry is wrong: {error}")
+            config = ServerConfig(
+                name, ServerEntry(), "", "", problem=f"its entry is wrong: {error}"
+            )
         if other := by_prefix.get(prefix(name)):
             config = replace(other, problem=_too_alike(other, config))
         by_prefix[prefix(name)] = config
@@ -168,7 +198,7 @@ def _enabled(servers: Mapping[Any, Any]) -> dict[str, Any]:
     }
 
 
-def _entries(document: Any) -> dict[str, Entry]:
+def _entries(document: Any) -> dict[str, ServerEntry]:
     entries = {}
     for name, given in _enabled(_servers_in(document)).items():
         try:
@@ -178,10 +208,12 @@ def _entries(document: Any) -> dict[str, Entry]:
     return entries
 
 
-def _entry(given: Any) -> Entry:
+def _entry(given: Any) -> ServerEntry:
     try:
         fields = msgspec.to_builtins(given, enc_hook=os.fspath)
-        entry = msgspec.convert(_normalized(fields) if isinstance(fields, dict) else fields, Entry)
+        entry = msgspec.convert(
+            _normalized(fields) if isinstance(fields, dict) else fields, ServerEntry
+        )
     except (msgspec.ValidationError, TypeError) as error:
         raise ValueError(str(error)) from error
     if bool(entry.command) == bool(entry.url):
@@ -208,7 +240,7 @@ def _as_text(value: Any) -> Any:
     return msgspec.json.encode(value).decode() if isinstance(value, int | float) else value
 
 
-def _expanded(name: str, written: Entry, folder: Path) -> ServerConfig:
+def _expanded(name: str, written: ServerEntry, folder: Path) -> ServerConfig:
     """An unset variable stops that one server, as any other failure to start does."""
     values, unset = [], []
 
@@ -242,7 +274,7 @@ def _expanded(name: str, written: Entry, folder: Path) -> ServerConfig:
     )
 
 
-def _settled(name: str, written: Entry, entry: Entry, folder: Path) -> ServerConfig:
+def _settled(name: str, written: ServerEntry, entry: ServerEntry, folder: Path) -> ServerConfig:
     """A command's folder and environment decide what it runs. A renewed key changes nothing."""
     if written.url:
         label, bound_to = _CREDENTIALS.sub("", written.url), repr(entry.url)

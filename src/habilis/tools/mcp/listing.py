@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from habilis.errors import ToolError
-from habilis.gate import Offer
-from habilis.gate.arguments import Checker, parse
+from habilis.gate import SearchHit
+from habilis.gate.arguments import ArgumentValidator, parse
 from habilis.gate.results import clip
-from habilis.tools.describing import one_line
+from habilis.tools.discovery import one_line
 from habilis.tools.index import Document, SearchIndex
-from habilis.tools.mcp.naming import identifiers
+from habilis.tools.mcp.config import identifiers
 from habilis.transcript import MAX_SUMMARY, ToolSpec
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Listed(NamedTuple):
     spec: ToolSpec
     original: str
     reads_only: bool
-    checker: Checker
+    checker: ArgumentValidator
     line: str
 
 
@@ -52,7 +52,7 @@ class Listing:
         self._index = SearchIndex(connection)
         self._index.put([*map(_document, self.tools.values())])
 
-    def search(self, query: str, limit: int) -> list[Offer]:
+    def search(self, query: str, limit: int) -> list[SearchHit]:
         return self._index.search(query, limit)
 
 
@@ -63,7 +63,7 @@ def _listed(name: str, tool: "Tool") -> Listed:
     description = (tool.description or tool.title or "").strip()[:MAX_DESCRIPTION]
     spec = ToolSpec(name, description, schema)
     reads_only = bool(tool.annotations and tool.annotations.read_only_hint)
-    return Listed(spec, tool.name, reads_only, Checker(schema), _as_data(one_line(spec)))
+    return Listed(spec, tool.name, reads_only, ArgumentValidator(schema), _as_data(one_line(spec)))
 
 
 def _document(tool: Listed) -> Document:

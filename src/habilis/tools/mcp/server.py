@@ -1,15 +1,18 @@
-"""A configured server: started on first use, shared by agents, and started again after a fault."""
+"""The event loop that holds the connections, so that they outlast each loop of the caller's."""
 
 import asyncio
+import atexit
 import os
+import threading
 import time
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Coroutine
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from habilis.errors import ToolError
-from habilis.tools.mcp import background
 from habilis.tools.mcp.config import ServerConfig
 from habilis.tools.mcp.listing import Listing
 
@@ -18,11 +21,47 @@ if TYPE_CHECKING:
 
     from habilis.tools.mcp.session import Session
 
+
+T = TypeVar("T")
+CLOSING_SECONDS = 5
+
 # A request waits this long for a list, and then goes on without it.
 PATIENCE_SECONDS = 10
 # Not every server says when its list changes.
 LIST_SECONDS = 60
 _IN_USE: "weakref.WeakValueDictionary[tuple[int, bytes], Server]" = weakref.WeakValueDictionary()
+
+
+async def run(work: Coroutine[Any, Any, T]) -> T:
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop()))
+
+
+def loop() -> asyncio.AbstractEventLoop:
+    with _starting:
+        return _loop_of(os.getpid())  # A fork inherits no thread.
+
+
+_starting = threading.Lock()
+
+
+@cache
+def _loop_of(process: int) -> asyncio.AbstractEventLoop:
+    own = asyncio.new_event_loop()
+    threading.Thread(target=own.run_forever, name="habilis-mcp", daemon=True).start()
+    atexit.register(_close, own, process)
+    return own
+
+
+def _close(own: asyncio.AbstractEventLoop, process: int) -> None:
+    if process == os.getpid():
+        asyncio.run_coroutine_threadsafe(_end_tasks(), own).result()
+
+
+async def _end_tasks() -> None:
+    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=CLOSING_SECONDS)
 
 
 class Server:
@@ -45,17 +84,17 @@ class Server:
     async def for_search(self) -> Listing | None:
         """One that has failed is tried again meanwhile, and holds up no further request."""
         if not self._is_current():
-            await background.run(self._read(patiently=False))
+            await run(self._read(patiently=False))
         return self.listing
 
     async def for_call(self, name: str | None = None) -> Listing | None:
         """A name that is not known may be newer than the server's word of it."""
         if not (self._is_current() and self.listing and name in self.listing.tools):
-            await background.run(self._read(patiently=True))
+            await run(self._read(patiently=True))
         return self.listing
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> "CallToolResult":
-        return await background.run(self._call(tool, arguments))
+        return await run(self._call(tool, arguments))
 
     async def _call(self, tool: str, arguments: dict[str, Any]) -> "CallToolResult":
         if not (self._session and self._session.usable):

@@ -29,7 +29,7 @@ SIGN_IN = (
     "It wants credentials. Put a valid token in its `headers`, or, since Habilis has no OAuth "
     "sign-in, run it through a bridge such as `npx mcp-remote URL`."
 )
-_KEEPER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
+_WATCHDOG = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py"))]
 
 # Failures reach the person as a call's error or a notice, not as tracebacks amid the answer.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -129,8 +129,8 @@ class Session:
         entry = self._entry
         if entry.command:
             server = StdioServerParameters(
-                command=_KEEPER[0],
-                args=[*_KEEPER[1:], entry.command, *entry.args],
+                command=_WATCHDOG[0],
+                args=[*_WATCHDOG[1:], entry.command, *entry.args],
                 env=inherited_variables() | {name: str(value) for name, value in entry.env.items()},
                 cwd=entry.cwd,
             )

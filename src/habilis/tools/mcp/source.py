@@ -1,21 +1,32 @@
 """Servers' tools as the gate sees them."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
-from typing import Any
+import base64
+import binascii
+import mimetypes
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
 
 from habilis.errors import ToolError
-from habilis.gate import CallContext, Offer, Source, Tool
+from habilis.gate import CallContext, SearchHit, Source, Tool
 from habilis.gate.results import clip
 from habilis.store import Database, Journal
-from habilis.tools.finding import OBJECT
-from habilis.tools.mcp import results
-from habilis.tools.mcp.config import ServerConfig
+from habilis.tools.discovery import OBJECT
+from habilis.tools.mcp.config import SEPARATOR, ServerConfig, prefix
 from habilis.tools.mcp.listing import Listed
-from habilis.tools.mcp.naming import SEPARATOR, prefix
 from habilis.tools.mcp.server import Server
 from habilis.tools.mcp.trust import Trust
 from habilis.transcript import ToolSpec
+
+if TYPE_CHECKING:
+    from mcp_types import CallToolResult, ContentBlock
+
+
+MAX_MB = 16
+MAX_FILES = 100
 
 
 class McpTools:
@@ -37,7 +48,9 @@ class McpTools:
         listed = listing.tools.get(name) if listing else None
         return _ServerTool(server, listed, self._trust) if listed else None
 
-    async def search(self, query: str, limit: int, journal: Journal | None = None) -> list[Offer]:
+    async def search(
+        self, query: str, limit: int, journal: Journal | None = None
+    ) -> list[SearchHit]:
         listings = await asyncio.gather(*(each.for_search() for each in self.servers.values()))
         found = [offer for each in listings if each for offer in each.search(query, limit)]
         return [offer for offer in found if not await self._is_taken(offer.name)]
@@ -73,7 +86,7 @@ class _ServerTool(Tool):
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         reply = await self._server.call(self._original, arguments)
         try:
-            outcome = results.read(reply, context.gate.output_folder(context.id))
+            outcome = read(reply, context.gate.output_folder(context.id))
         except ToolError as error:
             raise ToolError(self._server.config.redact(str(error))) from None
         context.artifacts = outcome.files
@@ -95,3 +108,105 @@ class _OutOfUse(Tool):
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         raise AssertionError("It is never authorized.")
+
+
+class McpResult(NamedTuple):
+    """`value` is the structured result, or else the text. `extra_text` is what else was said."""
+
+    value: Any
+    files: list[str]
+    extra_text: str = ""
+
+    def with_text(self) -> Any:
+        """Return the value, with any extra text under a key of its own."""
+        if not self.extra_text:
+            return self.value
+        fields = self.value if isinstance(self.value, dict) else {"result": self.value}
+        key = "_text"
+        while key in fields:
+            key = f"_{key}"
+        return {key: self.extra_text} | fields
+
+
+def read(reply: "CallToolResult", folder: Path) -> McpResult:
+    """Read a reply, and save its binary parts in `folder`. Raises ToolError if the call failed."""
+    parts = [_part(block) for block in reply.content]
+    texts = [data for data, kind in parts if kind is None]
+    if reply.is_error:
+        raise ToolError("\n".join(texts) or "The server says that the call failed, and not why.")
+    binary = [(data, kind) for data, kind in parts if kind is not None]
+    paths = [_path(folder / f"part-{n}", kind) for n, (_, kind) in enumerate(binary, 1)]
+    saved = {data: path for (data, _), path in zip(binary, paths, strict=True) if data}
+    if (value := reply.structured_content) is None:
+        outcome = McpResult("\n".join(texts), paths)
+    else:
+        known = set(_scalars(value))
+        extra_text = "\n".join(text for text in texts if not _repeats(text, known))
+        if isinstance(value, dict) and value.keys() == {"result"}:  # How servers wrap a non-object.
+            value = value["result"]
+        outcome = McpResult(_with_paths(value, saved) if saved else value, paths, extra_text)
+    size = len(msgspec.json.encode(outcome)) + sum(len(data) for data, _ in binary)
+    if size > MAX_MB * 2**20 or len(binary) > MAX_FILES:
+        raise ToolError(f"The call ran, but its result is over {MAX_MB} MB or {MAX_FILES} files.")
+    for (data, _), path in zip(binary, paths, strict=True):
+        _save(Path(path), data)
+    return outcome
+
+
+def _repeats(text: str, known: set[Any]) -> bool:
+    """Whether a text is blank, one of the `known` scalars, or JSON made only of them."""
+    if not text.strip() or text in known or text.strip() in known:
+        return True
+    try:
+        return known.issuperset(_scalars(msgspec.json.decode(text)))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _scalars(value: Any) -> Iterator[Any]:
+    """Yield every key, string, number, boolean and null in a JSON value."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for item in value:
+            yield from _scalars(item)
+    else:
+        yield value
+
+
+def _with_paths(value: Any, saved: dict[str, str]) -> Any:
+    """Replace each copy of a binary part, bare or in a data: URL, with its file's path."""
+    if isinstance(value, dict):
+        return {key: _with_paths(item, saved) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_paths(item, saved) for item in value]
+    if isinstance(value, str):
+        return saved.get(value.partition(",")[2] if value.startswith("data:") else value, value)
+    return value
+
+
+def _part(block: "ContentBlock") -> tuple[str, str | None]:
+    """Text, or base64 and its media type. A link is given as text, and is never followed."""
+    if block.type == "text":
+        return block.text, None
+    if block.type == "resource_link":
+        return f"{block.name}: {block.uri}", None
+    if block.type != "resource":
+        return block.data, block.mime_type
+    if hasattr(block.resource, "text"):
+        return block.resource.text, None
+    return block.resource.blob, block.resource.mime_type or ""
+
+
+def _path(stem: Path, kind: str) -> str:
+    """Name a file for its media type. The server has no other say in the name."""
+    return str(stem.with_suffix(mimetypes.guess_extension(kind) or ".bin"))
+
+
+def _save(path: Path, data: str) -> None:
+    try:
+        content = base64.b64decode(data)
+    except (binascii.Error, ValueError) as error:
+        raise ToolError(f"The call ran, but a file in its result is not base64: {error}") from None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)

@@ -1,0 +1,240 @@
+"""A conversation's journal as runs and steps: what happened, who was sent what, and the cost."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from habilis import models
+from habilis.entries import (
+    ApprovalAnswered,
+    CallFinished,
+    CallStarted,
+    ContextOpened,
+    DiscardedReply,
+    Entry,
+    RunEnded,
+    RunRequested,
+    RunResumed,
+    ToolModelReply,
+    ToolModelRequest,
+)
+from habilis.store import Database, Journal, conversations
+from habilis.transcript import Message, Reply, ToolResult, Usage
+
+
+class Attachment(Struct):
+    name: str
+    media_type: str
+    bytes: int
+
+
+class Sent(Struct):
+    """An item that a request added to those that its context had already sent."""
+
+    kind: str
+    text: str
+    media: list[Attachment] = []
+
+
+class Exchange(Struct, tag="model"):
+    """A request to a model. `reply` is None if none came, and `cost` if no price is known.
+
+    The text that a tool sends is not journaled, so its `sent` is None. `characters` is its length,
+    where that is known, and `files` went with it whole.
+    """
+
+    at: str
+    role: str
+    model: str
+    endpoint: str
+    sent: list[Sent] | None
+    reply: str | None = None
+    calls: list[str] = []
+    usage: Usage = Usage()
+    cost: float | None = None
+    characters: int | None = None
+    files: Sequence[str] = ()
+
+
+class LoggedCall(Struct, tag="call"):
+    at: str
+    id: str
+    name: str
+    arguments: Any
+    result: Any = None
+    error: str | None = "It started, and its outcome is unknown."
+    artifacts: Sequence[str] = ()
+    seconds: float | None = None
+
+
+class Note(Struct, tag="remark"):
+    at: str
+    text: str
+
+
+Step = Exchange | LoggedCall | Note
+
+
+class Spending(Struct, kw_only=True):
+    """`cost` is in US dollars, and None once any reply's price is unknown.
+
+    Neither it nor `usage` covers the `unanswered_requests`.
+    """
+
+    usage: Usage = Usage()
+    cost: float | None = 0.0
+    unanswered_requests: int = 0
+
+    def add(self, exchange: Exchange) -> None:
+        if exchange.reply is None:
+            self.unanswered_requests += 1
+        else:
+            self.usage += exchange.usage
+            before, price = self.cost, exchange.cost
+            self.cost = None if before is None or price is None else before + price
+
+
+class LoggedRun(Spending):
+    at: str
+    request: str
+    files: Sequence[str]
+    status: str = "unfinished"
+    answer: str = ""
+    error: str | None = None
+    steps: list[Step] = []
+
+
+class ProviderUsage(Spending):
+    model: str
+    endpoint: str
+    roles: list[str] = []
+    files: list[str] = []
+    media: list[Attachment] = []
+
+
+class ConversationLog(Spending):
+    conversation: str
+    runs: list[LoggedRun] = []
+    providers: list[ProviderUsage] = []
+
+
+async def read_ledger(database: Database, conversation: str) -> ConversationLog:
+    reader = _Reader(ConversationLog(conversation), Journal(database, conversation))
+    for at, entry in await conversations.timeline(database, conversation):
+        reader.read(timestamp(at), entry)
+    reader.finish()
+    return reader.ledger
+
+
+def timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at).astimezone().isoformat(timespec="seconds")
+
+
+class _Reader:
+    def __init__(self, ledger: ConversationLog, empty: Journal) -> None:
+        self.ledger, self._replay = ledger, empty
+        self._requests: dict[tuple[str, str], ToolModelRequest] = {}
+        self._run = LoggedRun("", "", ())
+        self._at = ""
+        self._opened: ContextOpened | None = None
+        self._unsent: list[Sent] = []
+        self._places: dict[str, int] = {}
+
+    def read(self, at: str, entry: Entry) -> None:
+        lost, known = self._replay.lost, len(self._replay.lost)
+        self._replay.add(entry)
+        self._unanswered(lost[known:])
+        self._at, steps = at, self._run.steps
+        match entry:
+            case RunRequested():
+                self._run = LoggedRun(at, entry.text, entry.files)
+                self.ledger.runs.append(self._run)
+            case ContextOpened():  # The recap that follows stands for all that came before.
+                self._opened, self._unsent = entry, []
+            case Message():
+                media = [Attachment(m.name, m.media_type, len(m.data)) for m in entry.media]
+                self._unsent.append(Sent("message", entry.text, media))
+            case ToolResult():
+                self._unsent.append(Sent("tool result", entry.text))
+            case Reply() if entry.usage.model_calls:
+                self._exchange(entry)
+                self._unsent = []
+            case ToolModelRequest():
+                self._requests[entry.call, entry.key] = entry
+            case ToolModelReply() | DiscardedReply() if entry.call:
+                self._add(_answered(self._for_tool(entry), Reply(entry.text, usage=entry.usage)))
+            case DiscardedReply():
+                self._exchange(Reply(entry.text, usage=entry.usage))
+                self._unsent = []
+            case CallStarted():
+                self._places[entry.id] = len(steps)
+                steps.append(LoggedCall(at, entry.id, entry.name, entry.arguments))
+            case CallFinished():
+                self._finished(entry)
+            case ApprovalAnswered():
+                steps.append(Note(at, f"The person answered {entry.answer} for {entry.call}."))
+            case RunResumed():
+                self._run.status, self._run.error = "unfinished", None
+                steps.append(Note(at, "Resumed."))
+            case RunEnded():
+                self._ended(entry)
+
+    def finish(self) -> None:
+        self._unanswered(self._replay.in_flight)
+
+    def _unanswered(self, requests: Sequence[ContextOpened | ToolModelRequest]) -> None:
+        """A request that failed, or whose process was killed, may have reached the provider."""
+        for request in requests:
+            if isinstance(request, ContextOpened):
+                self._exchange(None)
+            else:
+                self._add(self._for_tool(request))
+
+    def _for_tool(self, entry: ToolModelRequest | ToolModelReply | DiscardedReply) -> Exchange:
+        exchange = Exchange(self._at, entry.role, entry.model, entry.endpoint, None)
+        if request := self._requests.get((entry.call, entry.key)):  # Format 1 has none.
+            exchange.characters, exchange.files = request.characters, request.files
+        return exchange
+
+    def _ended(self, ended: RunEnded) -> None:
+        run = self._run
+        run.status, run.answer, run.error = ended.status, ended.answer, ended.error
+        run.steps += [Note(self._at, f"Paused: {each.text}") for each in ended.questions]
+        if ended.error:
+            run.steps.append(Note(self._at, f"Failed: {ended.error}"))
+
+    def _finished(self, call: CallFinished) -> None:
+        outcome = call.result, call.error, call.artifacts, call.seconds
+        place = self._places.pop(call.id, len(self._run.steps))
+        self._run.steps[place : place + 1] = [
+            LoggedCall(self._at, call.id, call.name, call.arguments, *outcome)
+        ]
+
+    def _exchange(self, reply: Reply | None) -> None:
+        if opened := self._opened:
+            asked = Exchange(self._at, "agent", opened.model, opened.endpoint, [*self._unsent])
+            self._add(_answered(asked, reply) if reply else asked)
+
+    def _add(self, exchange: Exchange) -> None:
+        providers, key = self.ledger.providers, (exchange.model, exchange.endpoint)
+        recipient = next((each for each in providers if (each.model, each.endpoint) == key), None)
+        if recipient is None:
+            providers.append(recipient := ProviderUsage(*key))
+        if exchange.role not in recipient.roles:
+            recipient.roles.append(exchange.role)
+        recipient.files += [file for file in exchange.files if file not in recipient.files]
+        for sent in exchange.sent or ():
+            recipient.media += [each for each in sent.media if each not in recipient.media]
+        self._run.steps.append(exchange)
+        for spending in (self._run, recipient, self.ledger):
+            spending.add(exchange)
+
+
+def _answered(exchange: Exchange, reply: Reply) -> Exchange:
+    exchange.reply, exchange.usage = reply.text, reply.usage
+    exchange.calls = [call.name for call in reply.calls]
+    # A server that reports no tokens has not made the reply free.
+    exchange.cost = models.cost(exchange.model, reply.usage) if reply.usage.input_tokens else None
+    return exchange

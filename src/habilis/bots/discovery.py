@@ -1,0 +1,128 @@
+"""Finding bots, and saying what each is for without loading it."""
+
+import os
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from habilis.bots.files import ManifestError, is_set, located_errors, read_data
+from habilis.errors import UsageError
+
+SHIPPED = Path(__file__).resolve().with_name("shipped")
+SUFFIXES = (".json", ".yaml", ".yml")
+INDEX = "manifests.json"  # SlashGPT's list of folders.
+UNSUPPORTED = ("notebook", "embeddings")
+
+
+class BotSummary(Struct, frozen=True):
+    """`samples` are by key, such as `sample2`. `error` is a fault that shows at a glance."""
+
+    name: str
+    path: str
+    title: str = ""
+    description: str = ""
+    samples: dict[str, str] = {}
+    error: str | None = None
+
+    @property
+    def line(self) -> str:
+        about = ": ".join(filter(None, [self.title, self.description]))
+        return f"{self.name:<14} {f'✗ {self.error}' if self.error else ' '.join(about.split())}"
+
+
+def list_bots(home: Path, folder: Path | None = None) -> list[BotSummary]:
+    """The installed and shipped bots, or else those in `folder`. No module is run."""
+    paths = known_bots(home) if folder is None else bots_in(folder)
+    return [summarize(path, name) for name, path in sorted(paths.items())]
+
+
+def summarize(path: Path, name: str = "") -> BotSummary:
+    name = name or name_of(path)
+    try:
+        keys = read_keys(path)
+    except ManifestError as fault:
+        return BotSummary(name, str(path), error=str(fault))
+    title, description = (str(keys.get(key, "")) for key in ("title", "description"))
+    refusal = unsupported(path, keys)
+    error = str(refusal) if refusal else None
+    return BotSummary(name, str(path), title or name, description, samples_in(keys), error)
+
+
+def find_bot(given: str | os.PathLike[str], home: Path) -> Path:
+    """A bare name is never looked up in the working folder, which may be a stranger's."""
+    path = Path(given).expanduser()
+    if not isinstance(given, str) or os.sep in given or path.suffix.lower() in SUFFIXES:
+        return real(path)
+    known = known_bots(home)
+    if found := known.get(normal(given)):
+        return real(found)
+    raise UsageError(
+        f"No bot is named {given!r}. Give a manifest's path, or one of: {', '.join(sorted(known))}."
+    )
+
+
+def known_bots(home: Path) -> dict[str, Path]:
+    """An installed bot hides a shipped one of the same name."""
+    return bots_in(SHIPPED) | bots_in(home / "bots")
+
+
+def is_known(path: Path, home: Path) -> bool:
+    """Whether the manifest at that real path is shipped or installed."""
+    return path.parent == SHIPPED or path in map(real, bots_in(home / "bots").values())
+
+
+def default_in(folder: Path) -> Path | None:
+    """The bot that SlashGPT's list of folders starts this one with."""
+    index = folder.parent / INDEX
+    entry = read_keys(index).get(folder.name) if index.is_file() else None
+    name = entry.get("default_agent_name") if isinstance(entry, dict) else None
+    return bots_in(folder).get(name) if isinstance(name, str) else None
+
+
+def bots_in(folder: Path) -> dict[str, Path]:
+    return {name_of(path): path for path in manifests_in(folder)}
+
+
+def manifests_in(folder: Path) -> list[Path]:
+    try:
+        names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    except OSError as error:
+        raise UsageError(f"Cannot read {folder}: {error.strerror}") from None
+    return [
+        folder / name
+        for name in names
+        if name.lower().endswith(SUFFIXES) and not name.startswith(".") and name != INDEX
+    ]
+
+
+def read_keys(path: Path) -> dict[str, Any]:
+    with located_errors(path):
+        keys = read_data(path)
+    if not isinstance(keys, dict):
+        raise ManifestError(path, "", "a manifest is a set of keys, such as title and prompt")
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def unsupported(path: Path, keys: Mapping[str, Any]) -> ManifestError | None:
+    used = [key for key in UNSUPPORTED if is_set(keys.get(key))]
+    return ManifestError(path, used[0], "this key is not supported yet") if used else None
+
+
+def samples_in(keys: Mapping[str, Any]) -> dict[str, str]:
+    return {key: str(text) for key, text in keys.items() if key.startswith("sample")}
+
+
+def name_of(path: Path) -> str:
+    return normal(path.stem)
+
+
+def normal(name: str) -> str:
+    """macOS may store ガ as two characters, where a keyboard types one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -1,0 +1,156 @@
+"""A manifest's `functions`, as schemas that models and the gate accept."""
+
+import ast
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+
+from habilis.bots.actions import Action
+from habilis.bots.files import Tree, located_errors, read_data, read_text
+from habilis.constants import BUILT_INS
+from habilis.conversion import Signature
+from habilis.errors import ToolError
+from habilis.gate import CallContext
+from habilis.gate.arguments import ArgumentValidator
+from habilis.gate.results import as_text
+from habilis.tools.functions import NAME, FunctionTool
+
+
+class Function(msgspec.Struct):
+    """Without `parameters` it takes none, or those of the module's function."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] | None = None
+
+
+def read_functions(
+    given: str | list[Any],
+    agents: Sequence[str],
+    tree: Tree,
+    manifest: Path,
+    warn: Callable[[str, str], None],
+) -> dict[str, Function]:
+    with located_errors(
+        manifest, f"functions ({given})" if isinstance(given, str) else "functions"
+    ):
+        listed = read_data(tree.file(given)) if isinstance(given, str) else given
+        entries = msgspec.convert(listed, list[str | Function])
+    functions: dict[str, Function] = {}
+    for entry in entries:
+        function = Function(entry) if isinstance(entry, str) else entry
+        key = f"functions.{function.name}"
+        with located_errors(manifest, key):
+            if not NAME.fullmatch(function.name):
+                raise ValueError("models take a name of at most 64 ASCII letters, digits, _ or -")
+            if function.name in functions or function.name in BUILT_INS:
+                raise ValueError("another function, or a built-in tool, has this name")
+            if function.parameters is not None:
+                for name in _mend(function, function.parameters, agents):
+                    warn(key, f"{name} is required but is no parameter, so it is not asked for")
+        functions[function.name] = function
+    return functions
+
+
+def _mend(function: Function, schema: dict[str, Any], agents: Sequence[str]) -> list[str]:
+    """Returns the required names that no model could know to give. SlashGPT checks none."""
+    if schema.setdefault("type", "object") != "object":
+        raise ValueError("the type of its parameters must be object")
+    try:
+        ArgumentValidator(schema)
+    except ToolError as error:
+        reason = str(error.__cause__).partition("\n")[0]
+        raise ValueError(f"its parameters are not a valid JSON Schema: {reason}") from None
+    properties = schema.setdefault("properties", {})
+    if agents and function.name == "categorize" and isinstance(properties.get("category"), dict):
+        properties["category"]["enum"] = list(agents)
+    unknown = [name for name in schema.get("required", ()) if name not in properties]
+    if unknown:
+        schema["required"] = [name for name in schema["required"] if name in properties]
+    return unknown
+
+
+class Module:
+    """Read and parsed at once, and run only by `load`. Both raise ValueError."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.source = path, read_text(path)
+        try:
+            self._syntax = ast.parse(self.source, path)
+        except SyntaxError as error:
+            raise ValueError(f"{path.name}, line {error.lineno}: {error.msg}") from None
+        except (RecursionError, MemoryError):
+            raise ValueError(f"{path.name} nests too deeply") from None
+
+    @property
+    def public_functions(self) -> list[str]:
+        kinds = ast.FunctionDef, ast.AsyncFunctionDef
+        names = (node.name for node in self._syntax.body if isinstance(node, kinds))
+        return [name for name in dict.fromkeys(names) if not name.startswith("_")]
+
+    def may_define(self, name: str) -> bool:
+        """By a definition, an assignment or an import."""
+        return any(
+            {name, "*"} & {getattr(node, field, None) for field in ("name", "asname", "id")}
+            for node in ast.walk(self._syntax)
+        )
+
+    def load(self) -> ModuleType:
+        # Under its file's name, a calendar.py would take the place of the standard library's.
+        module = ModuleType(f"habilis_bot_{hashlib.sha256(bytes(self.path)).hexdigest()[:12]}")
+        module.__file__ = str(self.path)
+        sys.modules[module.__name__] = module
+        try:
+            exec(compile(self._syntax, self.path, "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            raise ValueError(f"{self.path.name} raised {type(error).__name__}: {error}") from error
+        return module
+
+
+class ModuleFunction(Action):
+    """With `by_hints` the arguments take the types that the function declares."""
+
+    def __init__(self, function: Any, by_hints: bool, result_form: str) -> None:
+        self.tool = function if isinstance(function, FunctionTool) else FunctionTool(function)
+        self.timeout = self.tool.timeout
+        self._by_hints, self._result_form = by_hints, result_form
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(self.tool.function)
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        function = self.tool.function
+        messages: list[str] = []
+        try:
+            keywords = self._signature.bind(arguments) if self._by_hints else arguments
+        except ValueError as error:
+            raise ToolError(f"Invalid {error}") from error
+
+        def result_of(value: Any) -> Any:
+            if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], str | None):
+                value, message = value
+                messages.extend(filter(None, [message]))
+            return value
+
+        async def awaited(value: Any) -> Any:
+            return result_of(await value)
+
+        def call() -> Any:
+            value = function(**keywords)
+            return awaited(value) if inspect.isawaitable(value) else result_of(value)
+
+        result = await FunctionTool(call).run({}, context)
+        for message in messages:
+            context.report(getattr(function, "__name__", "module"), message)
+        if "." in context.id or not (messages or self._result_form):
+            return result  # A plan computes with the value itself.
+        form = self._result_form or "{result}"
+        return "\n".join([*messages, form.replace("{result}", as_text(result))])

@@ -1,0 +1,157 @@
+"""What a repair starts from: the faulty version, its failure in use, and what it must keep."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from habilis.entries import CallFinished
+from habilis.errors import ToolError, UsageError
+from habilis.forge.contract import contract_of
+from habilis.gate import CallContext, Tool
+from habilis.gate.results import as_text, clip
+from habilis.gate.tool import show_call
+from habilis.library import Contract, Example, Library, Version
+from habilis.library.admission import same_value
+from habilis.library.file_access import paths_in
+from habilis.library.grants import Grant, obtain
+from habilis.library.runner import ToolJob
+from habilis.sandbox import Access
+from habilis.store import Journal
+
+_USES = "FROM uses WHERE toolset = ? AND name = ?"
+
+MAX_CHARACTERS = 4000
+# A service may issue credentials of its own, which are not among the secrets that get masked.
+_CREDENTIAL = re.compile(r"""(?i)((?:token|secret|password|key)['"]\s*:\s*)(['"]).*?(?<!\\)\2""")
+# Appended to the tool. Decoding is watched too, since `fetch` itself may be what fails.
+_RETURN_REPLY = """
+
+def _returning_reply(tool, real_fetch):
+    import asyncio, contextlib, functools, inspect, json
+
+    decoded, fetched, decode = [], [], json.JSONDecoder.decode
+
+    def watched_decode(self, text, *args, **kwargs):
+        decoded.append(text)
+        return decode(self, text, *args, **kwargs)
+
+    def fetch(*args, **kwargs):
+        fetched.append(real_fetch(*args, **kwargs))
+        return fetched[-1]
+
+    @functools.wraps(tool)
+    def probe(*args, **kwargs):
+        json.JSONDecoder.decode = watched_decode
+        with contextlib.suppress(Exception):
+            if inspect.iscoroutine(result := tool(*args, **kwargs)):
+                asyncio.run(result)
+        return decoded[-1] if decoded else repr(fetched[-1]) if fetched else ""
+
+    return probe, fetch
+
+
+{name}, fetch = _returning_reply({name}, globals().get("fetch"))
+"""
+
+
+async def repairable(name: str, library: Library) -> Version:
+    holder = await library.holder(name)
+    if holder is None:
+        raise ToolError(f"There is no library tool named {name!r}.")
+    if survivor := holder.standing.survivor:
+        raise ToolError(f"{name} is another name for {survivor}. Fix that one.")
+    if holder.version.routine:
+        raise ToolError(f"{name} is a kept plan. Fix the tool in it, or keep a corrected plan.")
+    return holder.version
+
+
+async def live_failure(faulty: Version, journal: Journal, library: Library) -> CallFinished | None:
+    """Its last call, if that failed: in this conversation, or else in a `habilis tools run`."""
+    last = _last_call(faulty, journal)
+    if last is None:
+        key = library.toolset, faulty.name
+        sql = f"SELECT conversation {_USES} ORDER BY at DESC LIMIT 1"
+        for (conversation,) in await library.database.read(sql, key):
+            with suppress(UsageError):  # It has been deleted.
+                earlier = await Journal.load(library.database, conversation)
+                last = _last_call(faulty, earlier) if earlier.asked.direct == "person" else None
+    return last if last and last.error is not None else None
+
+
+async def amended(faulty: Version, examples: tuple[Example, ...], context: CallContext) -> Contract:
+    """Its contract with the new examples. The person is asked before one displaces an old one."""
+    contract = contract_of(faulty)
+    kept = []
+    for old in contract.examples:
+        new = next((e for e in examples if same_value(e.arguments, old.arguments)), None)
+        if new is None:
+            kept.append(old)
+        elif not same_value(new.result, old.result):
+            await context.confirm(
+                faulty.name,
+                f"Is it right that {show_call(faulty.name, new.arguments)} returns "
+                f"{as_text(new.result)}? An earlier example says {as_text(old.result)}.",
+            )
+    return replace(contract, examples=(*kept, *examples))
+
+
+async def binding_tests(faulty: Version, library: Library) -> str:
+    """A networked tool that has never worked may have tests that rest on a guessed reply."""
+    if faulty.needs.hosts and faulty.origin.author == "forge":
+        sql = f"SELECT 1 {_USES} AND succeeded = 1 LIMIT 1"
+        if not await library.database.read(sql, (library.toolset, faulty.name)):
+            return ""
+    return faulty.tests
+
+
+def _last_call(version: Version, journal: Journal) -> CallFinished | None:
+    """A call that was refused before it ran has no version, and is no fault of the tool's."""
+    key = version.name, version.number
+    return next(
+        (c for c in reversed(journal.finished.values()) if (c.name, c.version) == key), None
+    )
+
+
+async def latest_reply(
+    faulty: Version, failure: CallFinished, context: CallContext, library: Library
+) -> str:
+    """Make the failed call again and return the service's reply, masked, or "" if there is none.
+
+    Only a tool that the person accepted as read-only is called. One that has never worked is
+    not, since its error already holds the reply.
+    """
+    grant = await library.grants.get(faulty.name)
+    repeatable = faulty.needs.hosts and faulty.needs.read_only and grant.read_only
+    if not repeatable or paths_in(failure.arguments, faulty.spec.parameters):
+        return ""
+    if await library.is_provisional(faulty):
+        return ""
+    [call] = await context.call_many([(_Probe(library, faulty, grant), failure.arguments)])
+    return call.result or ""
+
+
+class _Probe(Tool):
+    """The faulty tool under its own grant, returning the last reply that it read."""
+
+    read_only = True
+
+    def __init__(self, library: Library, version: Version, grant: Grant) -> None:
+        self.spec = version.spec
+        self._library, self._version, self._grant = library, version, grant
+
+    async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
+        version = self._version
+        self._grant = await obtain(
+            self._grant, version.name, version.needs, version.source, context
+        )
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> str:
+        program, needs = self._version.program, self._version.needs
+        program = replace(program, source=program.source + _RETURN_REPLY.format(name=program.name))
+        internal = tuple(host for host in self._grant.internal_hosts if host in needs.hosts)
+        access = Access(needs.hosts, internal, self._library.secrets.values(needs.secrets))
+        job = ToolJob(program, self.spec.parameters, arguments, {}, access=access)
+        reply, _ = await self._library.runner.run(job)
+        return clip(_CREDENTIAL.sub(r"\1\2***\2", str(reply)), MAX_CHARACTERS)

@@ -1,0 +1,73 @@
+"""`make_tool` and `fix_tool` as the model sees them. The forge itself loads on first use."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+
+from habilis.gate import CallContext, Tool
+from habilis.gate.arguments import ArgumentValidator
+from habilis.library import Library
+from habilis.models import Model
+from habilis.prompts import prompt
+from habilis.tools.discovery import OBJECT, STRING, parameters
+from habilis.transcript import ToolSpec
+
+_NAMES = {"type": "array", "items": STRING}
+_HOSTS = _NAMES | {"description": "*.a.com is fine"}
+_NEEDS = {"type": "object", "properties": {"packages": _NAMES, "hosts": _HOSTS, "secrets": _NAMES}}
+_EXAMPLES = {"type": "array", "items": parameters({"arguments": OBJECT, "result": {}})}
+
+
+class BuildModels(NamedTuple):
+    writer: Model
+    examiner: Model
+
+
+class _ForgeTool(Tool):
+    composite = True
+
+    def __init__(self, library: Library, staff: BuildModels) -> None:
+        self._library, self._staff = library, staff
+
+
+class MakeTool(_ForgeTool):
+    spec = ToolSpec(
+        "make_tool",
+        prompt("make_tool"),
+        parameters(
+            {"name": STRING, "signature": STRING, "requirement": STRING},
+            needs=_NEEDS,
+            examples=_EXAMPLES,
+            first_call=OBJECT,
+        ),
+    )
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        from habilis.forge.make import make
+
+        return await make(arguments, context, self._library, self._staff)
+
+
+class FixTool(_ForgeTool):
+    spec = ToolSpec(
+        "fix_tool",
+        "Repair a tool that is wrong.",
+        parameters({"name": STRING, "problem": STRING}, examples=_EXAMPLES),
+    )
+
+    @cached_property
+    def checker(self) -> ArgumentValidator:
+        """Only the runtime passes `strengthen`, so it takes no room in the model's prompt."""
+        schema = self.spec.parameters
+        fields = schema["properties"] | {"strengthen": {"type": "boolean"}}
+        return ArgumentValidator(schema | {"properties": fields})
+
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        from habilis.forge.make import fix
+        from habilis.forge.strengthening import strengthen
+
+        if arguments.get("strengthen"):
+            done = await strengthen(arguments["name"], context, self._library, self._staff.examiner)
+            return msgspec.to_builtins(done)
+        return await fix(arguments, context, self._library, self._staff)

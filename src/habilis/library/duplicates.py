@@ -1,0 +1,122 @@
+"""Finding tools that may do one job, and running the tests of one on the other."""
+
+import ast
+import json
+import re
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from habilis.library import test_files
+from habilis.library.admission import Admission
+from habilis.library.library import Library
+from habilis.library.tool_file import parse
+from habilis.library.version import Contract, Version
+from habilis.sandbox import Report
+from habilis.tools.words import terms
+
+
+class Comparison(NamedTuple):
+    """How one tool fares on another's tests, and on the cases that the person gave that other."""
+
+    report: Report
+    wrong_cases: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return self.report.passed and not self.wrong_cases
+
+
+def words(version: Version) -> frozenset[str]:
+    requirement = version.contract.requirement if version.contract else ""
+    parts = [version.name, version.spec.description, requirement, *version.requests]
+    return frozenset(terms(" ".join(parts)))
+
+
+def likeness(one: frozenset[str], other: frozenset[str]) -> float:
+    return len(one & other) / max(min(len(one), len(other)), 1)
+
+
+def shape(version: Version) -> str:
+    """Equal for tools that take the same values in the same order, under whatever names."""
+    schema = version.spec.parameters
+    parameters = [
+        [name in schema.get("required", ()), {k: v for k, v in each.items() if k != "description"}]
+        for name, each in schema.get("properties", {}).items()
+    ]
+    return json.dumps(_unmarked([parameters, schema.get("$defs")]), sort_keys=True)
+
+
+def _unmarked(schema: Any) -> Any:
+    """The schema without the marks on a Decimal or a time, which tools stored in format 1 lack."""
+    if isinstance(schema, dict):
+        marks = [("format", name) for name in ("decimal", "local-date-time", "partial-time")]
+        return {k: _unmarked(v) for k, v in schema.items() if (k, v) not in marks}
+    return list(map(_unmarked, schema)) if isinstance(schema, list) else schema
+
+
+def is_comparable(version: Version) -> bool:
+    """Tests replace `fetch`, so they cannot show that two tools ask a host the same thing."""
+    needs = version.needs
+    return bool(version.tests) and not (version.routine or needs.hosts or needs.secrets)
+
+
+async def compare(library: Library, tool: Version, other: Version) -> Comparison:
+    report = await library.sandbox.test(tool.program, tests_for(tool, other), limits=library.limits)
+    if not report.passed:
+        return Comparison(report, [])
+    wrong = await Admission(library).check_cases(tool.program, tool.spec, cases_for(tool, other))
+    return Comparison(report, wrong)
+
+
+def tests_for(tool: Version, other: Version) -> str:
+    """The other's test file, made to call `tool`."""
+    lines = other.tests.encode().splitlines(keepends=True)  # Columns count bytes.
+    names = _parameter_names(tool, other)
+    keywords = [
+        keyword
+        for node in ast.walk(parse(other.tests, "The test file"))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == other.name
+        for keyword in node.keywords
+    ]
+    for keyword in sorted(keywords, key=lambda each: -each.col_offset):
+        if keyword.arg in names:
+            line, start = lines[keyword.lineno - 1], keyword.col_offset
+            end = start + len(keyword.arg.encode())
+            lines[keyword.lineno - 1] = line[:start] + names[keyword.arg].encode() + line[end:]
+    return re.sub(
+        rf"(?m)^(\s*)from {other.name} import {other.name}\b( as \w+)?",
+        lambda match: (
+            f"{match[1]}from {tool.name} import {tool.name}{match[2] or f' as {other.name}'}"
+        ),
+        b"".join(lines).decode(),
+    )
+
+
+def cases_for(tool: Version, other: Version) -> Contract | None:
+    """The other's contract, with its cases in `tool`'s parameter names."""
+
+    def renamed(arguments: dict[str, Any]) -> dict[str, Any]:
+        return renamed_arguments(arguments, other, tool)
+
+    return other.contract and replace(
+        other.contract,
+        examples=tuple(replace(e, arguments=renamed(e.arguments)) for e in other.contract.examples),
+        failures=tuple(map(renamed, other.contract.failures)),
+    )
+
+
+def renamed_arguments(arguments: dict[str, Any], old: Version, new: Version) -> dict[str, Any]:
+    """The arguments of a call to `old`, under the parameter names of `new`."""
+    names = _parameter_names(new, old)
+    return {names.get(name, name): value for name, value in arguments.items()}
+
+
+def both_tests(survivor: Version, other: Version) -> str:
+    additions = test_files.renamed_apart(tests_for(survivor, other), survivor.tests)
+    return test_files.joined(survivor.tests, additions)
+
+
+def _parameter_names(tool: Version, other: Version) -> dict[str, str]:
+    old, new = (each.spec.parameters.get("properties", {}) for each in (other, tool))
+    return dict(zip(old, new, strict=True))

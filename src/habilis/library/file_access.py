@@ -1,0 +1,127 @@
+"""Which of the person's files a call may be handed."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from habilis.constants import OUTPUTS
+from habilis.errors import ToolError
+from habilis.gate.arguments import Schema, alternatives, child_schema
+
+_NOT_FILES = ("/proc", "/sys", "/dev")
+
+
+class ResolvedPath(NamedTuple):
+    """A path argument. `folder` is the write-granted folder that holds it, if one does.
+
+    A `new` place is a bare name for a file that the call will make in its working folder. A link
+    inside a folder is followed if it leads to a file in that folder or in one of the `granted`.
+    """
+
+    path: Path
+    folder: Path | None = None
+    new: bool = False
+    granted: tuple[str, ...] = ()
+
+
+class PathPolicy(NamedTuple):
+    """`files` were attached or made earlier. `anywhere` is for paths that the person typed.
+
+    `outputs` is the folder of all that this conversation's calls made.
+    """
+
+    home: Path
+    files: Sequence[str] = ()
+    read: Sequence[str] = ()
+    write: Sequence[str] = ()
+    anywhere: bool = False
+    outputs: Path | None = None
+
+    def place(self, named: str) -> ResolvedPath:
+        """Grants are compared after links and `..` are resolved, so neither widens one."""
+        try:
+            given = self._known(named) or Path(os.path.expanduser(named))
+            path = Path(os.path.realpath(given))
+            exists = path.exists()
+        except (OSError, ValueError) as error:
+            raise ToolError(f"{named!r} is not a usable path: {error}") from error
+        handed = self.anywhere or str(path) in self.files or self._is_made(path)
+        if is_env_file(given) or is_protected(path, self.home, outputs_too=not handed):
+            raise ToolError(f"{named} is never given to a tool: it holds keys or Habilis's state.")
+        granted = tuple(dict.fromkeys([*self.read, *self.write])) if os.path.isdir(path) else ()
+        if (folder := _holder(path, self.write)) and not path.is_relative_to(self.home):
+            return ResolvedPath(path, folder, granted=granted)
+        bare = named == Path(named).name and named not in ("", "..")
+        if bare and not exists:
+            return ResolvedPath(Path(named), new=True)
+        if not (handed or _holder(path, [*self.files, *self.read])):
+            raise ToolError(
+                f"{named} was not attached or granted. The person can attach it (--file), or "
+                "grant it with --allow-read or --allow-write."
+            )
+        if not exists:
+            raise ToolError(f"There is no file {named}. To create it, --allow-write is needed.")
+        return ResolvedPath(path, granted=granted)
+
+    def _is_made(self, path: Path) -> bool:
+        return self.outputs is not None and path.is_relative_to(self.outputs)
+
+    def _known(self, named: str) -> Path | None:
+        """Find an attached or made file by its path, its name, or its path in a call's outputs.
+
+        Models shorten a path to its name, and compose the kana that macOS stores decomposed.
+        """
+        wanted = unicodedata.normalize("NFC", named)
+        for file in map(Path, reversed(self.files)):
+            spellings = [str(file)] if self.anywhere else [str(file), file.name]
+            if self.outputs and self._is_made(file) and not self.anywhere:
+                spellings.append("/".join(file.relative_to(self.outputs).parts[1:]))
+            if wanted and wanted in (unicodedata.normalize("NFC", text) for text in spellings):
+                return file
+        return None
+
+
+def is_env_file(path: Path) -> bool:
+    return f"{path.name.casefold()}.".startswith(".env.")
+
+
+def is_protected(path: Path, home: Path, *, outputs_too: bool = True) -> bool:
+    """Whether a resolved path is closed to tools, whatever has been granted."""
+    if is_env_file(path) or str(path) == os.path.realpath(".env"):
+        return True
+    if path.is_relative_to(home):
+        return outputs_too or not path.is_relative_to(home / OUTPUTS)
+    return _holder(path, _NOT_FILES) is not None and not path.is_relative_to("/dev/shm")
+
+
+def map_paths(arguments: Any, parameters: Schema, convert: Callable[[str], str]) -> Any:
+    """The arguments with `convert` applied to each one that is typed as a Path, at any depth."""
+
+    def walk(value: Any, schema: Schema) -> Any:
+        options = alternatives(schema, parameters)
+        if isinstance(value, str):
+            return convert(value) if any(o.get("format") == "path" for o in options) else value
+        if isinstance(value, list) and options:
+            return [walk(each, child_schema(options, at)) for at, each in enumerate(value)]
+        if isinstance(value, dict) and options:
+            return {key: walk(each, child_schema(options, key)) for key, each in value.items()}
+        return value
+
+    return walk(arguments, parameters)
+
+
+def paths_in(arguments: Any, parameters: Schema) -> list[str]:
+    found: list[str] = []
+
+    def note(named: str) -> str:
+        found.append(named)
+        return named
+
+    map_paths(arguments, parameters, note)
+    return found
+
+
+def _holder(path: Path, folders: Sequence[str]) -> Path | None:
+    return next((Path(each) for each in folders if path.is_relative_to(each)), None)

@@ -1,0 +1,144 @@
+"""What can be read from a tool's file without running it."""
+
+import ast
+import keyword
+import re
+import sys
+import tomllib
+import warnings
+from importlib.util import decode_source
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from habilis.constants import BUILT_INS
+from habilis.errors import NotAdmitted, UsageError
+from habilis.library.secrets import SECRET_NAME
+from habilis.library.version import Needs
+from habilis.sandbox.hosts import checked_host
+
+MAX_CHARACTERS = 200_000
+# Within these two, `ast.unparse` can write a tree out again.
+MAX_DEPTH, MAX_NUMBER_BITS = 100, 14_000
+# The block's syntax is PEP 723's. One that never ends matches too, so that it is read only once.
+_HEADER = re.compile(r"(?m)^# /// script\n(?P<content>((?!# ///$)#( .*)?\n)*)(?P<end># ///$)?")
+RESERVED_NAMES = frozenset({*BUILT_INS, "add_tool"})
+_TAKEN_MODULES = sys.stdlib_module_names | {"pytest", "conftest", "msgspec", "habilis", "fetch"}
+
+
+class _Declared(msgspec.Struct, forbid_unknown_fields=True):
+    hosts: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    read_only: bool = False
+    requests: tuple[str, ...] = ()
+
+
+class _ToolTable(msgspec.Struct):
+    habilis: _Declared = msgspec.field(default_factory=_Declared)
+
+
+class _Header(msgspec.Struct):
+    dependencies: tuple[str, ...] = ()
+    tool: _ToolTable = msgspec.field(default_factory=_ToolTable)
+
+
+class ToolFile(NamedTuple):
+    name: str
+    source: str
+    function: ast.FunctionDef | ast.AsyncFunctionDef
+    needs: Needs
+    requests: tuple[str, ...]
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) or keyword.iskeyword(name):
+        raise NotAdmitted(f"{name!r} is no tool name: use up to 64 ASCII letters, digits and _.")
+    if name in RESERVED_NAMES:
+        raise NotAdmitted(f"{name} is the name of a built-in tool. Choose another.")
+    if name in _TAKEN_MODULES or name.startswith("test"):
+        raise NotAdmitted(f"{name!r} would be taken for a Python module or a test. Rename it.")
+
+
+def parse(source: str, what: str) -> ast.Module:
+    if len(source) > MAX_CHARACTERS:
+        raise NotAdmitted(f"{what} is longer than {MAX_CHARACTERS:,} characters.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise NotAdmitted(f"{what} is not valid Python: {error}") from error
+    _check_extent(tree, what)
+    return tree
+
+
+def _check_extent(tree: ast.Module, what: str) -> None:
+    waiting: list[tuple[ast.AST, int]] = [(tree, 0)]
+    for node, depth in waiting:
+        if depth > MAX_DEPTH:
+            raise NotAdmitted(f"{what} nests or chains more than {MAX_DEPTH} deep")
+        if not isinstance(node, ast.Constant):
+            for child in ast.iter_child_nodes(node):
+                is_elif = isinstance(node, ast.If) and node.orelse == [child]
+                waiting.append((child, depth + (not is_elif)))
+        elif isinstance(node.value, int) and node.value.bit_length() > MAX_NUMBER_BITS:
+            raise NotAdmitted(f"{what} has a number of more than {MAX_NUMBER_BITS:,} bits")
+
+
+def read_files(file: Path) -> dict[str, Any]:
+    """`NAME.py` and the `test_NAME.py` beside it, as arguments for `add_tool`."""
+    source, tests = read_source(file), file.with_name(f"test_{file.name}")
+    return {
+        "name": file.stem,
+        "source": source,
+        "tests": read_source(tests) if tests.exists() else "",
+    }
+
+
+def read_source(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise UsageError(f"There is no file {path}.")
+        fits = path.stat().st_size <= 4 * MAX_CHARACTERS  # A character has up to four bytes.
+        text = decode_source(path.read_bytes()) if fits else ""
+    except (OSError, SyntaxError, UnicodeError, LookupError) as error:
+        raise UsageError(f"Cannot read {path} as Python source: {error}") from error
+    if not fits or len(text) > MAX_CHARACTERS:
+        raise UsageError(f"{path} is longer than {MAX_CHARACTERS:,} characters.")
+    return text
+
+
+def read_tool(name: str, source: str) -> ToolFile:
+    """Raises NotAdmitted with what the file's author has to change."""
+    check_name(name)
+    functions = {
+        node.name: node
+        for node in parse(source, f"{name}.py").body
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+    }
+    if name not in functions:
+        raise NotAdmitted(f"{name}.py must define the function {name} at its top level.")
+    if not ast.get_docstring(functions[name]):
+        raise NotAdmitted(f"{name} needs a docstring: that is how it will be found.")
+    header = _read_header(source)
+    declared = header.tool.habilis
+    needs = Needs(header.dependencies, declared.hosts, declared.secrets, declared.read_only)
+    return ToolFile(name, source, functions[name], checked_needs(needs), declared.requests)
+
+
+def checked_needs(needs: Needs) -> Needs:
+    for secret in needs.secrets:
+        if not SECRET_NAME.fullmatch(secret):
+            raise NotAdmitted(f"{secret!r} is no secret's name. One looks like SHOP_API_KEY.")
+    return msgspec.structs.replace(needs, hosts=tuple(map(checked_host, needs.hosts)))
+
+
+def _read_header(source: str) -> _Header:
+    blocks = [match["content"] for match in _HEADER.finditer(source) if match["end"]]
+    if len(blocks) > 1:
+        raise NotAdmitted("There is more than one `# /// script` header.")
+    text = "\n".join(line[2:] for block in blocks for line in block.split("\n"))
+    try:
+        return msgspec.convert(tomllib.loads(text), _Header)
+    except (ValueError, RecursionError) as error:
+        raise NotAdmitted(f"The `# /// script` header is wrong: {error}") from error

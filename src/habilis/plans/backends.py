@@ -1,0 +1,100 @@
+"""What answers a running plan: the gate, with an agent's tools or a routine's."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from habilis.entries import CallFinished
+from habilis.errors import ToolError
+from habilis.gate import CallContext, Tool
+from habilis.gate.results import Diverged, fatal_failure
+from habilis.models import Model
+from habilis.plans.ask_model import AskModel
+from habilis.plans.plan import Request
+
+if TYPE_CHECKING:
+    from habilis.library import Library
+    from habilis.library.version import Routine
+
+
+class GateBackend:
+    """Calls pass the gate and are journaled, so a plan that is run again replays them."""
+
+    def __init__(self, context: CallContext) -> None:
+        self._context = context
+
+    async def call(self, requests: Sequence[Request]) -> list[CallFinished]:
+        return await self._context.call_many(requests, until_failure=True)
+
+    def halting(self, call: CallFinished) -> CallFinished | None:
+        return fatal_failure(call, self._context.journal)
+
+    async def sleep(self, seconds: float) -> None:
+        if self._context.next_replayed is None:
+            await asyncio.sleep(seconds)
+
+    def check_end(self) -> None:
+        if call := self._context.next_replayed:
+            raise Diverged(call.name, "its end")
+
+
+class AgentBackend(GateBackend):
+    """Every tool of the agent, its earlier results and its model."""
+
+    def __init__(self, context: CallContext, model: Model) -> None:
+        super().__init__(context)
+        self._catalog = context.gate.catalog
+        self.ask_model = AskModel(context, model).ask
+
+    async def find(self, name: str) -> Tool | None:
+        """`get_weather` also finds `get-weather`, if no other tool is spelled like that."""
+        if tool := await self._catalog.find(name):
+            return tool
+        known = {*self._catalog.listed, *self._context.journal.announced}
+        alike = [each for each in known if re.sub(r"\W", "_", each) == name]
+        return await self._catalog.find(alike[0]) if len(alike) == 1 else None
+
+    async def missing(self, name: str) -> str:
+        return await self._catalog.explain_missing(name)
+
+    async def result(self, call_id: str) -> Any:
+        finished = self._context.journal.finished
+        if (call := finished.get(call_id)) is None:
+            latest = [f"{each.id} ({each.name})" for each in list(finished.values())[-10:]]
+            raise ToolError(f"No call has the id {call_id!r}. Latest: {', '.join(latest) or '-'}")
+        if call.error is not None:
+            raise ToolError(f"{call_id} has no result, as it failed: {call.error}")
+        return call.result
+
+
+class Pinned:
+    """The library tools that a routine was kept with, at those versions, and nothing else."""
+
+    def __init__(self, library: "Library", routine: "Routine") -> None:
+        self._library, self._pins, self._aliases = library, routine.pins, routine.aliases
+
+    async def find(self, name: str) -> Tool | None:
+        from habilis.library.stored_tool import Alias
+
+        if name not in self._pins:
+            return None
+        version = await self._library.version(name, self._pins[name])
+        if name in self._aliases and (survivor := await self.find(self._aliases[name])):
+            return Alias(version, survivor)
+        return await self._library.as_tool(version)
+
+    async def missing(self, name: str) -> str:
+        return f"{name!r} is not among this routine's tools: {', '.join(self._pins) or 'none'}."
+
+    async def result(self, call_id: str) -> Any:
+        raise ToolError("A routine has no earlier results.")
+
+    async def ask_model(self, prompt: str, file: str | None, schema: Any) -> Any:
+        raise ToolError("A routine runs with no model.")
+
+
+class RoutineBackend(GateBackend, Pinned):
+    def __init__(self, context: CallContext, library: "Library", routine: "Routine") -> None:
+        GateBackend.__init__(self, context)
+        Pinned.__init__(self, library, routine)

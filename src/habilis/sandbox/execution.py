@@ -1,0 +1,309 @@
+"""See one job through one worker. All that the worker sends is treated as hostile."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import stat
+import struct
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from habilis.errors import CutOff, SandboxUnavailable, ToolError
+from habilis.sandbox.folders import Workspace, bytes_written
+from habilis.sandbox.jobs import Limits
+from habilis.sandbox.worker.settings import Job
+from habilis.sandbox.zygotes import Zygote
+
+_TICK, _PATIENCE, _MESSAGE_LIMIT, _ENVELOPE = 0.05, 10, 2500, 1024
+_MESSAGE = msgspec.json.Decoder(tuple[str, Any])
+
+MAX_THREADS = 256
+
+
+class NeverStarted(ToolError):
+    """The worker ended before any of the tool's code ran, so trying again is safe."""
+
+
+class Listener:
+    """Hears what a worker says before its result."""
+
+    def ready(self, descriptor: int | None) -> None:
+        """`descriptor` reports a networked worker's connections. It is closed after the run."""
+
+    def hear(self, kind: str, body: Any) -> None:
+        raise ValueError(f"unexpected message {kind!r}")
+
+    def check(self) -> None:
+        """Called every so often. Raises ToolError to end the job."""
+
+    def stop(self) -> None:
+        """The worker has ended."""
+
+
+class Execution:
+    def __init__(
+        self, zygote: Zygote, workspace: Workspace, limits: Limits, listener: Listener
+    ) -> None:
+        self._zygote, self._workspace = zygote, workspace
+        self._limits, self._listener = limits, listener
+        self._token = os.urandom(8).hex().encode()
+        self._pid = self._received = 0
+        self._ready = self._ended = False
+        self._exit_code: int | None = None
+        self._buffer = bytearray()
+        self._descriptors: list[int] = []
+        self._result: list[Any] = []
+        self._deadline = time.monotonic() + limits.seconds
+        self._next_check = time.monotonic() + _TICK
+
+    async def complete(self, job: Job, modules: tuple[str, ...]) -> Any:
+        """The worker is dead on return, so nothing in the workspace can change any more."""
+        with self._workspace.lent_to(self._zygote.calls) as self._lent:
+            job.inputs, job.work = str(self._lent.inputs), str(self._lent.work)
+            job.home, job.token = str(self._lent.home), self._token.decode()
+            self._worker = self._zygote.take_worker(modules)
+            try:
+                await self._converse(job, modules)
+            except ToolError:
+                await self._end()
+                # A full disk shows up as all sorts of errors, so it is named first.
+                check_disk(self._lent, self._limits)
+                raise
+            else:
+                await self._end()
+                check_disk(self._lent, self._limits)
+            finally:
+                self._release()
+        return self._result[0]
+
+    async def _converse(self, job: Job, modules: tuple[str, ...]) -> None:
+        try:
+            request = msgspec.json.encode(job)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ToolError(
+                f"the tool's source or arguments are not valid JSON: {error}"
+            ) from error
+        await self._await_fork()
+        await self._send(request)
+        self._zygote.order_spare(modules)
+        while not self._result:
+            await _until_ready(self._worker.channel)
+            if not self._drain():
+                await self._await_exit()
+                raise self._death()
+            if not self._result:
+                self._check()
+
+    async def _await_fork(self) -> None:
+        while (pid := self._next_status()) is None:
+            if (code := self._zygote.exit_code) is not None:
+                reason = self._zygote.last_words() or f"it {_ending(code)}"
+                raise NeverStarted(f"Python could not start or load the tool's packages: {reason}")
+            if time.monotonic() > self._deadline:
+                self._zygote.kill()
+                raise ToolError(f"{self._out_of_time()} while the tool's packages were loading")
+            await _until_ready(self._worker.status)
+        self._pid = pid
+        self._worker.arrived()
+
+    async def _send(self, request: bytes) -> None:
+        channel, unsent = self._worker.channel, memoryview(request)
+        # If the worker is dead, reading tells how it died.
+        with contextlib.suppress(OSError):
+            while unsent:
+                try:
+                    unsent = unsent[channel.send(unsent) :]
+                except BlockingIOError:
+                    await _until_ready(channel, to_write=True)
+                    self._check()
+            channel.shutdown(socket.SHUT_WR)
+
+    def _drain(self) -> bool:
+        """Handles all that has arrived. False if the worker closed the channel with no result."""
+        while not self._result:
+            try:
+                chunk = self._receive()
+            except BlockingIOError:
+                break
+            except ConnectionError:
+                return False
+            if not chunk:
+                return False
+            self._received += len(chunk)
+            if self._received > (self._limits.result_mb << 20) + _ENVELOPE:
+                raise CutOff(f"the result is larger than the limit of {self._limits.result_mb} MB")
+            self._buffer += chunk
+            if b"\n" in chunk:
+                *lines, self._buffer = self._buffer.split(b"\n")
+                for line in lines:
+                    self._handle(line)
+        return True
+
+    def _receive(self) -> bytes:
+        if self._received:
+            return self._worker.channel.recv(1 << 16)
+        chunk, self._descriptors, _, _ = socket.recv_fds(self._worker.channel, 1 << 16, 1)
+        return chunk
+
+    def _handle(self, line: bytearray) -> None:
+        # Paths in a result must still be good once the workspace has moved back.
+        lent, own = (os.fsencode(each.root) for each in (self._lent, self._workspace))
+        try:
+            if not line.startswith(self._token):
+                raise ValueError("it wrote to the sandbox's own channel")
+            self._dispatch(*_MESSAGE.decode(line[len(self._token) :].replace(lent, own)))
+        except (ValueError, RecursionError) as error:
+            raise CutOff(f"the tool's reply cannot be read: {error!s:.200}") from error
+
+    def _dispatch(self, kind: str, body: Any) -> None:
+        if not self._ready:
+            if kind != "ready":
+                raise SandboxUnavailable(f"Generated code cannot run here: {body!s:.500}.")
+            self._ready = True
+            self._listener.ready(next(iter(self._descriptors), None))
+        elif kind == "result":
+            self._result.append(body)
+        elif kind == "error":
+            raise ToolError(str(body)[:_MESSAGE_LIMIT])
+        elif kind == "refused":
+            note_host(self._workspace.refused_hosts, str(body))
+        else:
+            self._listener.hear(kind, body)
+
+    def _check(self) -> None:
+        now = time.monotonic()
+        if now > self._deadline:
+            raise CutOff(self._out_of_time())
+        self._listener.check()
+        if now >= self._next_check:
+            check_running(self._pid, self._lent, self._limits)
+            # Measuring many files must not take over the event loop.
+            self._next_check = now + max(_TICK, 4 * (time.monotonic() - now))
+
+    def _out_of_time(self) -> str:
+        return f"the time limit of {self._limits.seconds:g} s was reached"
+
+    def _death(self) -> ToolError:
+        if not self._ready:
+            return NeverStarted(f"the worker {_ending(self._exit_code)} before the tool ran")
+        return CutOff(f"the tool {_ending(self._exit_code)} before it returned")
+
+    def _next_status(self) -> int | None:
+        with contextlib.suppress(BlockingIOError, ConnectionError, TimeoutError, struct.error):
+            return int(struct.unpack("i", self._worker.status.recv(4))[0])
+        return None
+
+    async def _await_exit(self) -> None:
+        """A dying worker closes its channel a moment before it has an exit code."""
+        await _until_ready(self._worker.status)
+        await self._end()
+
+    async def _end(self) -> None:
+        if self._pid and not self._ended:
+            self._zygote.kill_worker(self._pid)
+            await _until_ready(self._worker.status, _PATIENCE)
+            self._confirm_end()
+
+    def _confirm_end(self) -> None:
+        self._ended = True
+        self._exit_code = self._next_status()
+        if self._exit_code is None:
+            self._zygote.kill()
+
+    def _release(self) -> None:
+        """Does not await, so that it also serves a task that is being cancelled."""
+        if self._pid and not self._ended:
+            self._zygote.kill_worker(self._pid)
+            self._worker.status.settimeout(_PATIENCE)
+            self._confirm_end()
+        self._listener.stop()
+        self._worker.close()
+        for descriptor in self._descriptors:
+            os.close(descriptor)
+
+
+def note_host(hosts: list[str], host: str) -> None:
+    """Keeps a few distinct names, free of anything that a terminal would act on."""
+    name = "".join(each for each in host[:260] if each.isalnum() or each in ".-_:[]")
+    if name and name not in hosts and len(hosts) < 10:
+        hosts.append(name)
+
+
+def _ending(code: int | None) -> str:
+    if code is None:
+        return "was lost"
+    if -signal.NSIG < code < 0:
+        return f"crashed ({signal.strsignal(-code)})"
+    return f"exited with status {code}"
+
+
+async def _until_ready(link: socket.socket, seconds: float = _TICK, to_write: bool = False) -> None:
+    """Returns when the socket is ready or the time is up, whichever is first."""
+    loop = asyncio.get_running_loop()
+    woken = asyncio.Event()
+    add: Callable[..., None] = loop.add_writer if to_write else loop.add_reader
+    add(link.fileno(), woken.set)
+    timer = loop.call_later(seconds, woken.set)
+    try:
+        await woken.wait()
+    finally:
+        timer.cancel()
+        (loop.remove_writer if to_write else loop.remove_reader)(link.fileno())
+
+
+def check_disk(workspace: Workspace, limits: Limits, unlisted: int = 0) -> None:
+    try:
+        written = bytes_written(workspace) + unlisted
+    except OSError as error:
+        raise CutOff(f"the tool's files cannot be measured: {error.strerror}") from error
+    if written > limits.disk_mb << 20:
+        raise CutOff(f"the tool went past the disk limit of {limits.disk_mb} MB")
+
+
+def check_running(pid: int, workspace: Workspace, limits: Limits) -> None:
+    if sys.platform == "darwin":
+        check_disk(workspace, limits)
+        resident, threads = _task_info(pid)
+        if resident > limits.memory_mb << 20:
+            raise CutOff(f"the memory limit of {limits.memory_mb} MB was reached")
+    else:
+        check_disk(workspace, limits, _deleted_but_open(pid))
+        threads = len(_listing(f"/proc/{pid}/task"))
+    if threads > MAX_THREADS:
+        raise CutOff(f"the tool went past the limit of {MAX_THREADS} threads")
+
+
+def _listing(folder: str) -> list[str]:
+    """Empty once the process has ended."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _deleted_but_open(pid: int) -> int:
+    sizes = {}
+    for descriptor in _listing(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            status = os.stat(f"/proc/{pid}/fd/{descriptor}")
+            if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
+
+
+def _task_info(pid: int) -> tuple[int, int]:
+    """Resident bytes and threads, from macOS's `struct proc_taskinfo`."""
+    import ctypes
+    import struct
+
+    layout, proc_pidtaskinfo = struct.Struct("6Q12i"), 4
+    info = ctypes.create_string_buffer(layout.size)
+    ctypes.CDLL(None).proc_pidinfo(pid, proc_pidtaskinfo, ctypes.c_uint64(0), info, layout.size)
+    fields = layout.unpack(info.raw)
+    return fields[1], fields[15]

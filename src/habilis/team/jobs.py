@@ -1,0 +1,90 @@
+"""Procrastinate, made to outlast a restart of PostgreSQL and to give up stalled jobs."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Any, LiteralString, TypeVar
+
+import procrastinate
+import psycopg
+from procrastinate.connector import Notify
+from procrastinate.exceptions import ConnectorException
+from procrastinate.jobs import Status
+from procrastinate.manager import JobManager
+
+from habilis.team.postgres import OUTAGE_SECONDS, PostgresDatabase
+
+T = TypeVar("T")
+PAUSE_SECONDS = 0.2
+
+
+class _Patient(procrastinate.PsycopgConnector):
+    """Procrastinate stops a worker at the first failed heartbeat, fetch or reconnection."""
+
+    async def execute_query_async(self, query: LiteralString, **arguments: Any) -> None:
+        execute = super().execute_query_async
+        await _patiently(lambda: execute(query, **arguments))
+
+    async def execute_query_one_async(
+        self, query: LiteralString, **arguments: Any
+    ) -> dict[str, Any]:
+        execute = super().execute_query_one_async
+        row: dict[str, Any] = await _patiently(lambda: execute(query, **arguments))
+        return row
+
+    async def listen_notify(self, on_notification: Notify, channels: Iterable[str]) -> None:
+        while True:
+            with suppress(ConnectorException):
+                await super().listen_notify(on_notification, channels)
+            await asyncio.sleep(PAUSE_SECONDS)
+
+
+class Jobs(JobManager):
+    """`running` is for the task to keep: the ids of the jobs that this process is at work on."""
+
+    def __init__(self, database: PostgresDatabase) -> None:
+        super().__init__(
+            _Patient(kwargs=database.parameters, min_size=1, max_size=3, configure=_autocommit)
+        )
+        self.running: set[int | None] = set()
+        self._database = database
+        self._worker: int | None = None
+        self._suspects: set[int] = set()
+
+    async def register_worker(self) -> int:
+        self._worker = await super().register_worker()
+        return self._worker
+
+    async def finish_job_by_id_async(self, job_id: int, status: Status, delete_job: bool) -> None:
+        """It is gone already if it was given up, or if the reply to this was lost."""
+        with suppress(ConnectorException):
+            await super().finish_job_by_id_async(job_id, status, delete_job)
+
+    async def give_up_stalled(self, seconds: float) -> None:
+        """Only at the second sight, since after an outage every heartbeat is old for a moment."""
+        suspects, self._suspects = self._suspects, set()
+        stalled = {job.id for job in await self.get_stalled_jobs(seconds_since_heartbeat=seconds)}
+        # A fetch whose reply was lost leaves a job with a live worker that knows nothing of it.
+        sql = "SELECT id FROM procrastinate_jobs WHERE worker_id = ? AND status = 'doing'"
+        own = {job for (job,) in await self._database.read(sql, (self._worker,))}
+        self._suspects = {job for job in (stalled | own) - self.running if job is not None}
+        for job in suspects & self._suspects:
+            await self.finish_job_by_id_async(job, Status.FAILED, delete_job=True)
+
+
+async def _autocommit(connection: psycopg.AsyncConnection[Any]) -> None:
+    """Or a worker frozen between a fetch and its commit would keep that job locked, unseen."""
+    await connection.set_autocommit(True)
+
+
+async def _patiently(query: Callable[[], Awaitable[T]]) -> T:
+    deadline = time.monotonic() + OUTAGE_SECONDS
+    while True:
+        try:
+            return await query()
+        except ConnectorException as error:
+            lost = isinstance(error.__cause__, psycopg.OperationalError)
+            if not lost or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(PAUSE_SECONDS)

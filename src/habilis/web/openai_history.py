@@ -1,0 +1,119 @@
+"""From a client's list of messages to one request, in the conversation that they came from."""
+
+import base64
+import binascii
+import hashlib
+import mimetypes
+from collections.abc import AsyncIterator, Sequence
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from habilis.errors import UsageError
+from habilis.prompts import prompt
+from habilis.store import Database, Journal
+from habilis.transcript import Media
+from habilis.web.runs import turns_in
+from habilis.web.uploads import Uploads
+
+KEPT_THREADS = 10_000
+
+
+class _Image(Struct):
+    url: str
+
+
+class _File(Struct):
+    file_data: str = ""
+    filename: str = ""
+
+
+class _Part(Struct):
+    type: Literal["text", "image_url", "file", "refusal"]
+    text: str = ""
+    image_url: _Image | None = None
+    file: _File | None = None
+
+
+class ClientMessage(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Part] | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "\n".join(part.text for part in self.content if part.text)
+        return self.content or ""
+
+    @property
+    def files(self) -> list[_File]:
+        parts = self.content if isinstance(self.content, list) else []
+        found = (_File(part.image_url.url) if part.image_url else part.file for part in parts)
+        return [file for file in found if file]
+
+
+class Threads:
+    """Remembers which conversation ended in which messages. Any other history is retold.
+
+    An edit or a regenerated reply therefore begins a conversation that never saw the old turn.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._known: dict[bytes, tuple[str, int] | None] = {}
+
+    async def take(self, owner: str, messages: Sequence[ClientMessage]) -> tuple[str | None, int]:
+        """The conversation to continue, if one stands just there, and its number of requests."""
+        if known := self._known.pop(_digest(owner, messages), None):
+            try:
+                journal = await Journal.load(self._database, known[0])
+            except UsageError:  # It has been deleted.
+                return None, 0
+            if turns_in(journal) == known[1]:
+                return known
+        return None, 0
+
+    def keep(
+        self, owner: str, messages: Sequence[ClientMessage], conversation: str, requests: int
+    ) -> None:
+        key = _digest(owner, messages)
+        # Two conversations that read alike may have made different calls, so neither is trusted.
+        self._known[key] = None if key in self._known else (conversation, requests)
+        if len(self._known) > KEPT_THREADS:
+            del self._known[next(iter(self._known))]
+
+
+def retold(messages: Sequence[ClientMessage]) -> str:
+    *earlier, latest = messages
+    if not earlier:
+        return latest.text
+    lines = [msgspec.json.encode({each.role: each.text}).decode() for each in earlier]
+    return "\n".join([latest.text, "", "<earlier>", prompt("retold"), *lines, "</earlier>"])
+
+
+async def uploaded(messages: Sequence[ClientMessage], uploads: Uploads) -> list[str]:
+    files = [decoded(file) for message in messages for file in message.files]
+    return [await uploads.save(file.name, _once(file.data)) for file in files]
+
+
+def decoded(file: _File) -> Media:
+    """Decode an attachment's data: URL. Raises UsageError."""
+    head, marker, data = file.file_data.partition(";base64,")
+    if not (marker and head.startswith("data:")):
+        raise UsageError("Send an image or a file as a base64 data: URL. No address is fetched.")
+    media_type = head.removeprefix("data:")
+    name = file.filename or f"attachment{mimetypes.guess_extension(media_type) or ''}"
+    try:
+        return Media(name, media_type, base64.b64decode(data, validate=True))
+    except (binascii.Error, ValueError) as error:
+        raise UsageError(f"An attachment is not valid base64: {error}") from None
+
+
+async def _once(data: bytes) -> AsyncIterator[bytes]:
+    yield data
+
+
+def _digest(owner: str, messages: Sequence[ClientMessage]) -> bytes:
+    said = [(each.role, each.text.strip(), each.files) for each in messages]
+    return hashlib.sha256(msgspec.json.encode([owner, said])).digest()

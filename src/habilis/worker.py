@@ -1,0 +1,9 @@
+"""Runs spread over machines: `QueuedAgent` hands them to PostgreSQL, and `Worker` takes them.
+
+Neither imports the `postgres` extra until it has a database URL to use it with.
+"""
+
+from habilis.team.client import QueuedAgent
+from habilis.team.worker import Worker
+
+__all__ = ["QueuedAgent", "Worker"]

@@ -1,9 +1,0 @@
-"""Runs spread over machines: `QueuedAgent` hands them to PostgreSQL, and `Worker` takes them.
-
-Neither imports the `postgres` extra until it has a database URL to use it with.
-"""
-
-from habilis.worker.queued import QueuedAgent
-from habilis.worker.working import Worker
-
-__all__ = ["QueuedAgent", "Worker"]
