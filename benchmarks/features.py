@@ -115,7 +115,7 @@ async def build(stage, tests):
         order = order_for(f"sum{(extra := next(EXTRAS))}", tests)
         asking = way.make(order) if hasattr(way, "make") else way.ask(f"Build {json.dumps(order)}")
         assert str(9876 + extra) in (said := await asking), said
-        assert (await stage.runtime.library.require(order["name"])).tests.count("def ") == tests
+        assert (await stage.runtime.toolset.require(order["name"])).tests.count("def ") == tests
 
     return action
 
@@ -124,7 +124,7 @@ async def routine(stage, calls):
     code = f"start = 0\nsum([square(start + n) for n in range({calls})])"
     planned = await stage.agent.run(f"Plan {json.dumps(code)}")
     journal = await Journal.load(stage.runtime.database, planned.conversation)
-    await keep_from(stage.runtime.library, journal, "squares", description="Squares in a row.")
+    await keep_from(stage.runtime.toolset, journal, "squares", description="Squares in a row.")
     wanted = sum(n * n for n in range(1, calls + 1))
     return expecting(wanted, lambda way: way.call("squares", {"start": 1}))
 
@@ -170,7 +170,7 @@ async def importing(stage, tools):
 
     async def action(way):
         await way.tools("import", folder, toolset="imported")
-        library = Runtime(load_settings(**stage.store, toolset="imported")).library
+        library = Runtime(load_settings(**stage.store, toolset="imported")).toolset
         assert len(await library.all()) == tools
 
     return action
@@ -185,7 +185,7 @@ async def exporting(stage, tools):
 
 
 async def searching(stage, tools):
-    await server.fill(stage.store["home"], tools - len(await stage.runtime.library.all()))
+    await server.fill(stage.store["home"], tools - len(await stage.runtime.toolset.all()))
 
     async def action(way):
         assert "convert_invoice" in await way.search("convert an invoice")

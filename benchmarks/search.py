@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from habilis.api import Runtime
-from habilis.library import Library, Origin, Version
+from habilis.library import Origin, Toolset, Version
 from habilis.settings import load_settings
 from habilis.transcript import ToolSpec
 
@@ -21,9 +21,9 @@ def rows(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
-async def filled(home: str, tools: list[dict], size: int) -> Library:
+async def filled(home: str, tools: list[dict], size: int) -> Toolset:
     """Past the size of the data, the same tools repeat under numbered names."""
-    library = Runtime(load_settings(home=home)).library
+    library = Runtime(load_settings(home=home)).toolset
     for number in range(size):
         copy, tool = number // len(tools), tools[number % len(tools)]
         name = f"{tool['name']}_{copy}" if copy else tool["name"]

@@ -125,7 +125,7 @@ def figures(times: list[float]) -> str:
 
 async def fill(home: str, size: int) -> None:
     """Each has 4 kB of code and tests, and ten calls in the past month."""
-    library, now = Runtime(load_settings(home=home)).library, time.time()
+    library, now = Runtime(load_settings(home=home)).toolset, time.time()
     source = "def tool(value: int) -> int:\n" + "    value = value * 3 + len('some text')\n" * 50
     origin = Origin("forge", now, "", "writer", "examiner", Usage(2, 3000, 800))
     for number in range(size):

@@ -57,7 +57,7 @@ class Agents:
 
     async def batch(self, name, file):
         runtime = self.stage.runtime
-        task = ToolTask(runtime, (await runtime.library.get(name)).spec, {}, [], queue=self.queue)
+        task = ToolTask(runtime, (await runtime.toolset.get(name)).spec, {}, [], queue=self.queue)
         batch = Batch(task, read_table(file, task.wanted), concurrency=8)
         await batch.run()
         return sum(outcome.result for outcome in batch.outcomes)
@@ -70,10 +70,10 @@ class Python(Agents):
         self.agents = {None: stage.agent, "cook": cook}
 
     async def search(self, query):
-        return (await self.caller.library.search(query, 5))[0].name
+        return (await self.caller.toolset.search(query, 5))[0].name
 
     async def count(self):
-        return len(await records.summaries(self.caller.library))
+        return len(await records.summaries(self.caller.toolset))
 
 
 class Worker(Agents):

@@ -81,5 +81,5 @@ async def add_post(server, *, always=True, **declared):
     """Add `post` to the library with its host granted, and by default its calls too."""
     source = header(hosts=[server.host], **declared) + SOURCE.replace("HOST", server.host)
     await add("post", source, allow=Allow(hosts=(server.host,)))
-    library = runtime().library
+    library = runtime().toolset
     await library.grants.widen(await library.require("post"), always=always, internal_hosts=[])

@@ -89,7 +89,7 @@ async def test_unusable_replies_are_in_the_result_the_log_and_the_page():
     result = await agent.run("leap")
     assert result.usage.model_calls == 7
     assert await figures(result.conversation) == {(result.usage, 0)}
-    library = agent.runtime.library
+    library = agent.runtime.toolset
     built = (await library.require("is_leap")).origin.usage
     [tool] = await stats(library)
     charted = sum(day.build_tokens for day in (await daily_use(library, None, 0)).days)
@@ -108,7 +108,7 @@ async def test_an_outage_is_a_failure_and_a_failed_routine_avoids_no_build(fault
         await Agent(ScriptedModel(keep, "ok")).run("keep")
         server.faults.append(fault)
         assert (await direct("report", {})).status == "failed"
-    found = {s.name: (s.uses, s.failures, s.reuses) for s in await stats(runtime().library)}
+    found = {s.name: (s.uses, s.failures, s.reuses) for s in await stats(runtime().toolset)}
     assert found == {"is_leap": (2, 0, 1), "post": (2, 1, 1), "report": (1, 1, 0)}
 
 

@@ -108,7 +108,7 @@ def test_the_commands(echo, habilis):
 async def test_a_batch_row_even_if_only_its_last_digit_changes(echo, name, text):
     for number in (LONG, f"{LONG[:-1]}9"):
         Path(name).write_text(text.format(number))
-        task = ToolTask(runtime(), (await runtime().library.get("echo")).spec, {})
+        task = ToolTask(runtime(), (await runtime().toolset.get("echo")).spec, {})
         await (batch := Batch(task, read_table(Path(name), task.wanted))).run()
         assert batch.outcomes[0].result == f"1 {number}"
 

@@ -117,7 +117,7 @@ async def routine(earlier, host):
 
 async def batch(earlier, host):
     Path("rows.csv").write_text("text\nhello\n")
-    task = ToolTask(runtime(), (await runtime().library.get("post")).spec, {})
+    task = ToolTask(runtime(), (await runtime().toolset.get("post")).spec, {})
     await Batch(task, read_table(Path("rows.csv"), task.wanted)).run()
 
 

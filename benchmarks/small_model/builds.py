@@ -14,7 +14,7 @@ from habilis import ToolError
 from habilis.api.runtime import Runtime
 from habilis.events import Progress
 from habilis.forge.roles import prose_and_blocks
-from habilis.library import Library
+from habilis.library import Toolset
 from habilis.library.differential import run_on_inputs
 from habilis.sandbox import Program
 from habilis.settings import load_settings
@@ -23,7 +23,7 @@ from habilis.store import Journal
 from .contracts import SETS, Contract
 
 
-async def mistake(contract: Contract, source: str, library: Library) -> str | None:
+async def mistake(contract: Contract, source: str, library: Toolset) -> str | None:
     """The first input on which the code and the reference differ, if there is one."""
     program = Program(contract.name, source)
     try:
@@ -54,12 +54,12 @@ async def build(contract: Contract, options: argparse.Namespace, home: Path) -> 
         for block in prose_and_blocks(text)[1]
         if key.startswith("writer") and f"def {contract.name}(" in block
     ]
-    kept = await runtime.library.find(contract.name)
+    kept = await runtime.toolset.find(contract.name)
     source = kept.source if kept else drafts[-1] if drafts else ""
     return {
         "name": contract.name,
         "admitted": kept is not None,
-        "mistake": await mistake(contract, source, runtime.library),
+        "mistake": await mistake(contract, source, runtime.toolset),
         "model_calls": result.usage.model_calls,
         "seconds": round(seconds, 1),
         "error": result.error,

@@ -39,7 +39,7 @@ async def prompted(model, text, prompt="{n}", tools=(), restart=False, **options
 
 
 async def called(name, path, fixed=None):
-    task = ToolTask(runtime(), (await runtime().library.get(name)).spec, fixed or {})
+    task = ToolTask(runtime(), (await runtime().toolset.get(name)).spec, fixed or {})
     batch = Batch(task, read_table(path, task.wanted))
     await batch.run()
     return batch.outcomes

@@ -40,7 +40,7 @@ def data():
 
 
 async def run(name, rows=None, fixed=None, **options):
-    spec = (await runtime().library.get(name)).spec
+    spec = (await runtime().toolset.get(name)).spec
     task = ToolTask(runtime(), spec, fixed or {}, [] if rows else ["file"], **options)
     if rows:
         Path("in.csv").write_text(rows)

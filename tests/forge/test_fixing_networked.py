@@ -45,7 +45,7 @@ class Shop(QuietHandler):
 def shop(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    runtime().library.secrets.set("SHOP_KEY", SECRET)
+    runtime().toolset.secrets.set("SHOP_KEY", SECRET)
     with serving(Shop) as server:
         server.host, server.field = f"127.0.0.1:{server.port}", "yen"
         server.allow = Allow(hosts=(server.host,), secrets=("SHOP_KEY",))

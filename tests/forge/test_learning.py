@@ -46,7 +46,7 @@ async def test_one_budget_covers_all_of_the_runs(team):
     learning = await learned(team(*steps, **staff, budget=Budget(tokens=one_tool + 100)))
     assert [each.status for each in learning.lessons] == ["built", "failed", "not started"]
     assert "tokens is spent" in learning.stopped
-    assert [each.name for each in await runtime().library.all()] == ["over_0"]
+    assert [each.name for each in await runtime().toolset.all()] == ["over_0"]
 
 
 async def test_a_job_that_needs_a_grant_waits_and_the_rest_go_on(team):
@@ -62,7 +62,7 @@ async def test_a_job_that_needs_a_grant_waits_and_the_rest_go_on(team):
     waiting, built = (await learned(crew)).lessons
     assert (waiting.status, built.built) == ("paused", ["over_0"])
     await crew.agent.resume(waiting.result.conversation, {"c1": "yes"})
-    assert await runtime().library.find("is_leap")
+    assert await runtime().toolset.find("is_leap")
 
 
 @pytest.mark.parametrize("content", [b"", b"\0\1\2" * 50, b"a" * 500_000])

@@ -31,7 +31,7 @@ async def test_the_command_adds_tests_that_catch_the_survivors(served, habilis):
     assert (after["version"], after["strength"], after["strengthened"]["caught"]) == (2, 1, 7)
     [request] = examiner.requests
     assert "year %" not in request.text and "returned" not in request.last
-    version = await runtime().library.find("is_leap")
+    version = await runtime().toolset.find("is_leap")
     assert version.source == RIGHT and version.tests.startswith(THIN)
     assert version.origin.usage.model_calls == 1
 
@@ -44,7 +44,7 @@ async def test_a_test_that_the_tool_fails_is_reported_and_not_stored(served):
     assert "True" not in examiner.requests[1].last
     [disagreement] = done.disagreements
     assert "is_leap(year=1900) returned True" in disagreement
-    tests = (await runtime().library.find("is_leap")).tests
+    tests = (await runtime().toolset.find("is_leap")).tests
     assert (done.caught, "1900" in tests, "test_eighth" in tests) == (1, False, True)
 
 
@@ -79,7 +79,7 @@ def large(file: Path) -> int:
 
 async def test_keeping_a_routine_strengthens_its_tools_once(team):
     await build(team, RIGHT, THIN)
-    library = runtime().library
+    library = runtime().toolset
     crew = team(KEEP, "ok", KEEP, "ok", examiner=[works_out_years])
     for _ in range(2):
         await crew.agent.run("Keep it")
@@ -93,10 +93,10 @@ async def test_keeping_a_routine_strengthens_its_tools_once(team):
 async def test_one_undo_takes_back_the_routine_and_the_new_tests(team, habilis):
     await build(team, RIGHT, THIN)
     kept = await team(KEEP, "ok", examiner=[works_out_years]).agent.run("Keep it")
-    await moves.undo(runtime().library)
-    assert [(v.name, v.number) for v in await runtime().library.all()] == [("is_leap", 1)]
+    await moves.undo(runtime().toolset)
+    assert [(v.name, v.number) for v in await runtime().toolset.all()] == [("is_leap", 1)]
     assert habilis("tools", "keep", kept.conversation, "again").code == 0
-    assert (await runtime().library.find("is_leap")).number == 1  # No model is set.
+    assert (await runtime().toolset.find("is_leap")).number == 1  # No model is set.
 
 
 async def test_the_keep_command_strengthens_when_a_model_is_set(team, served, habilis):
@@ -105,7 +105,7 @@ async def test_the_keep_command_strengthens_when_a_model_is_set(team, served, ha
     served(examiner=[works_out_years])
     for name, flags, number in [("a", ["--no-strengthen"], 1), ("b", [], 2)]:
         assert habilis("tools", "keep", ran.conversation, name, *flags).code == 0
-        assert (await runtime().library.find("is_leap")).number == number
+        assert (await runtime().toolset.find("is_leap")).number == number
 
 
 async def test_a_routine_is_kept_though_the_examiner_is_down(team):
@@ -114,7 +114,7 @@ async def test_a_routine_is_kept_though_the_examiner_is_down(team):
     events = [event async for event in crew.agent.stream("Keep it")]
     assert events[-1].result.status == "done"
     assert any(isinstance(event, Notice) and "overloaded" in event.text for event in events)
-    assert await runtime().library.find("this_year")
+    assert await runtime().toolset.find("this_year")
 
 
 async def test_a_persons_own_tests_are_left_alone_by_a_routine(team):

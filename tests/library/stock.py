@@ -32,7 +32,7 @@ def fix(problem="Centuries are wrong.", name="is_leap", **more):
 
 
 async def states():
-    found = await records.summaries(runtime().library, every_state=True)
+    found = await records.summaries(runtime().toolset, every_state=True)
     return {each.name: each.state for each in found}
 
 

@@ -29,7 +29,7 @@ async def closed(home, habilis):
 
 
 async def offered(query):
-    return [offer.name for offer in await Runtime(load_settings()).library.search(query, 5)]
+    return [offer.name for offer in await Runtime(load_settings()).toolset.search(query, 5)]
 
 
 @pytest.mark.parametrize("size", [0, 50, 4096, 9000, -1000])
@@ -45,7 +45,7 @@ async def test_a_truncated_database_is_called_damaged_and_left_as_it_is(closed):
     for size in (0, 1, 600, 8192, -1000):
         file.write_bytes(whole[:size])
         with pytest.raises(StoreError, match="damaged"):
-            await Runtime(load_settings()).library.all()
+            await Runtime(load_settings()).toolset.all()
         assert file.read_bytes() == whole[:size]
 
 
@@ -66,7 +66,7 @@ async def broken():
     for code in (NAIVE, RIGHT):
         await add("broken", renamed(code, "broken"))
     await damage("broken", 2)
-    return runtime().library
+    return runtime().toolset
 
 
 async def test_commands_name_a_damaged_tool_and_the_rest_work(broken, habilis):

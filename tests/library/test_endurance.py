@@ -23,7 +23,7 @@ from habilis.library import Origin, Version, standing
 from habilis.settings import load_settings
 from habilis.transcript import ToolSpec
 
-library, me = Runtime.of(load_settings()).library, sys.argv[1]
+library, me = Runtime.of(load_settings()).toolset, sys.argv[1]
 
 def version(name, source):
     spec = ToolSpec(name, "A tool.", {"type": "object"})
@@ -80,7 +80,7 @@ async def test_eight_processes_write_to_one_new_library(home):
             (n, str(me)) for me, writer in enumerate(writers) for n in writer.stdout.read().split()
         ]
     assert [writer.returncode for writer in writers] == [0] * 8
-    library = runtime().library
+    library = runtime().toolset
     assert sorted(won) == [(str(n), (await library.find(f"wanted_{n}")).source) for n in range(10)]
     assert sorted((await library.find("tally")).source) == sorted("01234567" * 10)
     assert len(await library.all()) == 91
@@ -98,7 +98,7 @@ async def test_kill_9_in_mid_write_leaves_the_tool_as_it_was(home):
 
 
 async def test_a_full_database_gives_a_clear_error_and_stays_sound(home):
-    library = runtime().library
+    library = runtime().toolset
     await add("is_leap", RIGHT, TESTS)
     version = await library.find("is_leap")
     await library.database.read("PRAGMA max_page_count = 1")  # No further page can be added.

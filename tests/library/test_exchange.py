@@ -41,18 +41,18 @@ async def personal_tool(team):
     crew = team(order, "ok", writer=[fenced(ASKED + RIGHT)], examiner=[fenced(MORE_TESTS)])
     await crew.agent.run("Hanako says that 1700 is not")
     await team(call("run_plan", code="is_leap(1984)", keep_as="birth"), "ok").agent.run("Hanako")
-    return await runtime().library.find("is_leap")
+    return await runtime().toolset.find("is_leap")
 
 
 @pytest.mark.parametrize("skill", [False, True])
 async def test_an_export_holds_nothing_personal_and_a_round_trip_loses_no_code(team, skill):
     version = await personal_tool(team)
-    done = await export(runtime().library, OUT, skill=skill)
+    done = await export(runtime().toolset, OUT, skill=skill)
     assert (done.tools, done.routines_left, done.cases_left) == (["is_leap"], ["birth"], 1)
     assert not [word for word in ("Hanako", "1700", "1984") if word in contents()]
     copy = elsewhere()
     assert [each.detail for each in await import_folder(copy, OUT)] == ["3 of 3 passed"]
-    imported = await copy.library.find("is_leap")
+    imported = await copy.toolset.find("is_leap")
     assert imported.tests == version.tests and imported.origin.author == "import"
     assert imported.source.partition("# ///\n")[2] == version.source.partition("# ///\n")[2]
     assert [each.detail for each in await import_folder(runtime(), OUT)] == ["already here"]
@@ -63,30 +63,30 @@ async def test_an_export_holds_nothing_personal_and_a_round_trip_loses_no_code(t
 
 async def test_a_private_export_carries_the_persons_cases_too(team):
     version = await personal_tool(team)
-    await export(runtime().library, OUT, private=True)
+    await export(runtime().toolset, OUT, private=True)
     await import_folder(copy := elsewhere(), OUT)
-    imported = await copy.library.find("is_leap")
+    imported = await copy.toolset.find("is_leap")
     assert (imported.source, imported.contract) == (version.source, version.contract)
 
 
 async def test_a_tool_whose_tests_quote_the_person_is_withheld(team):
     tests = TESTS + "\ndef test_client():\n    assert is_leap(4), 'Yamada Trading Co.'"
     await build(team, RIGHT, tests, "Check the founding year of Yamada Trading Co. please")
-    done = await export(runtime().library, OUT)
+    done = await export(runtime().toolset, OUT)
     assert "test_is_leap.py, line" in done.withheld["is_leap"] and not OUT.exists()
-    assert (await export(runtime().library, OUT, reviewed=["is_leap"])).tools == ["is_leap"]
+    assert (await export(runtime().toolset, OUT, reviewed=["is_leap"])).tools == ["is_leap"]
 
 
 async def test_an_export_passes_under_bare_pytest_and_overwrites_nothing():
     await add("is_leap", RIGHT, TESTS)
     await add("asleep", renamed(RIGHT, "asleep"), renamed(TESTS, "asleep"))
-    await moves.archive(runtime().library, "asleep")
-    await export(runtime().library, OUT)
+    await moves.archive(runtime().toolset, "asleep")
+    await export(runtime().toolset, OUT)
     bare = "import sys, pytest; sys.modules['habilis'] = None; sys.exit(pytest.main(sys.argv[1:]))"
     command = [sys.executable, "-c", bare, "--disable-plugin-autoload", str(OUT)]
     assert "8 passed" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
     with pytest.raises(UsageError, match="in use"):
-        await export(runtime().library, OUT)
+        await export(runtime().toolset, OUT)
 
 
 async def test_an_import_is_retested_takes_no_name_and_follows_no_link(tmp_path):
@@ -107,7 +107,7 @@ async def test_an_import_is_retested_takes_no_name_and_follows_no_link(tmp_path)
     assert "test_century" in told["bad"] and "Another is_leap" in told["is_leap"]
     assert "is a link" in told["linked"] and not Path("ran").exists()
     assert await states() == dict.fromkeys(["a", "b", "is_leap"], "active")
-    await moves.undo(runtime().library)
+    await moves.undo(runtime().toolset)
     assert await states() == {"a": "removed", "b": "removed", "is_leap": "active"}
 
 
@@ -115,8 +115,8 @@ async def test_an_import_asks_for_its_grants_afresh():
     await add(
         "is_leap", header(hosts=["shop.example"]) + RIGHT, allow=Allow(hosts=("shop.example",))
     )
-    await export(runtime().library, OUT)
-    await moves.remove(runtime().library, "is_leap")
+    await export(runtime().toolset, OUT)
+    await moves.remove(runtime().toolset, "is_leap")
     for destination in (runtime(), elsewhere()):
         [waiting] = await import_folder(destination, OUT)
         assert waiting.status == "paused" and "shop.example" in waiting.result.questions[0].text
@@ -135,11 +135,11 @@ async def routines(team):
 
 
 async def test_a_private_export_carries_routines(routines, habilis):
-    await export(runtime().library, OUT, private=True)
+    await export(runtime().toolset, OUT, private=True)
     done = await import_folder(copy := elsewhere(), OUT)
     assert [each.detail for each in done] == ["untested", "1 of 1 passed", "1 of 1 passed"]
     for name in ("first", "a_twice"):
-        here, there = [await each.library.find(name) for each in (runtime(), copy)]
+        here, there = [await each.toolset.find(name) for each in (runtime(), copy)]
         assert (there.spec, there.source, there.routine) == (here.spec, here.source, here.routine)
     ran = habilis("tools", "run", "first", "--toolset=copy", '--args={"file": "Hanako.txt"}')
     assert ran.out == "Yamada\n"
@@ -147,7 +147,7 @@ async def test_a_private_export_carries_routines(routines, habilis):
 
 
 async def test_a_reviewed_routine_goes_without_its_recording_and_only_with_its_tools(routines):
-    library = runtime().library
+    library = runtime().toolset
     alone = await export(library, Path("alone"), reviewed=["a_twice"])
     assert "calls first version 1" in alone.withheld["a_twice"]
     await export(library, OUT, reviewed=["first"])
@@ -164,7 +164,7 @@ async def test_a_reviewed_routine_goes_without_its_recording_and_only_with_its_t
     ],
 )
 async def test_an_imported_routine_is_not_trusted(routines, file, text, cause):
-    await export(library := runtime().library, OUT, private=True)
+    await export(library := runtime().toolset, OUT, private=True)
     for name in ("a_twice", "first"):
         await moves.remove(library, name)
     (OUT / file).write_text(text)
@@ -174,7 +174,7 @@ async def test_an_imported_routine_is_not_trusted(routines, file, text, cause):
 
 @pytest.mark.parametrize("undone", [False, True])
 async def test_tests_taken_on_in_a_merge_are_checked_for_the_other_tools_data(team, undone):
-    library = runtime().library
+    library = runtime().toolset
     quoting = "def test_it():\n    assert is_leap(4), 'Yamada Trading Co.'"
     tests = renamed(TESTS + quoting, "founded")
     await build(team, renamed(RIGHT, "founded"), tests, "For Yamada Trading Co.", name="founded")
@@ -191,7 +191,7 @@ async def test_an_export_costs_in_proportion_to_the_number_of_tools(home):
     """The cost is counted in steps of SQLite's virtual machine, which load does not change."""
     steps = {}
     for count in (50, 500):
-        library = Runtime.of(load_settings(home=home / str(count), database_url="")).library
+        library = Runtime.of(load_settings(home=home / str(count), database_url="")).toolset
 
         def fill(edit, count=count):
             for name in (f"tool_{number}" for number in range(count)):

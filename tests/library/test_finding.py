@@ -22,7 +22,7 @@ async def library():
     await add("quote", tool_file("quote", "The price of a stock.", "AAPLの株価を教えて"))
     await add("payees", tool_file("payees", "Total by payee.", "ＣＳＶを支払先ごとに集計して"))
     await add("is_leap", RIGHT)
-    return runtime().library
+    return runtime().toolset
 
 
 async def offered(request, conversation=None):

@@ -78,20 +78,20 @@ async def test_one_question_before_anything_runs_and_none_tomorrow(team, shop):
     paused = await crew.agent.run("お茶の値段")
     [question] = paused.questions
     assert shop.host in question.text and "def fetch" in question.detail
-    assert shop.seen == [] and await runtime().library.all() == []
+    assert shop.seen == [] and await runtime().toolset.all() == []
     done = await crew.agent.resume(paused.conversation, {"c1": "yes"})
     assert (done.status, done.calls[1].result, len(crew.writer.requests)) == ("done", 120, 1)
     tomorrow = await team(use("price", item="rice"), "ok").agent.run("米は？")
     assert tomorrow.calls[0].result == 120
 
-    await runtime().library.grants.revoke("price")
+    await runtime().toolset.grants.revoke("price")
     assert (await direct("price", {"item": "rice"})).status == "paused"
 
 
 async def test_a_refused_grant_stores_nothing(team, shop):
     crew = forging(team, shop, "ok", read_only=True, options={"approve": lambda _: "no"})
     assert "declined" in (await crew.agent.run("go")).calls[0].error
-    assert await runtime().library.all() == [] and await runtime().library.grants.all() == {}
+    assert await runtime().toolset.all() == [] and await runtime().toolset.grants.all() == {}
 
 
 async def test_a_call_that_can_change_things_asks_until_always(team, shop):
@@ -153,7 +153,7 @@ async def test_a_guessed_field_is_repaired_from_the_real_reply(team, shop):
     crew.examiner.steps.append(fenced(TESTS.replace("FIELD", "yen")))
     result = await crew.agent.run("go")
     assert "'yen': 120" in crew.examiner.requests[1].last
-    library = runtime().library
+    library = runtime().toolset
     assert result.calls[-1].result == 120
     assert await library.is_provisional(await library.version("price", 1))
     assert not await library.is_provisional(await library.find("price"))
@@ -213,7 +213,7 @@ def test_grants_from_the_command_line(habilis, shop):
 
 
 def test_a_secret_that_cannot_be_stored_is_refused_and_a_byte_order_mark_dropped(habilis):
-    secrets = runtime().library.secrets
+    secrets = runtime().toolset.secrets
     assert habilis("secrets", "set", "KEY", stdin="\ufeffvalue\r\n").code == 0
     for value in ("a\0b", "\udcff"):
         with pytest.raises(UsageError, match="not UTF-8"):
@@ -268,7 +268,7 @@ async def test_no_name_is_looked_up_before_it_is_approved(shop, monkeypatch):
 
 async def test_a_yes_opens_no_private_host_of_a_worker(shop):
     await approved(shop, "localhost")
-    await runtime().library.grants.revoke("price")
+    await runtime().toolset.grants.revoke("price")
     lease = Lease("run", 1, "conversation", "", Allow(), Path.cwd())
     token = current_lease.set(lease)
     try:

@@ -33,7 +33,7 @@ async def pair(parameters, one, other, cases):
 
 
 async def survey():
-    return await tidying.survey(runtime().library)
+    return await tidying.survey(runtime().toolset)
 
 
 DIFFERENT = {
@@ -127,7 +127,7 @@ async def test_a_merged_name_keeps_its_behaviour_when_the_survivor_changes():
     rule = "return yen + (0 if yen >= {} else 500)"
     other = "return yen + 500 * (yen < 5000)"
     await pair("yen: int", rule.format(5000), other, ["(1) == 501", "(9000) == 9000"])
-    await tidying.apply(runtime().library, await survey())
+    await tidying.apply(runtime().toolset, await survey())
     assert await states() == {"one": "active", "other": "merged"}
     await add("one", source("one", "yen: int", rule.format(3000)))
     assert (await value("one", yen=4000), await value("other", yen=4000)) == (4000, 4500)
@@ -153,7 +153,7 @@ async def test_inputs_are_repeatable_fit_the_schema_and_leave_no_file_here(home)
 
 
 async def test_each_input_has_fresh_state_and_its_own_time_limit():
-    library, inputs = runtime().library, [{"n": 1}, {"n": 0}, {"n": 2}]
+    library, inputs = runtime().toolset, [{"n": 1}, {"n": 0}, {"n": 2}]
     stateful = (
         "seen = []\ndef f(n: int):\n    seen.append(n)\n    while not n: pass\n    return seen"
     )
@@ -167,7 +167,7 @@ async def test_each_input_has_fresh_state_and_its_own_time_limit():
 
 async def test_a_decimal_has_the_shape_that_it_had_in_format_1():
     await add("one", source("one", "amount: Decimal", "return amount"))
-    new = await runtime().library.require("one")
+    new = await runtime().toolset.require("one")
     properties = {"amount": {"anyOf": [{"type": "number"}, {"type": "string"}]}}
     spec = replace(new.spec, parameters=new.spec.parameters | {"properties": properties})
     assert shape(replace(new, spec=spec)) == shape(new)

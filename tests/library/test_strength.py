@@ -30,8 +30,8 @@ def fetch():
 async def test_weaker_tests_leave_more_survivors():
     held, program = runtime(), Program("is_leap", RIGHT)
     weak = leap_tests(plain=(2023, False), fourth=(2024, True))
-    strong = await mutation.measure(held.library.sandbox, program, TESTS)
-    feeble = await mutation.measure(held.library.sandbox, program, weak)
+    strong = await mutation.measure(held.toolset.sandbox, program, TESTS)
+    feeble = await mutation.measure(held.toolset.sandbox, program, weak)
     assert strong.share > feeble.share > 0
     assert mutation.Survivor(4, "400 → 401") in set(feeble.survivors) - set(strong.survivors)
 
@@ -39,7 +39,7 @@ async def test_weaker_tests_leave_more_survivors():
 async def test_a_mutant_that_never_ends_is_caught():
     source = "def f(go: bool) -> int:\n    while not go:\n        pass\n    return len('a')"
     held, tests = runtime(), "from f import f\ndef test_f():\n    assert f(True) == 1"
-    measured = await mutation.measure(held.library.sandbox, Program("f", source), tests)
+    measured = await mutation.measure(held.toolset.sandbox, Program("f", source), tests)
     assert (measured.tried, measured.share) == (1, 1)
 
 
@@ -57,7 +57,7 @@ def test_scoring_ends_with_the_event_loop(monkeypatch):
 
 async def test_scoring_waits_for_an_idle_library_and_resumes_where_it_stopped(monkeypatch):
     held = runtime()
-    library, ran, paused = held.library, [], asyncio.Event()
+    library, ran, paused = held.toolset, [], asyncio.Event()
     real = library.sandbox.test
 
     async def counting(program, tests, **options):

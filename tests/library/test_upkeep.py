@@ -19,7 +19,7 @@ BOTH = MORE_TESTS + "def test_eight():\n    assert is_leap(year=8) is True\n"
 @pytest.fixture
 def library():
     held = runtime()
-    yield held.library
+    yield held.toolset
 
 
 @pytest.fixture

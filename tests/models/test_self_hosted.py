@@ -67,7 +67,7 @@ async def test_ollama_keeps_the_models_sampling_and_never_truncates(ollama):
 @pytest.mark.parametrize(("host", "scores"), [("localhost", False), ("gpu.test", True)])
 def test_mutation_testing_leaves_the_cores_to_a_model_on_this_machine(host, scores):
     agent = Agent("ollama:m", base_url=f"http://{host}:11434/v1")
-    assert agent.runtime.library.scorer.in_background == scores
+    assert agent.runtime.toolset.scorer.in_background == scores
 
 
 async def test_ollama_streams_lines(ollama):

@@ -29,7 +29,7 @@ async def test_a_repair_reaches_a_routine_through_another(keep):
     await keep("inner()", "outer")
     await add("is_leap", RIGHT, TESTS)
     assert (await value("outer"), await value("both")) == (False, [False, False])
-    await moves.undo(runtime().library)
+    await moves.undo(runtime().toolset)
     assert (await value("outer"), await value("both")) == (True, [True, True])
 
 
@@ -40,13 +40,13 @@ async def test_replacing_a_routine_rechecks_those_that_call_it(keep, team):
     assert await value("outer") == "new"
     run = await team(call("run_plan", code="[1]"), "ok").agent.run("go")
     journal = await Journal.load(runtime().database, run.conversation)
-    kept = await keep_from(runtime().library, journal, "inner", may_replace=True)
+    kept = await keep_from(runtime().toolset, journal, "inner", may_replace=True)
     assert "outer stays on the version that it had: inner now returns list" in str(kept)
     assert await value("outer") == "new"
 
 
 async def test_a_merged_name_in_a_routine_runs_its_own_code(keep):
-    library = runtime().library
+    library = runtime().toolset
     await add("is_leap", RIGHT, TESTS)
     await add("old", renamed(NAIVE, "old", "y"))
     await library.change(
@@ -65,7 +65,7 @@ async def test_a_routine_with_no_recording_follows_a_rollback(keep):
     await add("text", long_text("a"))
     await add("text", long_text("b"))
     await keep("text()[0]", "job")
-    await moves.rollback(runtime().library, "text")
+    await moves.rollback(runtime().toolset, "text")
     assert await value("job") == "a"
 
 
@@ -74,7 +74,7 @@ async def test_a_routine_that_cannot_follow_says_so_on_every_run(keep, habilis, 
     await add("text", long_text("a", "size: int"))
     await add("text", long_text("b"))
     await keep("text()[0]", "job")
-    await moves.rollback(runtime().library, "text")
+    await moves.rollback(runtime().toolset, "text")
     assert await value("job") == "b"
     assert "text version 2" in habilis("tools", "run", "job", *flags).err
 

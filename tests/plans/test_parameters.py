@@ -33,9 +33,9 @@ def test_a_quantity_or_a_label_keeps_its_default(parameters):
 async def test_a_value_that_a_tool_takes_as_its_month_is_required_here_and_once_imported(team):
     await add("sales", 'def sales(month: int) -> int:\n    """Sales."""\n    return month')
     await team(call("run_plan", code="m = 12\nsales(m)", keep_as="job"), "ok").agent.run("go")
-    await export(runtime().library, Path("out"), reviewed=["job"])
+    await export(runtime().toolset, Path("out"), reviewed=["job"])
     await import_folder(copy := Runtime.of(load_settings(toolset="copy")), Path("out"))
-    for library in (runtime().library, copy.library):
+    for library in (runtime().toolset, copy.toolset):
         assert (await library.require("job")).spec.parameters["required"] == ["m"]
 
 
@@ -53,5 +53,5 @@ async def test_a_kept_plans_outcome_does_not_depend_on_a_message(team, monkeypat
     monkeypatch.setattr(tool, "NO_VALUE", "Reworded.")
     run = await team(call("run_plan", code=code), "ok").agent.run("go")
     journal = await Journal.load(runtime().database, run.conversation)
-    kept = await keep_from(runtime().library, journal, "job")
+    kept = await keep_from(runtime().toolset, journal, "job")
     assert kept.version.routine.recording["outcome"] == outcome

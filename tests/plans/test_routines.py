@@ -87,7 +87,7 @@ async def resume(result, answers=(), on=None):
 
 async def revise(name, source):
     """A new version, without the recheck that adding one brings."""
-    library = runtime().library
+    library = runtime().toolset
     old = await library.require(name)
     await library.store(replace(old, source=source), old)
 
@@ -95,7 +95,7 @@ async def revise(name, source):
 async def test_a_kept_plan_runs_from_the_shell_on_a_typed_path(sales, keep, habilis):
     kept = await keep(REPORT, "report", ["march.csv"])
     assert (kept.answer, kept.usage.model_calls) == ("2026-03: 1,234 yen", 1)
-    version = await runtime().library.require("report")
+    version = await runtime().toolset.require("report")
     assert version.line == (
         "report(file: Path, month: str, unit: str = 'yen') -> str  # The month's sales."
     )
@@ -144,7 +144,7 @@ async def test_the_person_and_later_the_model_see_a_date_left_in(team):
     agent = team(call("run_plan", code="answer('since 2026-03-01')", keep_as="since")).agent
     [notice] = [event async for event in agent.stream("go") if isinstance(event, Notice)]
     assert "looks like a date" in notice.text
-    assert "Always uses 'since 2026-03-01'" in (await runtime().library.require("since")).line
+    assert "Always uses 'since 2026-03-01'" in (await runtime().toolset.require("since")).line
 
 
 def own():
@@ -167,7 +167,7 @@ async def test_what_cannot_run_alone_is_refused_before_it_runs(keep, code, name,
     await add("is_leap", RIGHT)
     result = await keep(code, name, tools=[own])
     assert reason in result.calls[0].error and not Path("ran").exists()
-    assert [each.name for each in await runtime().library.all()] == ["is_leap"]
+    assert [each.name for each in await runtime().toolset.all()] == ["is_leap"]
 
 
 async def test_a_plan_that_ran_but_was_not_kept_does_not_say_it_was(keep):
@@ -188,7 +188,7 @@ async def test_it_keeps_to_its_pins_until_it_is_rechecked(keep):
     await keep(LEAP, "kind")
     await revise("is_leap", RIGHT)
     assert (await direct("kind", {"year": 2100})).calls[0].result == "leap"
-    library = runtime().library
+    library = runtime().toolset
     assert await (await library.get("kind")).recheck() == []
     assert (await library.require("kind")).routine.pins == {"is_leap": 2}
     assert (await direct("kind", {"year": 2100})).calls[0].result == "common"
@@ -207,14 +207,14 @@ async def test_a_change_that_breaks_it_leaves_the_pins(keep, source, problem):
     await add("is_leap", RIGHT)
     await keep(LEAP, "kind")
     await add("is_leap", source)
-    [found] = await (await runtime().library.get("kind")).recheck()
-    assert problem in found and (await runtime().library.require("kind")).number == 1
+    [found] = await (await runtime().toolset.get("kind")).recheck()
+    assert problem in found and (await runtime().toolset.require("kind")).number == 1
 
 
 async def test_a_replay_notices_other_code(keep):
     await add("is_leap", RIGHT)
     await keep(LEAP, "kind")
-    library = runtime().library
+    library = runtime().toolset
     version = await library.require("kind")
     for old, new in [("(year)", "(year + 1)"), ("common", "plain"), ("is_leap(year)", "0")]:
         changed = replace(version, source=version.source.replace(old, new))
@@ -224,13 +224,13 @@ async def test_a_replay_notices_other_code(keep):
 async def test_a_large_recording_is_not_stored(keep):
     await add("many", 'def many() -> str:\n    """Text."""\n    return "x" * 300_000')
     await keep("answer(len(many()))", "size")
-    assert (await runtime().library.require("size")).routine.recording is None
+    assert (await runtime().toolset.require("size")).routine.recording is None
     assert (await direct("size", {})).calls[0].result == "300000"
 
 
 async def test_keeping_and_rechecking_have_no_side_effects_and_a_run_still_asks(board, keep):
     await keep("post('a')", "job", said="yes")
-    library = runtime().library
+    library = runtime().toolset
     await revise("post", (await library.require("post")).source + "# changed\n")
     assert await (await library.get("job")).recheck() == []
     paused = await direct("job", {})

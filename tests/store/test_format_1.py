@@ -25,7 +25,7 @@ def library(database, home):
     else:
         with closing(sqlite3.connect(home / "habilis.db")) as connection:
             connection.executescript(DUMP)
-    yield held.library
+    yield held.toolset
 
 
 async def test_merged_names_are_offered_again_and_run_their_own_code(library):

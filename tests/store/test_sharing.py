@@ -87,7 +87,7 @@ async def test_tools_are_shared_and_grants_are_the_givers(postgres):
 async def test_a_grant_from_another_home_opens_nothing_of_this_one(postgres):
     local = {"secrets": ("KEY",), "write": ("/data",), "internal_hosts": ("db",), "always": True}
     grant = Grant(hosts=("example.com",), update=("/data/a",), **local)
-    there, here = elsewhere("there").library.grants, elsewhere("here").library.grants
+    there, here = elsewhere("there").toolset.grants, elsewhere("here").toolset.grants
     await there.put("tool", grant)
     assert await there.get("tool") == grant
     assert await here.get("tool") == Grant(hosts=("example.com",))
@@ -100,11 +100,11 @@ async def test_a_grant_signed_before_updates_existed_verifies_and_cannot_gain_on
     fields = (), (), (), ("KEY",), ("/data",), False, True, "code"
     signature = here.database.seal.sign("default", "tool", fields)
     body = {"secrets": ["KEY"], "write": ["/data"], "always": True, "source": "code"}
-    await here.library.grants.put("tool", Grant())
+    await here.toolset.grants.put("tool", Grant())
     for added, expected in [({}, Grant(*fields)), ({"update": ["/data"]}, Grant(source="code"))]:
         text = json.dumps(body | added | {"signature": signature})
         await here.database.write("UPDATE grants SET body = ?", (text,))
-        assert await here.library.grants.get("tool") == expected
+        assert await here.toolset.grants.get("tool") == expected
 
 
 async def test_steps_from_another_home_name_no_file_bot_or_permission(postgres):

@@ -100,14 +100,14 @@ class Agent:
             examiner = connector.colleague(examiner_model or chosen.examiner_model)
             builtins += assembly.forge_tools(self.runtime, writer, examiner)
             if assembly.runs_here(self.model):  # Mutation testing would take the model's cores.
-                self.runtime.library.scorer.in_background = False
+                self.runtime.toolset.scorer.in_background = False
             system.append(read_prompt("library"))
-            sources = [*sources, self.runtime.library]
+            sources = [*sources, self.runtime.toolset]
         sources = assembly.with_servers(sources, mcp_servers, self.runtime)
         if plans and (library or own or sources):
             from habilis.plans import RunPlan
 
-            builtins.append(RunPlan(self.model, self.runtime.library if library else None))
+            builtins.append(RunPlan(self.model, self.runtime.toolset if library else None))
         self.catalog = assembly.catalog(own, builtins, sources)
         self.prefix = PromptConfig(
             self.model,

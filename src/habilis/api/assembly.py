@@ -79,7 +79,7 @@ def forge_tools(runtime: Runtime, writer: Model, examiner: Model) -> list[Tool]:
     from habilis.forge import BuildModels, FixTool, MakeTool
 
     staff = BuildModels(writer, examiner)
-    return [MakeTool(runtime.library, staff), FixTool(runtime.library, staff)]
+    return [MakeTool(runtime.toolset, staff), FixTool(runtime.toolset, staff)]
 
 
 def configured_forge(runtime: Runtime) -> list[Tool]:

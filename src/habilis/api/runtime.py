@@ -28,7 +28,7 @@ from habilis.store.lease import current_lease
 from habilis.transcript import Reply, ToolCall, Usage
 
 if TYPE_CHECKING:
-    from habilis.library import Library, Version
+    from habilis.library import Toolset, Version
 
 
 Events = AsyncGenerator[Event, None]
@@ -56,10 +56,10 @@ class Runtime:
         return self.of(msgspec.structs.replace(self.settings, toolset=toolset))
 
     @cached_property
-    def library(self) -> "Library":
-        from habilis.library import Library
+    def toolset(self) -> "Toolset":
+        from habilis.library import Toolset
 
-        return Library(self.database, self.settings, _routine_tool)
+        return Toolset(self.database, self.settings, _routine_tool)
 
     async def call(
         self,
@@ -108,13 +108,13 @@ class Runtime:
         from habilis.library.adding import AddTool
 
         forging = any(call.name in BUILDERS for _, call in journal.unanswered)
-        listed = configured_forge(self) if forging else [AddTool(self.library)]
-        catalog = Catalog(listed, [self.library])
+        listed = configured_forge(self) if forging else [AddTool(self.toolset)]
+        catalog = Catalog(listed, [self.toolset])
         gate = Gate(catalog, journal, self.outputs, Budget(), approve, stream=False)
         return Loop(gate, None).events()
 
 
-def _routine_tool(library: "Library", version: "Version") -> Tool:
+def _routine_tool(library: "Toolset", version: "Version") -> Tool:
     from habilis.plans.routines import RoutineTool
 
     return RoutineTool(library, version)

@@ -161,7 +161,7 @@ class Staleness:
     async def _version(self, name: str, number: int | None = None) -> Version | None:
         """Return that version of a tool, or the current one, or None if there is none."""
         if (name, number) not in self._versions:
-            library = self._runtime.library
+            library = self._runtime.toolset
             found = None
             if number:
                 with suppress(UsageError):

@@ -96,7 +96,7 @@ async def _tool_task(
     from habilis.library.store import no_such_tool
 
     runtime = models.runtime()
-    if (tool := await runtime.library.get(name)) is None:
+    if (tool := await runtime.toolset.get(name)) is None:
         raise no_such_tool(name)
     try:
         fixed = parse(args)

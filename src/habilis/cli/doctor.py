@@ -28,7 +28,7 @@ async def doctor(
         [(count,)] = await runtime.database.read("SELECT count(*) FROM tools")
         return f"{runtime.database.location}, tools: {count}"
 
-    checks = {"model": model, "database": database, "confinement": runtime.library.sandbox.check}
+    checks = {"model": model, "database": database, "confinement": runtime.toolset.sandbox.check}
     findings = {}
 
     def found(subject: str, finding: dict[str, Any]) -> None:

@@ -18,18 +18,18 @@ def set_secret(name: str, home: Home) -> None:
         value = getpass.getpass(f"{name}: ")
     else:
         value = sys.stdin.buffer.read(4 * MAX_SECRET + 1).decode("utf-8-sig", "surrogateescape")
-    home.runtime().library.secrets.set(name, value.rstrip("\r\n"))
+    home.runtime().toolset.secrets.set(name, value.rstrip("\r\n"))
     note(f"Stored {name}. A tool gets it only once you grant it.")
 
 
 @command
 def list_secrets(home: Home) -> None:
     """List the names of the stored secrets."""
-    for name in home.runtime().library.secrets.names():
+    for name in home.runtime().toolset.secrets.names():
         out(name)
 
 
 @command
 def remove(name: str, home: Home) -> None:
     """Delete a stored secret."""
-    home.runtime().library.secrets.remove(name)
+    home.runtime().toolset.secrets.remove(name)

@@ -25,7 +25,7 @@ async def remove(name: str, home: Home, as_json: Json = False) -> None:
     """Take a tool out of use. Its versions are kept."""
     from habilis.upkeep import moves
 
-    _tell(await moves.remove(home.runtime().library, name), as_json)
+    _tell(await moves.remove(home.runtime().toolset, name), as_json)
 
 
 @command
@@ -33,7 +33,7 @@ async def restore(name: str, home: Home, as_json: Json = False) -> None:
     """Bring back a removed, archived or merged tool."""
     from habilis.upkeep import moves
 
-    _tell(await moves.restore(home.runtime().library, name), as_json)
+    _tell(await moves.restore(home.runtime().toolset, name), as_json)
 
 
 @command
@@ -41,7 +41,7 @@ async def archive(name: str, home: Home, as_json: Json = False) -> None:
     """Stop offering a tool. It still runs when called by name."""
     from habilis.upkeep import moves
 
-    _tell(await moves.archive(home.runtime().library, name), as_json)
+    _tell(await moves.archive(home.runtime().toolset, name), as_json)
 
 
 @command
@@ -54,7 +54,7 @@ async def pin(
     """Keep a tool from being archived or merged away."""
     from habilis.upkeep import moves
 
-    _tell(await moves.pin(home.runtime().library, name, not off), as_json)
+    _tell(await moves.pin(home.runtime().toolset, name, not off), as_json)
 
 
 @command
@@ -69,7 +69,7 @@ async def rollback(
     """Make another stored version the current one."""
     from habilis.upkeep import moves
 
-    _tell(await moves.rollback(limits.runtime().library, name, version), as_json)
+    _tell(await moves.rollback(limits.runtime().toolset, name, version), as_json)
 
 
 @command
@@ -77,7 +77,7 @@ async def undo(home: Home, as_json: Json = False) -> None:
     """Take back the last change to the toolset, or to your grants in it."""
     from habilis.upkeep import moves
 
-    _tell(await moves.undo(home.runtime().library), as_json)
+    _tell(await moves.undo(home.runtime().toolset), as_json)
 
 
 @command
@@ -90,7 +90,7 @@ async def tidy(
     from habilis.library.dependents import describe_rechecks
     from habilis.upkeep import tidying
 
-    library = limits.runtime().library
+    library = limits.runtime().toolset
     found = await tidying.survey(library, (lambda text: None) if as_json else note)
     changes = bool(found.merges or found.archives)
     if not as_json:
@@ -128,7 +128,7 @@ async def stats(limits: ToolLimits, as_json: Json = False) -> None:
 
     from habilis.upkeep.stats import stats as gather
 
-    library = limits.runtime().library
+    library = limits.runtime().toolset
     with suppress(TimeoutError):
         await asyncio.wait_for(library.scorer.catch_up(), SCORING_SECONDS)
     found = await gather(library)

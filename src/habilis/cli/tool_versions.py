@@ -19,7 +19,7 @@ async def history(name: str, home: Home, as_json: Json = False) -> None:
     """List a tool's versions, and all that was done to it."""
     from habilis.upkeep import records
 
-    library = home.runtime().library
+    library = home.runtime().toolset
     current = (await records.summary_of(library, name)).version
     versions = await records.versions_of(library, name)
     changes = await records.changes_to(library, name)
@@ -51,7 +51,7 @@ async def diff(
     """Show how two versions' code and tests differ."""
     from habilis.upkeep import records
 
-    library = home.runtime().library
+    library = home.runtime().toolset
     after = await records.chosen(library, name, new)
     if old is None and after.number == 1:
         raise UsageError(f"{name} has no version before 1.")
@@ -68,7 +68,7 @@ async def runs(name: str, home: Home, version: Number = None, as_json: Json = Fa
     """List the runs that used a tool, or one version of it."""
     from habilis.upkeep import records
 
-    found = await records.runs_of(home.runtime().library, name, version)
+    found = await records.runs_of(home.runtime().toolset, name, version)
     if as_json:
         return print_data(found)
     for run in found:
@@ -94,7 +94,7 @@ async def test(
     from habilis.upkeep.checking import check, damaged_tools
 
     runtime = models.runtime()
-    library = runtime.library
+    library = runtime.toolset
     outcomes = [] if name else await damaged_tools(library)
     if outcomes and not as_json:
         out("\n".join(map(_described, outcomes)))
@@ -126,7 +126,7 @@ async def edit(
 
     from habilis.library.tool_file import read_files
 
-    version = await limits.runtime().library.require(name)
+    version = await limits.runtime().toolset.require(name)
     if version.routine:
         raise UsageError(f"{name} is a routine. Keep a corrected plan in its place.")
     folder = Path(tempfile.mkdtemp(prefix="habilis-edit-"))

@@ -29,7 +29,7 @@ async def list_tools(
     """List the tools."""
     from habilis.upkeep import records
 
-    summaries = await records.summaries(home.runtime().library, every_state=every_state)
+    summaries = await records.summaries(home.runtime().toolset, every_state=every_state)
     if as_json:
         print_data(summaries)
     elif summaries:
@@ -45,7 +45,7 @@ async def show(name: str, home: Home, number: Number = None, as_json: Json = Fal
 
     from habilis.upkeep import records
 
-    library = home.runtime().library
+    library = home.runtime().toolset
     version = await records.chosen(library, name, number)
     summary = (await records.versions_of(library, name))[version.number - 1]
     if as_json:
@@ -71,7 +71,7 @@ async def search(query: str, home: Home, as_json: Json = False) -> None:
     from habilis.gate.tool import MAX_OFFERS
     from habilis.library.store import DamagedVersion
 
-    library = home.runtime().library
+    library = home.runtime().toolset
     offers = await library.search(query, MAX_OFFERS)
     for name in await library.damaged():
         note(str(DamagedVersion(name)))
@@ -168,7 +168,7 @@ async def grants(
 
     from habilis.upkeep import moves
 
-    library = home.runtime().library
+    library = home.runtime().toolset
     if name is None and (revoke or always or internal or update):
         raise UsageError("Name the tool whose grants are to change.")
     if name is not None:
@@ -230,7 +230,7 @@ async def keep(
     runtime = home.runtime()
     with undo_group():
         kept = await keep_from(
-            runtime.library,
+            runtime.toolset,
             journal,
             name,
             call_id=call,

@@ -31,7 +31,7 @@ async def toolsets(home: Home, as_json: Json = False) -> None:
     """List the toolsets, with the number of tools in each."""
     from habilis.upkeep import records
 
-    found = await records.toolsets(home.runtime().library)
+    found = await records.toolsets(home.runtime().toolset)
     if as_json:
         return print_data([{"name": name, "tools": count} for name, count in found.items()])
     lines = "\n".join(f"{name}  {count:,}" for name, count in found.items())
@@ -55,7 +55,7 @@ async def export(
     """Write a toolset as plain files that pass under pytest."""
     from habilis.upkeep import exporting
 
-    library = home.runtime().library
+    library = home.runtime().toolset
     done = await exporting.export(
         library, folder, skill=skill, private=private, reviewed=reviewed or ()
     )

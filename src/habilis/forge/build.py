@@ -17,7 +17,7 @@ from habilis.forge.failures import BuildFailed
 from habilis.forge.roles import RoleSession
 from habilis.forge.tools import BuildModels
 from habilis.gate import CallContext
-from habilis.library import Library, Origin, Verdict, Version, test_files
+from habilis.library import Origin, Toolset, Verdict, Version, test_files
 from habilis.library.admission import Admission, Candidate, WeakTests
 from habilis.library.dependents import NEEDED_BY
 from habilis.library.grants import Grant, obtain, package_name
@@ -37,22 +37,22 @@ class _Proven(NamedTuple):
 
 class Build:
     def __init__(
-        self, brief: ContractPrompt, context: CallContext, library: Library, staff: BuildModels
+        self, brief: ContractPrompt, context: CallContext, toolset: Toolset, staff: BuildModels
     ) -> None:
-        self._brief, self._context, self._library, self._staff = brief, context, library, staff
-        self._admission = Admission(library)
+        self._brief, self._context, self._toolset, self._staff = brief, context, toolset, staff
+        self._admission = Admission(toolset)
         self._writer = RoleSession("writer", staff.writer, context, brief.name)
         examiner = RoleSession("examiner", staff.examiner, context, r"test\w*")
         self._examination = Examination(brief, examiner)
-        self._cases = Cases(brief, context, library)
+        self._cases = Cases(brief, context, toolset)
         self._grant = Grant()
         self._shown: list[str] = []  # Tests that the writer has seen, with no unseen twin yet.
 
     async def run(self) -> Version:
         brief = self._brief
         if brief.faulty:
-            self._grant = await self._library.grants.get(brief.name)
-            await cases.confirm_corrections(brief, self._context, self._library)
+            self._grant = await self._toolset.grants.get(brief.name)
+            await cases.confirm_corrections(brief, self._context, self._toolset)
         self._report("writing the code and, separately, its tests")
         said = await _beside(self._writer.ask(brief.for_writer()), self._examination.write())
         source, repairs, disputed = said.file, 0, False
@@ -163,7 +163,7 @@ class Build:
             raise WeakTests("The faulty version passes these tests: none reproduces the problem.")
 
     async def _passes(self, program: Program, tests: str) -> bool:
-        sandbox, limits = self._library.sandbox, self._library.limits
+        sandbox, limits = self._toolset.sandbox, self._toolset.limits
         return (await sandbox.test(program, tests, limits=limits, stop_early=True)).passed
 
     async def _store(self, proven: _Proven, repairs: int) -> Version:
@@ -186,21 +186,21 @@ class Build:
         brief, verdict = self._brief, version.verdict
         if brief.faulty and await self._runs_unattended():
             await self._renew_grant(version)
-        version = await self._library.store(version, brief.faulty)
-        await self._library.grants.put(brief.name, self._grant)
+        version = await self._toolset.store(version, brief.faulty)
+        await self._toolset.grants.put(brief.name, self._grant)
         self._report(f"{verdict}; kept as version {version.number}")
         return version
 
     async def _runs_unattended(self) -> bool:
-        library, name = self._library, self._brief.name
+        toolset, name = self._toolset, self._brief.name
         return self._grant.always or bool(
-            await library.database.read(NEEDED_BY, (library.toolset, name))
+            await toolset.database.read(NEEDED_BY, (toolset.name, name))
         )
 
     async def _renew_grant(self, version: Version) -> None:
         """Ask now what the new code's first call would, since nobody may be there by then."""
         name, context = version.name, self._context
-        before = await self._library.grants.get(name)
+        before = await self._toolset.grants.get(name)
         self._grant = await obtain(self._grant, name, version.needs, version.source, context)
         if before.always and not self._grant.always:
             files = f" It may replace {', '.join(before.update)}." if before.update else ""

@@ -14,7 +14,7 @@ from habilis.gate import CallContext
 from habilis.gate.arguments import leaves
 from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
-from habilis.library import Contract, Example, Library, test_files
+from habilis.library import Contract, Example, Toolset, test_files
 from habilis.library.admission import Admission, Candidate, same_value
 from habilis.library.file_access import PathPolicy, paths_in
 from habilis.library.privacy import plain
@@ -28,11 +28,11 @@ Arguments = dict[str, Any]
 
 
 class Cases:
-    def __init__(self, brief: ContractPrompt, context: CallContext, library: Library) -> None:
-        self._brief, self._context, self._admission = brief, context, Admission(library)
+    def __init__(self, brief: ContractPrompt, context: CallContext, toolset: Toolset) -> None:
+        self._brief, self._context, self._admission = brief, context, Admission(toolset)
         files, allow = context.journal.files, context.journal.allow
         outputs = context.gate.output_folder(context.id).parent
-        self._reach = PathPolicy(library.home, files, allow.read + allow.write, outputs=outputs)
+        self._reach = PathPolicy(toolset.home, files, allow.read + allow.write, outputs=outputs)
         self.examples = list(brief.contract.examples)
         self._failures = list(brief.contract.failures)
         self._live = self._replayable_failure()
@@ -116,7 +116,7 @@ def contradicted_by(examples: Sequence[Example], report: Report) -> list[Contrad
 
 
 async def confirm_corrections(
-    brief: ContractPrompt, context: CallContext, library: Library
+    brief: ContractPrompt, context: CallContext, toolset: Toolset
 ) -> None:
     """Before a repair costs anything, ask about each stored test that a new example goes against.
 
@@ -127,8 +127,8 @@ async def confirm_corrections(
         return
     if faulty.needs.hosts or faulty.needs.secrets:
         return
-    report = await library.sandbox.test(faulty.program, brief.tests, limits=library.limits)
-    admission, reach = Admission(library), PathPolicy(library.home)
+    report = await toolset.sandbox.test(faulty.program, brief.tests, limits=toolset.limits)
+    admission, reach = Admission(toolset), PathPolicy(toolset.home)
     for example in brief.contract.examples:
         cases = [
             case

@@ -17,7 +17,7 @@ from habilis.forge.file_profile import profile
 from habilis.forge.repair import latest_reply
 from habilis.forge.tools import BuildModels
 from habilis.gate import CallContext, SearchHit
-from habilis.library import Contract, Example, Library, Needs, Version
+from habilis.library import Contract, Example, Needs, Toolset, Version
 from habilis.library.archiving import wake
 from habilis.library.dependents import recheck_routines
 from habilis.library.duplicates import words
@@ -39,7 +39,7 @@ CLOSE_SHARE = 0.6
 
 
 async def make(
-    arguments: dict[str, Any], context: CallContext, library: Library, staff: BuildModels
+    arguments: dict[str, Any], context: CallContext, toolset: Toolset, staff: BuildModels
 ) -> dict[str, Any]:
     name = arguments["name"]
     check_name(name)
@@ -49,7 +49,7 @@ async def make(
         checked_needs(_converted(arguments.get("needs", {}), Needs, "needs")),
         _converted(arguments.get("examples", []), tuple[Example, ...], "examples"),
     )
-    version = await _found_or_built(name, contract, context, library, staff)
+    version = await _found_or_built(name, contract, context, toolset, staff)
     outcome = await _announced(version, context)
     if (stored := version.contract) and not _same_order(stored, contract):
         outcome["note"] = f"Another run has just built it. Check that it fits: {stored.requirement}"
@@ -60,20 +60,20 @@ async def make(
 
 
 async def fix(
-    arguments: dict[str, Any], context: CallContext, library: Library, staff: BuildModels
+    arguments: dict[str, Any], context: CallContext, toolset: Toolset, staff: BuildModels
 ) -> dict[str, Any]:
     name = arguments["name"]
-    current = await repair.repairable(name, library)
-    faulty = await library.version(name, await context.note("faulty", lambda: current.number))
+    current = await repair.repairable(name, toolset)
+    faulty = await toolset.version(name, await context.note("faulty", lambda: current.number))
     with undo_group():
         # They differ when a run that was killed just after storing the repair is resumed.
         if current == faulty or current.origin.conversation != context.journal.conversation:
-            async with _turn(name, faulty, context, library):
-                if await library.find(name) != current:
+            async with _turn(name, faulty, context, toolset):
+                if await toolset.find(name) != current:
                     raise ToolError(f"Another run has just changed {name}. Call it again first.")
-                brief = await _repair_brief(faulty, arguments, context, library)
-                current = await _build(brief, context, library, staff)
-        routines = await recheck_routines(library, name)
+                brief = await _repair_brief(faulty, arguments, context, toolset)
+                current = await _build(brief, context, toolset, staff)
+        routines = await recheck_routines(toolset, name)
     for routine, problems in routines.items():
         stays = f"stays on the old {name}: {'; '.join(problems)}"
         context.report(routine, stays if problems else f"still works with the new {name}")
@@ -83,34 +83,34 @@ async def fix(
 
 
 async def _found_or_built(
-    name: str, contract: Contract, context: CallContext, library: Library, staff: BuildModels
+    name: str, contract: Contract, context: CallContext, toolset: Toolset, staff: BuildModels
 ) -> Version:
-    if holder := await library.holder(name):
-        await wake(library, name, "it was asked for")
+    if holder := await toolset.holder(name):
+        await wake(toolset, name, "it was asked for")
         if _same_order(holder.version.contract, contract):
             return holder.version
-        await refuse_if_covered(name, contract, context, library)
-    async with _turn(name, None, context, library):
-        holder = await library.holder(name)
+        await refuse_if_covered(name, contract, context, toolset)
+    async with _turn(name, None, context, toolset):
+        holder = await toolset.holder(name)
         # Runs that wanted it at the same moment seldom use the same words.
         if holder and _same_but_for_wording(holder.version.contract, contract):
             return holder.version
         # A build that paused goes on, whatever has come to resemble it since.
         if holder or (context.id, FIRST_DRAFT) not in context.journal.consulted:
-            await refuse_if_covered(name, contract, context, library)
-        return await _build(await _brief(name, contract, context), context, library, staff)
+            await refuse_if_covered(name, contract, context, toolset)
+        return await _build(await _brief(name, contract, context), context, toolset, staff)
 
 
 @asynccontextmanager
 async def _turn(
-    name: str, before: Version | None, context: CallContext, library: Library
+    name: str, before: Version | None, context: CallContext, toolset: Toolset
 ) -> AsyncIterator[None]:
     """Wait until no other run, in any process, is at work on that name."""
 
     async def changed() -> bool:
-        return await library.find(name) != before
+        return await toolset.find(name) != before
 
-    claim = Claim(library.database, f"{library.toolset}/{name}", context.journal.conversation)
+    claim = Claim(toolset.database, f"{toolset.name}/{name}", context.journal.conversation)
     if not await claim.take(changed):
         context.report(name, "another run is building it; waiting")
         while not await claim.take(changed):
@@ -121,10 +121,10 @@ async def _turn(
 
 
 async def _repair_brief(
-    faulty: Version, arguments: dict[str, Any], context: CallContext, library: Library
+    faulty: Version, arguments: dict[str, Any], context: CallContext, toolset: Toolset
 ) -> ContractPrompt:
     examples = _converted(arguments.get("examples", []), tuple[Example, ...], "examples")
-    failure = await repair.live_failure(faulty, context.journal, library)
+    failure = await repair.live_failure(faulty, context.journal, toolset)
     if failure and failure.error_kind == "outage":
         if not examples:
             advice = "Tell the person, who can try again later."
@@ -132,13 +132,13 @@ async def _repair_brief(
         failure = None
     contract, problem = await repair.amended(faulty, examples, context), arguments["problem"]
     brief = await _brief(faulty.name, contract, context, problem)
-    tests = await repair.binding_tests(faulty, library)
-    reply = await latest_reply(faulty, failure, context, library) if failure else ""
+    tests = await repair.binding_tests(faulty, toolset)
+    reply = await latest_reply(faulty, failure, context, toolset) if failure else ""
     return brief._replace(faulty=faulty, problem=problem, failure=failure, tests=tests, reply=reply)
 
 
 async def _build(
-    brief: ContractPrompt, context: CallContext, library: Library, staff: BuildModels
+    brief: ContractPrompt, context: CallContext, toolset: Toolset, staff: BuildModels
 ) -> Version:
     journal = context.journal
     if sum((call.id, FIRST_DRAFT) in journal.consulted for call in journal.calls) >= MAX_BUILDS:
@@ -148,9 +148,9 @@ async def _build(
     if len(brief.contract.requirement) + len(brief.problem) > MAX_REQUIREMENT:
         raise ToolError(f"The requirement is longer than {MAX_REQUIREMENT:,} characters.")
     failures.refuse_repeat(brief, context, staff)
-    await library.sandbox.check()
+    await toolset.sandbox.check()
     try:
-        return await Build(brief, context, library, staff).run()
+        return await Build(brief, context, toolset, staff).run()
     except NotAdmitted as error:
         state = "is unchanged" if brief.faulty else NOT_ADMITTED
         if isinstance(error, failures.BuildFailed):
@@ -193,17 +193,17 @@ def _converted(value: Any, kind: Any, field: str) -> Any:
 
 
 async def refuse_if_covered(
-    name: str, contract: Contract, context: CallContext, library: Library
+    name: str, contract: Contract, context: CallContext, toolset: Toolset
 ) -> None:
-    if holder := await library.holder(name):
+    if holder := await toolset.holder(name):
         line = holder.version.line
         await offer([holder.version], context)
         raise ToolError(f"That name is in use. Call it, fix it, or choose another:\n{line}")
     if await context.gate.catalog.find(name):
         raise ToolError(f"You already have a tool named {name}. Call it, or choose another name.")
-    close = await _close_to(f"{name} {contract.requirement}", library)
+    close = await _close_to(f"{name} {contract.requirement}", toolset)
     for version in close:
-        await wake(library, version.name, "its job was asked for")
+        await wake(toolset, version.name, "its job was asked for")
     # One that the model has already been offered, it has already turned down.
     if lines := await offer(close, context):
         advice = "Not built: this may do already. Call it, or call make_tool again if it will not."
@@ -216,12 +216,12 @@ async def offer(versions: list[Version], context: CallContext) -> list[str]:
     return await announce(context.journal, context.gate.catalog, offers)
 
 
-async def _close_to(job: str, library: Library) -> list[Version]:
+async def _close_to(job: str, toolset: Toolset) -> list[Version]:
     wanted = set(terms(job))
-    offered = [await library.find(offer.name) for offer in await library.search(job, MAX_CLOSE)]
+    offered = [await toolset.find(offer.name) for offer in await toolset.search(job, MAX_CLOSE)]
     shares = [
         (len(wanted & words(version)) / max(len(wanted), 1), version)
-        for version in [*filter(None, offered), *await library.all("archived")]
+        for version in [*filter(None, offered), *await toolset.all("archived")]
     ]
     shares.sort(key=lambda pair: -pair[0])
     return [version for share, version in shares[:MAX_CLOSE] if share >= CLOSE_SHARE]

@@ -12,7 +12,7 @@ from habilis.forge.contract import contract_of
 from habilis.gate import CallContext, Tool
 from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
-from habilis.library import Contract, Example, Library, Version
+from habilis.library import Contract, Example, Toolset, Version
 from habilis.library.admission import same_value
 from habilis.library.file_access import paths_in
 from habilis.library.grants import Grant, obtain
@@ -56,8 +56,8 @@ def _returning_reply(tool, real_fetch):
 """
 
 
-async def repairable(name: str, library: Library) -> Version:
-    holder = await library.holder(name)
+async def repairable(name: str, toolset: Toolset) -> Version:
+    holder = await toolset.holder(name)
     if holder is None:
         raise ToolError(f"There is no library tool named {name!r}.")
     if survivor := holder.standing.survivor:
@@ -67,15 +67,15 @@ async def repairable(name: str, library: Library) -> Version:
     return holder.version
 
 
-async def live_failure(faulty: Version, journal: Journal, library: Library) -> CallFinished | None:
+async def live_failure(faulty: Version, journal: Journal, toolset: Toolset) -> CallFinished | None:
     """Its last call, if that failed: in this conversation, or else in a `habilis tools run`."""
     last = _last_call(faulty, journal)
     if last is None:
-        key = library.toolset, faulty.name
+        key = toolset.name, faulty.name
         sql = f"SELECT conversation {_USES} ORDER BY at DESC LIMIT 1"
-        for (conversation,) in await library.database.read(sql, key):
+        for (conversation,) in await toolset.database.read(sql, key):
             with suppress(UsageError):  # It has been deleted.
-                earlier = await Journal.load(library.database, conversation)
+                earlier = await Journal.load(toolset.database, conversation)
                 last = _last_call(faulty, earlier) if earlier.asked.direct == "person" else None
     return last if last and last.error is not None else None
 
@@ -97,11 +97,11 @@ async def amended(faulty: Version, examples: tuple[Example, ...], context: CallC
     return replace(contract, examples=(*kept, *examples))
 
 
-async def binding_tests(faulty: Version, library: Library) -> str:
+async def binding_tests(faulty: Version, toolset: Toolset) -> str:
     """A networked tool that has never worked may have tests that rest on a guessed reply."""
     if faulty.needs.hosts and faulty.origin.author == "forge":
         sql = f"SELECT 1 {_USES} AND succeeded = 1 LIMIT 1"
-        if not await library.database.read(sql, (library.toolset, faulty.name)):
+        if not await toolset.database.read(sql, (toolset.name, faulty.name)):
             return ""
     return faulty.tests
 
@@ -115,20 +115,20 @@ def _last_call(version: Version, journal: Journal) -> CallFinished | None:
 
 
 async def latest_reply(
-    faulty: Version, failure: CallFinished, context: CallContext, library: Library
+    faulty: Version, failure: CallFinished, context: CallContext, toolset: Toolset
 ) -> str:
     """Make the failed call again and return the service's reply, masked, or "" if there is none.
 
     Only a tool that the person accepted as read-only is called. One that has never worked is
     not, since its error already holds the reply.
     """
-    grant = await library.grants.get(faulty.name)
+    grant = await toolset.grants.get(faulty.name)
     repeatable = faulty.needs.hosts and faulty.needs.read_only and grant.read_only
     if not repeatable or paths_in(failure.arguments, faulty.spec.parameters):
         return ""
-    if await library.is_provisional(faulty):
+    if await toolset.is_provisional(faulty):
         return ""
-    [call] = await context.call_many([(_Probe(library, faulty, grant), failure.arguments)])
+    [call] = await context.call_many([(_Probe(toolset, faulty, grant), failure.arguments)])
     return call.result or ""
 
 
@@ -137,9 +137,9 @@ class _Probe(Tool):
 
     read_only = True
 
-    def __init__(self, library: Library, version: Version, grant: Grant) -> None:
+    def __init__(self, toolset: Toolset, version: Version, grant: Grant) -> None:
         self.spec = version.spec
-        self._library, self._version, self._grant = library, version, grant
+        self._toolset, self._version, self._grant = toolset, version, grant
 
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
         version = self._version
@@ -151,7 +151,7 @@ class _Probe(Tool):
         program, needs = self._version.program, self._version.needs
         program = replace(program, source=program.source + _RETURN_REPLY.format(name=program.name))
         internal = tuple(host for host in self._grant.internal_hosts if host in needs.hosts)
-        access = Access(needs.hosts, internal, self._library.secrets.values(needs.secrets))
+        access = Access(needs.hosts, internal, self._toolset.secrets.values(needs.secrets))
         job = ToolJob(program, self.spec.parameters, arguments, {}, access=access)
-        reply, _ = await self._library.runner.run(job)
+        reply, _ = await self._toolset.runner.run(job)
         return clip(_CREDENTIAL.sub(r"\1\2***\2", str(reply)), MAX_CHARACTERS)

@@ -10,7 +10,7 @@ from habilis.forge.roles import RoleSession
 from habilis.gate import CallContext
 from habilis.gate.results import clip
 from habilis.gate.tool import show_call
-from habilis.library import Library, Version, test_files
+from habilis.library import Toolset, Version, test_files
 from habilis.library.mutation import Strengthened
 from habilis.library.survivors import KillingInput, revealing_inputs, surviving
 from habilis.models import Model
@@ -19,10 +19,10 @@ from habilis.sandbox import CaseResult, Program, Report
 
 
 async def strengthen(
-    name: str, context: CallContext, library: Library, model: Model
+    name: str, context: CallContext, toolset: Toolset, model: Model
 ) -> Strengthened:
     """Store a version with the same code and more tests, if those catch a surviving mutant."""
-    holder = await library.holder(name)
+    holder = await toolset.holder(name)
     if holder is None or holder.standing.state != "active":
         raise ToolError(f"There is no active library tool named {name!r}.")
     version = holder.version
@@ -30,21 +30,21 @@ async def strengthen(
     if version.routine or version.needs.hosts or version.needs.secrets:
         return unchanged  # It cannot be run on generated inputs.
     context.report(name, "looking for inputs that its tests miss")
-    strength = await library.scorer.score(version)
+    strength = await toolset.scorer.score(version)
     if not (strength and strength.survivors):
         return unchanged
-    survivors = await _uncaught(await surviving(version, strength), version.tests, library)
-    revealing = await revealing_inputs(library, version, survivors)
+    survivors = await _uncaught(await surviving(version, strength), version.tests, toolset)
+    revealing = await revealing_inputs(toolset, version, survivors)
     if not revealing.inputs:
         return unchanged
     context.report(name, f"the examiner works out {len(revealing.inputs)} more cases")
     examiner = RoleSession("examiner", model, context, r"test\w*")
-    tests, failures = await _more_tests(version, revealing, examiner, library)
+    tests, failures = await _more_tests(version, revealing, examiner, toolset)
     outcome = replace(unchanged, disagreements=tuple(map(_disagreement, failures)))
-    report = await _run(version.program, tests, library)
+    report = await _run(version.program, tests, toolset)
     if tests == version.tests or not report.passed:
         return outcome
-    caught = len(survivors) - len(await _uncaught(survivors, tests, library))
+    caught = len(survivors) - len(await _uncaught(survivors, tests, toolset))
     if not caught:
         return outcome
     journal = context.journal
@@ -57,12 +57,12 @@ async def strengthen(
     )
     verdict = replace(version.verdict, passed=len(report.cases), strengthened=True)
     stronger = replace(version, tests=tests, verdict=verdict, origin=origin)
-    stored = await library.store(stronger, version)
+    stored = await toolset.store(stronger, version)
     return replace(outcome, version=stored.number, caught=caught)
 
 
 async def _more_tests(
-    version: Version, revealing: KillingInput, examiner: RoleSession, library: Library
+    version: Version, revealing: KillingInput, examiner: RoleSession, toolset: Toolset
 ) -> tuple[str, list[CaseResult]]:
     """The tests with those new ones that pass, and the new ones that fail on second thoughts."""
     request = _request(version, revealing)
@@ -72,7 +72,7 @@ async def _more_tests(
         if not said.file:
             break
         additions = test_files.renamed_apart(said.file, version.tests)
-        report = await _run(version.program, test_files.joined(version.tests, additions), library)
+        report = await _run(version.program, test_files.joined(version.tests, additions), toolset)
         if report.passed:
             break
         # A message could give away the tool's result, which the examiner must not copy.
@@ -103,12 +103,12 @@ def _request(version: Version, revealing: KillingInput) -> str:
     return "\n\n".join([*parts, prompt("examiner_strengthen"), *files, calls])
 
 
-async def _uncaught(mutants: list[Program], tests: str, library: Library) -> list[Program]:
-    return [each for each in mutants if (await _run(each, tests, library, stop_early=True)).passed]
+async def _uncaught(mutants: list[Program], tests: str, toolset: Toolset) -> list[Program]:
+    return [each for each in mutants if (await _run(each, tests, toolset, stop_early=True)).passed]
 
 
-async def _run(program: Program, tests: str, library: Library, stop_early: bool = False) -> Report:
-    return await library.sandbox.test(program, tests, limits=library.limits, stop_early=stop_early)
+async def _run(program: Program, tests: str, toolset: Toolset, stop_early: bool = False) -> Report:
+    return await toolset.sandbox.test(program, tests, limits=toolset.limits, stop_early=stop_early)
 
 
 def _disagreement(case: CaseResult) -> str:

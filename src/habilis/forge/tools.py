@@ -7,7 +7,7 @@ import msgspec
 
 from habilis.gate import CallContext, Tool
 from habilis.gate.arguments import ArgumentValidator
-from habilis.library import Library
+from habilis.library import Toolset
 from habilis.models import Model
 from habilis.prompts import prompt
 from habilis.tools.discovery import OBJECT, STRING, parameters
@@ -27,8 +27,8 @@ class BuildModels(NamedTuple):
 class _ForgeTool(Tool):
     composite = True
 
-    def __init__(self, library: Library, staff: BuildModels) -> None:
-        self._library, self._staff = library, staff
+    def __init__(self, toolset: Toolset, staff: BuildModels) -> None:
+        self._toolset, self._staff = toolset, staff
 
 
 class MakeTool(_ForgeTool):
@@ -46,7 +46,7 @@ class MakeTool(_ForgeTool):
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         from habilis.forge.make import make
 
-        return await make(arguments, context, self._library, self._staff)
+        return await make(arguments, context, self._toolset, self._staff)
 
 
 class FixTool(_ForgeTool):
@@ -68,6 +68,6 @@ class FixTool(_ForgeTool):
         from habilis.forge.strengthening import strengthen
 
         if arguments.get("strengthen"):
-            done = await strengthen(arguments["name"], context, self._library, self._staff.examiner)
+            done = await strengthen(arguments["name"], context, self._toolset, self._staff.examiner)
             return msgspec.to_builtins(done)
-        return await fix(arguments, context, self._library, self._staff)
+        return await fix(arguments, context, self._toolset, self._staff)

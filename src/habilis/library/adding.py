@@ -14,9 +14,9 @@ from habilis.library.archiving import wake
 from habilis.library.dependents import recheck_routines
 from habilis.library.duplicates import shape
 from habilis.library.grants import Grant, obtain
-from habilis.library.library import Library
 from habilis.library.store import undo_group
 from habilis.library.tool_file import read_tool
+from habilis.library.toolset import Toolset
 from habilis.library.version import Author, Contract, Origin, Verdict, Version
 from habilis.sandbox import Report
 from habilis.tools.discovery import OBJECT, STRING, parameters
@@ -46,47 +46,47 @@ class AddTool(Tool):
     )
     composite = True
 
-    def __init__(self, library: Library) -> None:
-        self._library = library
+    def __init__(self, toolset: Toolset) -> None:
+        self._toolset = toolset
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> dict[str, Any]:
-        holder = await self._library.holder(arguments["name"])
-        addition = _Addition(self._library, arguments, context, holder and holder.version)
+        holder = await self._toolset.holder(arguments["name"])
+        addition = _Addition(self._toolset, arguments, context, holder and holder.version)
         with undo_group():
             return await addition.run()
 
 
 class _Addition:
     def __init__(
-        self, library: Library, order: dict[str, Any], context: CallContext, current: Version | None
+        self, toolset: Toolset, order: dict[str, Any], context: CallContext, current: Version | None
     ) -> None:
-        self._library, self._order, self._context, self._current = library, order, context, current
-        self._admission, self._name = Admission(library), order["name"]
+        self._toolset, self._order, self._context, self._current = toolset, order, context, current
+        self._admission, self._name = Admission(toolset), order["name"]
         by_person, imported = context.typed_by_person, order.get("imported")
         self._author: Author = "import" if imported else "person" if by_person else "client"
         self._previous = None if order.get("replace") and self._author == "person" else current
         self._revises = order.get("revises") if self._author == "person" else None
 
     async def run(self) -> dict[str, Any]:
-        library, name, current = self._library, self._name, self._current
+        toolset, name, current = self._toolset, self._name, self._current
         file = read_tool(name, self._order["source"])
         tests = self._tests()
         unchanged = current is not None and (current.source, current.tests) == (file.source, tests)
         if not unchanged:
             self._check_name_is_open()
-        held = await library.grants.get(name) if current else Grant()
+        held = await toolset.grants.get(name) if current else Grant()
         grant = await obtain(held, name, file.needs, file.source, self._context)
         routines = {}
         if current and unchanged:
             stored = current
-            await wake(library, name, "it was added again", automatic=False)
+            await wake(toolset, name, "it was added again", automatic=False)
         else:
             candidate = await self._admission.load(file, self._report)
             stored = await self._store(await self._admitted(candidate, tests))
-        if grant != await library.grants.get(name):
-            await library.grants.put(name, grant)
+        if grant != await toolset.grants.get(name):
+            await toolset.grants.put(name, grant)
         if not unchanged:
-            routines = await recheck_routines(library, name)
+            routines = await recheck_routines(toolset, name)
         outcome = {"name": name, "version": stored.number, "tests": str(stored.verdict)}
         return outcome | ({"routines": routines} if routines else {})
 
@@ -135,7 +135,7 @@ class _Addition:
     async def _store(self, version: Version) -> Version:
         previous = self._previous
         succeeds = previous is not None and shape(previous) == shape(version)
-        return await self._library.store(version, self._current, succeeds=succeeds)
+        return await self._toolset.store(version, self._current, succeeds=succeeds)
 
     def _given_contract(self) -> Contract | None:
         try:

@@ -13,9 +13,9 @@ from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
 from habilis.library import test_files
 from habilis.library.file_access import PathPolicy, paths_in
-from habilis.library.library import Library
 from habilis.library.runner import ToolJob
 from habilis.library.tool_file import ToolFile, parse
+from habilis.library.toolset import Toolset
 from habilis.library.version import Contract, Example, Origin, Verdict, Version
 from habilis.sandbox import Program, Report
 from habilis.tools.discovery import spec_from_docstring
@@ -60,15 +60,15 @@ class Candidate(NamedTuple):
 
 
 class Admission:
-    def __init__(self, library: Library) -> None:
-        self._library, self._sandbox = library, library.sandbox
+    def __init__(self, toolset: Toolset) -> None:
+        self._toolset, self._sandbox = toolset, toolset.sandbox
 
     async def load(self, file: ToolFile, progress: Callable[[str], None]) -> Candidate:
         """Call this only once the file's needs are granted."""
         packages = file.needs.packages
         lock = await self._sandbox.lock(packages, progress) if packages else ""
         program = Program(file.name, file.source, lock)
-        described = await self._sandbox.describe(program, self._library.limits)
+        described = await self._sandbox.describe(program, self._toolset.limits)
         spec = spec_from_docstring(file.name, described.docstring, described.parameters)
         ArgumentValidator(spec.parameters)
         return Candidate(file, program, spec)
@@ -104,7 +104,7 @@ class Admission:
         """What the tool gets wrong of the person's examples and of its past failures."""
         if contract is None:
             return []
-        reach = PathPolicy(self._library.home)
+        reach = PathPolicy(self._toolset.home)
         outcomes = [await self.check_example(program, spec, e, reach) for e in contract.examples]
         for arguments in contract.failures:
             _, error = await self.attempt(program, spec, arguments, reach)
@@ -131,7 +131,7 @@ class Admission:
             arguments = ArgumentValidator(spec.parameters).check(arguments)
             places = {named: reach.place(named) for named in paths_in(arguments, spec.parameters)}
             job = ToolJob(program, spec.parameters, arguments, places)
-            result, _ = await self._library.runner.run(job)
+            result, _ = await self._toolset.runner.run(job)
         except (Outage, SandboxUnavailable):
             raise
         except ToolError as error:
@@ -146,7 +146,7 @@ class Admission:
         """
         twice = test_files.joined(tests, test_files.renamed_apart(tests, tests))
         constant = await self._sandbox.test(
-            program, twice, mode="constant", limits=self._library.limits
+            program, twice, mode="constant", limits=self._toolset.limits
         )
         of_results = {
             case.name
@@ -163,7 +163,7 @@ class Admission:
             )
 
     async def _run(self, program: Program, tests: str) -> Report:
-        return await self._sandbox.test(program, tests, limits=self._library.limits)
+        return await self._sandbox.test(program, tests, limits=self._toolset.limits)
 
 
 def _refuse_broken_setup(report: Report, idle: Report) -> None:

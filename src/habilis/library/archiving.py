@@ -9,7 +9,7 @@ from habilis.library.dependents import NEEDED_BY
 from habilis.library.store import DAY, IDLE_DAYS, ToolTransaction, readable_version
 
 if TYPE_CHECKING:
-    from habilis.library.library import Library
+    from habilis.library.toolset import Toolset
 
 FAILURES_IN_A_ROW = 3
 DAYS_TO_REPAIR = 14
@@ -22,27 +22,27 @@ _DUE = """SELECT name FROM tools WHERE toolset = ? AND state = 'active' AND revi
     ORDER BY review_at LIMIT ?"""
 
 
-async def after_use(library: "Library", name: str, succeeded: bool) -> None:
+async def after_use(toolset: "Toolset", name: str, succeeded: bool) -> None:
     """Each use reviews the few tools whose date has come, so none pays for the library's size."""
-    database, key = library.database, (library.toolset, name)
+    database, key = toolset.database, (toolset.name, name)
     if not succeeded:
         soon = time.time() + DAYS_TO_REPAIR * DAY
         sql = f"UPDATE tools SET review_at = ? {_NAMED} AND review_at > ?"
         await database.write(sql, (soon, *key, soon))
     elif await database.read(f"SELECT 1 FROM tools {_NAMED} AND state = 'archived'", key):
-        await wake(library, name, "it was used")
-    if await database.read(_DUE, (library.toolset, time.time(), 1)):
-        await library.change(_review_due, automatic=True)
+        await wake(toolset, name, "it was used")
+    if await database.read(_DUE, (toolset.name, time.time(), 1)):
+        await toolset.change(_review_due, automatic=True)
 
 
-async def wake(library: "Library", name: str, why: str, *, automatic: bool = True) -> None:
+async def wake(toolset: "Toolset", name: str, why: str, *, automatic: bool = True) -> None:
     """Restore the tool, if it is archived. It is `automatic` unless the user asked for it."""
 
     def restore(edit: ToolTransaction) -> None:
         if (standing := edit.require(name)).state == "archived":
             edit.put(name, replace(standing, state="active"), f"restored, because {why}")
 
-    await library.change(restore, automatic=automatic)
+    await toolset.change(restore, automatic=automatic)
 
 
 def archive_if_stale(edit: ToolTransaction, name: str) -> bool:

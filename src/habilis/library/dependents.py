@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Protocol, cast
 
 if TYPE_CHECKING:
-    from habilis.library.library import Library
+    from habilis.library.toolset import Toolset
     from habilis.library.version import Version
 
 NEEDED_BY = """SELECT name FROM dependencies JOIN tools USING (toolset, name)
@@ -19,20 +19,20 @@ class Checkable(Protocol):
         """Its pins move to the current versions if it still works with those."""
 
 
-async def as_checkable(library: "Library", routine: "Version") -> Checkable:
-    return cast(Checkable, await library.as_tool(routine))
+async def as_checkable(toolset: "Toolset", routine: "Version") -> Checkable:
+    return cast(Checkable, await toolset.as_tool(routine))
 
 
 async def recheck_routines(
-    library: "Library", name: str, through: tuple[str, ...] = ()
+    toolset: "Toolset", name: str, through: tuple[str, ...] = ()
 ) -> dict[str, list[str]]:
     """Each routine that calls the tool, even through another, with what keeps it as it was."""
     outcomes = {}
-    for (needing,) in await library.database.read(NEEDED_BY, (library.toolset, name)):
-        if needing not in through and (routine := await library.find(needing)):
-            outcomes[needing] = await (await as_checkable(library, routine)).recheck()
-            if await library.find(needing) != routine:
-                outcomes |= await recheck_routines(library, needing, (*through, name))
+    for (needing,) in await toolset.database.read(NEEDED_BY, (toolset.name, name)):
+        if needing not in through and (routine := await toolset.find(needing)):
+            outcomes[needing] = await (await as_checkable(toolset, routine)).recheck()
+            if await toolset.find(needing) != routine:
+                outcomes |= await recheck_routines(toolset, needing, (*through, name))
     return outcomes
 
 

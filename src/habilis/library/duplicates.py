@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from habilis.library import test_files
 from habilis.library.admission import Admission
-from habilis.library.library import Library
 from habilis.library.tool_file import parse
+from habilis.library.toolset import Toolset
 from habilis.library.version import Contract, Version
 from habilis.sandbox import Report
 from habilis.tools.words import terms
@@ -61,11 +61,11 @@ def is_comparable(version: Version) -> bool:
     return bool(version.tests) and not (version.routine or needs.hosts or needs.secrets)
 
 
-async def compare(library: Library, tool: Version, other: Version) -> Comparison:
-    report = await library.sandbox.test(tool.program, tests_for(tool, other), limits=library.limits)
+async def compare(toolset: Toolset, tool: Version, other: Version) -> Comparison:
+    report = await toolset.sandbox.test(tool.program, tests_for(tool, other), limits=toolset.limits)
     if not report.passed:
         return Comparison(report, [])
-    wrong = await Admission(library).check_cases(tool.program, tool.spec, cases_for(tool, other))
+    wrong = await Admission(toolset).check_cases(tool.program, tool.spec, cases_for(tool, other))
     return Comparison(report, wrong)
 
 

@@ -11,8 +11,8 @@ from habilis.gate.tool import show_call
 from habilis.library.differential import Arguments, InputOutcome, differences, run_on_inputs
 from habilis.library.duplicates import renamed_arguments
 from habilis.library.inputs import RANDOM_INPUTS, generate_inputs
-from habilis.library.library import Library
 from habilis.library.tool_file import parse
+from habilis.library.toolset import Toolset
 from habilis.library.version import Version
 from habilis.sandbox import Report
 from habilis.store import Journal
@@ -37,7 +37,7 @@ class Evidence(NamedTuple):
 
 
 async def check_equivalence(
-    library: Library, one: Version, other: Version, reports: tuple[Report, Report]
+    toolset: Toolset, one: Version, other: Version, reports: tuple[Report, Report]
 ) -> Evidence:
     """Compare two tools of one shape. `reports` are of test runs on `one` and on `other`.
 
@@ -45,26 +45,26 @@ async def check_equivalence(
     """
     if _takes_files(one.spec.parameters):
         return Evidence(doubt="files")
-    known = await _known_calls(library, one, reports[0])
-    for arguments in await _known_calls(library, other, reports[1]):
+    known = await _known_calls(toolset, one, reports[0])
+    for arguments in await _known_calls(toolset, other, reports[1]):
         known.append(renamed_arguments(arguments, other, one))
-    cache = library.home / "cache" / "hypothesis"
+    cache = toolset.home / "cache" / "hypothesis"
     schema, sources = one.spec.parameters, [one.source, other.source]
     for count in (0, RANDOM_INPUTS):  # Most differences show without Hypothesis, which is slower.
         inputs = await generate_inputs(schema, sources, known, cache, count=count)
-        evidence = await _compare(library, one, other, inputs)
+        evidence = await _compare(toolset, one, other, inputs)
         if evidence.counterexample or evidence.doubt == "slow":
             break
     return evidence
 
 
 async def _compare(
-    library: Library, one: Version, other: Version, inputs: list[Arguments]
+    toolset: Toolset, one: Version, other: Version, inputs: list[Arguments]
 ) -> Evidence:
     theirs = [renamed_arguments(arguments, one, other) for arguments in inputs]
     first, second = await asyncio.gather(
-        run_on_inputs(library.sandbox, one.program, inputs, library.limits),
-        run_on_inputs(library.sandbox, other.program, theirs, library.limits),
+        run_on_inputs(toolset.sandbox, one.program, inputs, toolset.limits),
+        run_on_inputs(toolset.sandbox, other.program, theirs, toolset.limits),
     )
     count = min(len(first), len(second))
     if found := differences(inputs, first, second):
@@ -80,19 +80,19 @@ async def _compare(
     return Evidence(count, doubt=None if _informative(first) >= MIN_INFORMATIVE else "few_inputs")
 
 
-async def _known_calls(library: Library, tool: Version, report: Report) -> list[Arguments]:
+async def _known_calls(toolset: Toolset, tool: Version, report: Report) -> list[Arguments]:
     """The arguments that it got in a test run, in the user's own cases, and in recent use."""
     calls = [seen.arguments for case in report.cases for seen in case.observations]
     if tool.contract:
         calls += [*(example.arguments for example in tool.contract.examples)]
         calls += tool.contract.failures
     recorded: list[Arguments] = []
-    for (conversation,) in await library.database.read(
+    for (conversation,) in await toolset.database.read(
         "SELECT conversation FROM uses WHERE toolset = ? AND name = ? "
         "GROUP BY conversation ORDER BY max(at) DESC LIMIT ?",
-        (library.toolset, tool.name, RECENT_CONVERSATIONS),
+        (toolset.name, tool.name, RECENT_CONVERSATIONS),
     ):
-        if journal := await Journal.find(library.database, conversation):
+        if journal := await Journal.find(toolset.database, conversation):
             finished = journal.finished.values()
             recorded += [c.arguments for c in finished if c.name == tool.name and c.version]
     return calls + recorded[:MAX_RECORDED_CALLS]

@@ -23,7 +23,7 @@ from habilis.library.version import Version
 from habilis.sandbox import Access
 
 if TYPE_CHECKING:
-    from habilis.library.library import Library
+    from habilis.library.toolset import Toolset
 
 
 OUTAGE = "This is an outage, not a fault in the tool, so do not fix or rebuild it."
@@ -63,10 +63,10 @@ def _show_fetched(tool, real_fetch):
 class StoredTool(Tool):
     """Made for one call, so what `authorize` settles is still there for `run`."""
 
-    def __init__(self, library: "Library", version: Version, grant: Grant) -> None:
+    def __init__(self, toolset: "Toolset", version: Version, grant: Grant) -> None:
         self.spec, self.returns = version.spec, version.returns
         self.is_local = not (version.needs.hosts or version.needs.secrets)
-        self._library, self._version, self._grant = library, version, grant
+        self._toolset, self._version, self._grant = toolset, version, grant
         self._may_replace: list[Path] = []
 
     @cached_property
@@ -81,7 +81,7 @@ class StoredTool(Tool):
 
     def may_overlap(self, arguments: dict[str, Any], context: CallContext) -> bool:
         """The next call may name the file that this one is about to make or revise."""
-        places, home = self._places(arguments, context).values(), self._library.home
+        places, home = self._places(arguments, context).values(), self._toolset.home
         return not any(place.new or place.path.is_relative_to(home) for place in places)
 
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
@@ -106,15 +106,15 @@ class StoredTool(Tool):
         await self._remember(replace(grant, write=tuple(folders), source=version.source))
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        library, version = self._library, self._version
+        toolset, version = self._toolset, self._version
         context.version = version.number
         program, needs = version.program, version.needs
-        if await library.is_provisional(version):
+        if await toolset.is_provisional(version):
             program = replace(
                 program, source=program.source + _SHOW_FETCHED.format(name=program.name)
             )
         if version.lock:
-            await library.sandbox.prepare(
+            await toolset.sandbox.prepare(
                 version.lock, lambda text: context.report(version.name, text)
             )
 
@@ -130,7 +130,7 @@ class StoredTool(Tool):
             Access(
                 needs.hosts,
                 tuple(host for host in self._grant.internal_hosts if host in needs.hosts),
-                library.secrets.values(needs.secrets),
+                toolset.secrets.values(needs.secrets),
             ),
             self._may_replace,
             note_sent,
@@ -140,24 +140,24 @@ class StoredTool(Tool):
             result = await self._run_with_retries(job, use, context)
         except Outage as error:
             seconds = time.perf_counter() - began
-            await library.record_use(version, context.journal, seconds, False, outage=True)
+            await toolset.record_use(version, context.journal, seconds, False, outage=True)
             raise Outage(f"{OUTAGE} {error}") from None
         except NotSaved as error:
             raise self._explained(error, use) from None
         except ToolError:
-            await library.record_use(version, context.journal, time.perf_counter() - began, False)
+            await toolset.record_use(version, context.journal, time.perf_counter() - began, False)
             raise
         finally:
             context.artifacts = use.artifacts
             if job.places:
                 self._report_files(use, context)
-        await library.record_use(version, context.journal, time.perf_counter() - began, True)
+        await toolset.record_use(version, context.journal, time.perf_counter() - began, True)
         return result
 
     async def _run_with_retries(self, job: ToolJob, use: FileUse, context: CallContext) -> Any:
         """After an outage, try again if the person accepted that the tool only reads."""
-        runner = self._library.runner
-        deadline = time.monotonic() + self._library.limits.seconds
+        runner = self._toolset.runner
+        deadline = time.monotonic() + self._toolset.limits.seconds
         only_reads = self._version.needs.read_only and self._grant.read_only
         for pause in RETRY_SECONDS if only_reads else ():
             try:
@@ -232,7 +232,7 @@ class StoredTool(Tool):
         allow = context.journal.allow
         write = () if self._version.needs.read_only else allow.write + self._grant.write
         reach = PathPolicy(
-            self._library.home,
+            self._toolset.home,
             context.journal.files,
             allow.read + allow.write,
             write,
@@ -243,7 +243,7 @@ class StoredTool(Tool):
 
     async def _remember(self, grant: Grant) -> None:
         if grant != self._grant:
-            await self._library.grants.put(self.spec.name, grant)
+            await self._toolset.grants.put(self.spec.name, grant)
             self._grant = grant
 
 

@@ -19,8 +19,8 @@ from habilis.library.differential import (
     run_on_inputs,
 )
 from habilis.library.inputs import NUMERAL, generate_inputs, with_number
-from habilis.library.library import Library
 from habilis.library.mutation import MAX_MUTANTS, Strength, Survivor, mutants
+from habilis.library.toolset import Toolset
 from habilis.library.version import Version
 from habilis.sandbox import Observation, Program
 
@@ -51,22 +51,22 @@ async def surviving(version: Version, strength: Strength) -> list[Program]:
 
 
 async def revealing_inputs(
-    library: Library, version: Version, survivors: Sequence[Program]
+    toolset: Toolset, version: Version, survivors: Sequence[Program]
 ) -> KillingInput:
     """Up to two short inputs for each survivor, varied from those of the tests alone."""
-    report = await library.sandbox.test(version.program, version.tests, limits=library.limits)
+    report = await toolset.sandbox.test(version.program, version.tests, limits=toolset.limits)
     # Inputs that gave a result are the likelier to get past the tool's checks once varied.
     calls = sorted((call for c in report.cases for call in c.observations), key=lambda c: c.raised)
     schema, files = _with_texts_for_files(version.spec.parameters, calls)
     known = [call.arguments | call.texts for call in calls if _has_texts(call, files)]
     for arguments in sorted(known[:KNOWN_VARIED], key=_size):
         known += islice(_small_changes(arguments), MAX_CHANGES)
-    cache = library.home / "cache" / "hypothesis"
+    cache = toolset.home / "cache" / "hypothesis"
     inputs = await generate_inputs(schema, [version.source], known, cache)
     inputs = [arguments for arguments in inputs if _suits_a_test(arguments, schema)]
 
     async def run(program: Program) -> list[InputOutcome]:
-        sandbox, limits = library.sandbox, library.limits
+        sandbox, limits = toolset.sandbox, toolset.limits
         try:
             return await run_on_inputs(
                 sandbox, program, inputs, limits, seconds=SECONDS_PER_MUTANT, files=files

@@ -184,7 +184,7 @@ class _Handlers:
             return tools.text(str(error), is_error=True)
 
     async def _find(self, query: str) -> types.CallToolResult:
-        offers = await Catalog([], [self._runtime.library]).search(query)
+        offers = await Catalog([], [self._runtime.toolset]).search(query)
         lines = "\n".join(offer.line for offer in offers)
         return tools.text(lines or "No tool matches. Try other words in English, or add one.")
 

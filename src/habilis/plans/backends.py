@@ -14,7 +14,7 @@ from habilis.plans.ask_model import AskModel
 from habilis.plans.plan import Request
 
 if TYPE_CHECKING:
-    from habilis.library import Library
+    from habilis.library import Toolset
     from habilis.library.version import Routine
 
 
@@ -71,18 +71,18 @@ class AgentBackend(GateBackend):
 class Pinned:
     """The library tools that a routine was kept with, at those versions, and nothing else."""
 
-    def __init__(self, library: "Library", routine: "Routine") -> None:
-        self._library, self._pins, self._aliases = library, routine.pins, routine.aliases
+    def __init__(self, toolset: "Toolset", routine: "Routine") -> None:
+        self._toolset, self._pins, self._aliases = toolset, routine.pins, routine.aliases
 
     async def find(self, name: str) -> Tool | None:
         from habilis.library.stored_tool import Alias
 
         if name not in self._pins:
             return None
-        version = await self._library.version(name, self._pins[name])
+        version = await self._toolset.version(name, self._pins[name])
         if name in self._aliases and (survivor := await self.find(self._aliases[name])):
             return Alias(version, survivor)
-        return await self._library.as_tool(version)
+        return await self._toolset.as_tool(version)
 
     async def missing(self, name: str) -> str:
         return f"{name!r} is not among this routine's tools: {', '.join(self._pins) or 'none'}."
@@ -95,6 +95,6 @@ class Pinned:
 
 
 class RoutineBackend(GateBackend, Pinned):
-    def __init__(self, context: CallContext, library: "Library", routine: "Routine") -> None:
+    def __init__(self, context: CallContext, toolset: "Toolset", routine: "Routine") -> None:
         GateBackend.__init__(self, context)
-        Pinned.__init__(self, library, routine)
+        Pinned.__init__(self, toolset, routine)

@@ -17,7 +17,7 @@ from habilis.plans.script import Script
 from habilis.plans.values import ClockAndSeed
 
 if TYPE_CHECKING:
-    from habilis.library import Library, Version
+    from habilis.library import Toolset, Version
     from habilis.library.version import Routine
 
 MAX_BYTES = 256 * 2**10
@@ -39,8 +39,8 @@ class Recording(Record, frozen=True):
 class Replay(Pinned):
     """Answers each call from the recording, which it must match."""
 
-    def __init__(self, library: "Library", routine: "Routine", recording: Recording) -> None:
-        super().__init__(library, routine)
+    def __init__(self, toolset: "Toolset", routine: "Routine", recording: Recording) -> None:
+        super().__init__(toolset, routine)
         self._recording = recording
         self._recorded = {call.id: call for call in recording.calls}
         self._count = 0
@@ -108,7 +108,7 @@ class UpgradeCheck(Replay):
         known = self._recorded.get(asked.id)
         if known is None or known.name != asked.name:
             known = next((c for c in self._recording.calls if c.name == asked.name), None)
-        version = await self._library.version(asked.name, self._pins[asked.name])
+        version = await self._toolset.version(asked.name, self._pins[asked.name])
         if asked.error is None and _is_pure(version, asked.arguments):
             asked = await self._really_run(version, asked)
         elif asked.error is None:
@@ -124,7 +124,7 @@ class UpgradeCheck(Replay):
 
         job = ToolJob(version.program, version.spec.parameters, asked.arguments, {})
         try:
-            result, _ = await self._library.runner.run(job)
+            result, _ = await self._toolset.runner.run(job)
         except ToolError as error:
             return msgspec.structs.replace(asked, error=str(error))
         return msgspec.structs.replace(asked, result=result)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from habilis.errors import NotAdmitted, ToolError
 from habilis.gate import CallContext, Tool
 from habilis.gate.results import clip
-from habilis.library import Library, Version
+from habilis.library import Toolset, Version
 from habilis.library.duplicates import shape
 from habilis.library.file_access import PathPolicy, map_paths
 from habilis.library.version import Routine
@@ -29,16 +29,16 @@ class RoutineTool(Tool):
 
     composite = True
 
-    def __init__(self, library: Library, version: Version) -> None:
+    def __init__(self, toolset: Toolset, version: Version) -> None:
         assert version.routine
         self.spec = version.spec
-        self._library, self._version = library, version
+        self._toolset, self._version = toolset, version
         self._routine = replace(version.routine, aliases={})
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        library, script = self._library, Script(self._version.source)
+        toolset, script = self._toolset, Script(self._version.source)
         context.version = self._version.number
-        host = RoutineBackend(context, library, self._routine)
+        host = RoutineBackend(context, toolset, self._routine)
         plan = Plan(script.body, host, await moment_of(context))
         began = time.perf_counter()
         try:
@@ -50,14 +50,14 @@ class RoutineTool(Tool):
                 arguments = await self._hand_on_paths(arguments, context)
             outcome = await plan.run(script.parameters | arguments)
         except ToolError as error:
-            await library.record_use(
+            await toolset.record_use(
                 self._version, context.journal, time.perf_counter() - began, False
             )
             await context.allow_retry(plan.culprits)
             if context.journal.asked.direct:
                 raise ToolError(str(error)) from None
             raise ToolError(f"{error}\n{already_ran(plan.calls)}") from None
-        await library.record_use(self._version, context.journal, time.perf_counter() - began, True)
+        await toolset.record_use(self._version, context.journal, time.perf_counter() - began, True)
         return outcome.value
 
     async def test(self) -> list[str]:
@@ -72,20 +72,20 @@ class RoutineTool(Tool):
         """Move the pins to the active versions, or say why not. This has no side effects."""
         if gone := await self._gone():
             return gone
-        library, pins = self._library, self._routine.pins
+        toolset, pins = self._toolset, self._routine.pins
         try:
-            active = {name: await library.require(name) for name in pins}
+            active = {name: await toolset.require(name) for name in pins}
             moved = Routine({name: version.number for name, version in active.items()})
             if moved.pins == pins:
                 return await self.test() if self._routine.recording else []
             for name, new in active.items():
                 if new.number != pins[name]:
-                    self._check_fit(await library.version(name, pins[name]), new)
+                    self._check_fit(await toolset.version(name, pins[name]), new)
             if self._routine.recording:
                 recording = await self._replay(UpgradeCheck, moved)
                 moved = replace(moved, recording=recording.stored())
             origin = replace(self._version.origin, at=time.time())
-            await library.store(replace(self._version, routine=moved, origin=origin), self._version)
+            await toolset.store(replace(self._version, routine=moved, origin=origin), self._version)
         except ToolError as error:
             return [str(error)]
         return []
@@ -101,22 +101,22 @@ class RoutineTool(Tool):
         if self._routine.recording is None:
             raise NotAdmitted(NO_RECORDING)
         recording = msgspec.convert(self._routine.recording, Recording)
-        return await kind(self._library, routine, recording).run(Script(self._version.source))
+        return await kind(self._toolset, routine, recording).run(Script(self._version.source))
 
     async def _gone(self) -> list[str]:
         return [
             f"{self.spec.name} needs {name}, which is no longer in the library."
             for name in self._routine.pins
-            if not (standing := await self._library.standing(name)) or standing.state == "removed"
+            if not (standing := await self._toolset.standing(name)) or standing.state == "removed"
         ]
 
     async def _outdated(self) -> list[str]:
         """A line for each tool that is pinned to other code than its name now runs."""
         lines = []
         for name, number in self._routine.pins.items():
-            current = await self._library.find(name)
+            current = await self._toolset.find(name)
             if current and current.number != number:
-                pinned = await self._library.version(name, number)
+                pinned = await self._toolset.version(name, number)
                 if current.routine or pinned.program != current.program:
                     lines.append(
                         f"runs {name} version {number}, not the current version {current.number}. "
@@ -135,7 +135,7 @@ class RoutineTool(Tool):
 
     async def _hand_on_paths(self, arguments: dict[str, Any], context: CallContext) -> Any:
         """A typed path counts as attached, and means the same when resumed in another folder."""
-        reach = PathPolicy(self._library.home, anywhere=True)
+        reach = PathPolicy(self._toolset.home, anywhere=True)
         attached: list[str] = []
 
         def settle(named: str) -> str:

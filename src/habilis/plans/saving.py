@@ -16,7 +16,7 @@ from habilis.gate import CallContext
 from habilis.gate.arguments import Schema
 from habilis.gate.results import clip
 from habilis.gate.retry import inner_calls
-from habilis.library import Library, Origin, Verdict, Version
+from habilis.library import Origin, Toolset, Verdict, Version
 from habilis.library.dependents import describe_rechecks, recheck_routines
 from habilis.library.file_access import paths_in
 from habilis.library.mutation import Strengthened, strengthening_call
@@ -106,15 +106,15 @@ class RoutineSaver:
     """
 
     def __init__(
-        self, library: Library, name: str, script: Script, own_tools: Collection[str] = ()
+        self, toolset: Toolset, name: str, script: Script, own_tools: Collection[str] = ()
     ) -> None:
-        self._library, self._name, self._script, self._own = library, name, script, own_tools
+        self._toolset, self._name, self._script, self._own = toolset, name, script, own_tools
 
     async def check(self) -> Version | None:
         """What can be told before the plan runs. Returns the routine that it would replace."""
         name = self._name
         check_name(name)
-        held = await self._library.holder(name)
+        held = await self._toolset.holder(name)
         current = held.version if held else None
         if name in BUILT_IN or name in self._own or (current and not current.routine):
             raise NotAdmitted(f"{name} is the name of a tool. Choose another.")
@@ -140,7 +140,7 @@ class RoutineSaver:
         routine = Routine(await self._pins() | self._versions_used(calls))
         recording = Recording(ClockAndSeed(*journal.noted[call_id, MOMENT].value), calls, outcome)
         try:
-            outcome = (await replay(self._library, routine, recording).run(self._script)).outcome
+            outcome = (await replay(self._toolset, routine, recording).run(self._script)).outcome
         except ToolError as error:
             raise NotAdmitted(f"It does not repeat its recorded run. {error}") from None
         recording = replace(recording, outcome=outcome)
@@ -165,14 +165,14 @@ class RoutineSaver:
         )
         with undo_group():
             stored = await self._store(version, replaces)
-            callers = await recheck_routines(self._library, self._name)
+            callers = await recheck_routines(self._toolset, self._name)
         return Kept(stored, literals, callers, await self._to_strengthen(routine))
 
     async def _to_strengthen(self, routine: Routine) -> list[str]:
         """Tests that a person wrote are added to only when they ask."""
         names = []
         for name, number in routine.pins.items():
-            held = await self._library.holder(name)
+            held = await self._toolset.holder(name)
             if held and held.standing.state == "active" and held.version.number == number:
                 verdict = held.version.verdict
                 if verdict.blind and not verdict.strengthened:
@@ -182,7 +182,7 @@ class RoutineSaver:
     async def _store(self, version: Version, old: Version | None) -> Version:
         if old and old == replace(version, number=old.number, origin=old.origin):
             return old  # It was stored just before a crash.
-        return await self._library.store(version, old)
+        return await self._toolset.store(version, old)
 
     async def _pins(self) -> dict[str, int]:
         """From the code, so that a branch which this run did not take has its tools too."""
@@ -193,7 +193,7 @@ class RoutineSaver:
             raise NotAdmitted(f"{self._name} would call itself. Choose another name.")
         pins = {}
         for name in sorted((named | self._script.quoted_tools()) - {*HELPERS, self._name}):
-            if name not in self._own and (held := await self._library.holder(name)):
+            if name not in self._own and (held := await self._toolset.holder(name)):
                 pins[name] = held.version.number
             elif name in named:
                 raise _not_in_library(name)
@@ -206,12 +206,12 @@ class RoutineSaver:
         return {call.name: call.version for call in calls if call.version}
 
     async def _paths(self, calls: list[CallFinished], pins: Mapping[str, int]) -> set[str]:
-        specs = {name: (await self._library.version(name, pins[name])).spec for name in pins}
+        specs = {name: (await self._toolset.version(name, pins[name])).spec for name in pins}
         return {path for c in calls for path in paths_in(c.arguments, specs[c.name].parameters)}
 
 
 async def keep_from(
-    library: Library,
+    toolset: Toolset,
     journal: Journal,
     name: str,
     *,
@@ -226,7 +226,7 @@ async def keep_from(
         raise UsageError("No plan worked in that conversation. Ask for the job to be done as one.")
     if (plan := worked.get(call_id or list(worked)[-1])) is None:
         raise UsageError(f"{call_id} is not a plan that worked. These are: {', '.join(worked)}.")
-    keeper = RoutineSaver(library, name, Script(plan.arguments["code"]).lifting(lifts or {}))
+    keeper = RoutineSaver(toolset, name, Script(plan.arguments["code"]).lifting(lifts or {}))
     if (current := await keeper.check()) and not may_replace:
         raise NotAdmitted(f"There is a routine named {name}. Add --replace to take its place.")
     if plan.arguments.get("keep_as"):

@@ -13,7 +13,7 @@ from habilis.tools.discovery import STRING, parameters
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
-    from habilis.library import Library
+    from habilis.library import Toolset
     from habilis.plans.plan import PlanOutcome
 
 
@@ -22,9 +22,9 @@ class RunPlan(Tool):
 
     composite = True
 
-    def __init__(self, model: Model, library: "Library | None") -> None:
-        self._model, self._library = model, library
-        optional = {"keep_as": STRING | {"description": prompt("keep_plan")}} if library else {}
+    def __init__(self, model: Model, toolset: "Toolset | None") -> None:
+        self._model, self._toolset = model, toolset
+        optional = {"keep_as": STRING | {"description": prompt("keep_plan")}} if toolset else {}
         schema = parameters({"code": STRING}, **optional)
         self.spec = ToolSpec("run_plan", prompt("run_plan"), schema)
 
@@ -55,9 +55,9 @@ class RunPlan(Tool):
         from habilis.plans.script import Script
 
         try:
-            if self._library is None:
+            if self._toolset is None:
                 raise NotAdmitted("This agent has no library.")
-            keeper = RoutineSaver(self._library, name, Script(code), context.gate.catalog.listed)
+            keeper = RoutineSaver(self._toolset, name, Script(code), context.gate.catalog.listed)
             current = await keeper.check()
         except NotAdmitted as error:
             ran = "Some of it has run" if context.next_replayed else "It was not run"

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from habilis.errors import NotAdmitted, UsageError
-from habilis.library import Library, Version
+from habilis.library import Toolset, Version
 from habilis.library.store import DamagedVersion
 from habilis.prompts import prompt
 from habilis.upkeep import redaction, routine_files
@@ -39,7 +39,7 @@ class Exported(Struct):
 
 
 async def export(
-    library: Library,
+    toolset: Toolset,
     folder: Path,
     *,
     skill: bool = False,
@@ -54,19 +54,19 @@ async def export(
             f"single hyphens, not {folder.name!r}."
         )
     outcome, files, versions = Exported(), {"conftest.py": _CONFTEST}, []
-    stored = [*await library.all(), *await library.all("archived")]
-    for name in [*await library.damaged(), *await library.damaged("archived")]:
+    stored = [*await toolset.all(), *await toolset.all("archived")]
+    for name in [*await toolset.damaged(), *await toolset.damaged("archived")]:
         outcome.withheld[name] = str(DamagedVersion(name))
     routines = {v.name: v for v in stored if v.routine and (private or v.name in reviewed)}
     outcome.routines_left = [v.name for v in stored if v.routine and v.name not in routines]
-    merges = await _merges(library)
+    merges = await _merges(toolset)
     for version in (each for each in stored if not each.routine):
         name = version.name
         try:
             if private:
                 files |= _private_files(version)
             else:
-                files |= await _public_files(library, version, merges, name in reviewed)
+                files |= await _public_files(toolset, version, merges, name in reviewed)
         except NotAdmitted as why:
             outcome.withheld[name] = str(why)
             continue
@@ -77,7 +77,7 @@ async def export(
     files |= _routine_files(routines, versions, private, outcome)
     if not (outcome.tools or outcome.withheld):
         hint = " Its routines need --private or --reviewed." * bool(outcome.routines_left)
-        raise UsageError(f"The toolset {library.toolset} has no tool to export.{hint}")
+        raise UsageError(f"The toolset {toolset.name} has no tool to export.{hint}")
     packages = {"pytest", *(each for version in versions for each in version.needs.packages)}
     files["requirements.txt"] = "".join(f"{each}\n" for each in sorted(packages))
     if skill:
@@ -118,11 +118,11 @@ def _private_files(version: Version) -> dict[str, str]:
 
 
 async def _public_files(
-    library: Library, version: Version, merges: Mapping[str, list[str]], reviewed: bool
+    toolset: Toolset, version: Version, merges: Mapping[str, list[str]], reviewed: bool
 ) -> dict[str, str]:
     """The tool's files for others to read. Raises NotAdmitted if they hold the user's data."""
     try:
-        lineage = await _lineage(library, version.name, merges)
+        lineage = await _lineage(toolset, version.name, merges)
     except DamagedVersion as error:
         if reviewed:
             return _own_files(version, redaction.without_requests(version))
@@ -132,7 +132,7 @@ async def _public_files(
     if not any(earlier.origin.author == "forge" or earlier.contract for earlier in lineage):
         return _own_files(version, version.source)
     files = _own_files(version, redaction.without_requests(version))
-    texts = set() if reviewed else await redaction.private_texts(library, lineage)
+    texts = set() if reviewed else await redaction.private_texts(toolset, lineage)
     for file, text in files.items():
         if line := redaction.first_private_line(text, texts):
             shown = text.split("\n")[line - 1].strip()[:200]
@@ -140,26 +140,26 @@ async def _public_files(
     return files
 
 
-async def _merges(library: Library) -> dict[str, list[str]]:
+async def _merges(toolset: Toolset) -> dict[str, list[str]]:
     """The tools that were ever merged into each tool.
 
     Merges that were undone count, since `rollback` can return to the version that one made.
     """
     merges = defaultdict(list)
-    for survivor, name in await library.database.read(
+    for survivor, name in await toolset.database.read(
         "SELECT DISTINCT merged_into, name FROM changes WHERE toolset = ? AND merged_into <> ''",
-        (library.toolset,),
+        (toolset.name,),
     ):
         merges[survivor].append(name)
     return merges
 
 
-async def _lineage(library: Library, name: str, merges: Mapping[str, list[str]]) -> list[Version]:
+async def _lineage(toolset: Toolset, name: str, merges: Mapping[str, list[str]]) -> list[Version]:
     """Its versions, and those of the tools whose tests it may have taken on."""
     names = [name]
     for survivor in names:
         names += [merged for merged in merges.get(survivor, ()) if merged not in names]
-    return [version for member in names for version in await library.versions(member)]
+    return [version for member in names for version in await toolset.versions(member)]
 
 
 def _skill_page(name: str, versions: list[Version]) -> str:

@@ -13,7 +13,7 @@ from habilis.entries import Allow
 from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.events import Result
 from habilis.gate import Approver
-from habilis.library import Library
+from habilis.library import Toolset
 from habilis.library.store import undo_group
 from habilis.library.tool_file import read_files, read_source
 from habilis.upkeep import routine_files
@@ -50,7 +50,7 @@ async def import_folder(
             except (UsageError, NotAdmitted) as error:
                 outcomes.append(Imported(file.stem, "failed", str(error)))
                 continue
-            if await _is_here(runtime.library, order):
+            if await _is_here(runtime.toolset, order):
                 outcomes.append(Imported(file.stem, "done", "already here"))
                 continue
             events = runtime.call("add_tool", order, by_person=False, allow=allow, approve=approve)
@@ -59,11 +59,11 @@ async def import_folder(
             detail = result.calls[0].result["tests"] if done else result.error or "needs a grant"
             outcomes.append(Imported(file.stem, result.status, detail, result))
         plans = [each for each in files if each.suffix == routine_files.CODE]
-        await _import_routines(runtime.library, plans, outcomes)
+        await _import_routines(runtime.toolset, plans, outcomes)
     return outcomes
 
 
-async def _import_routines(library: Library, files: list[Path], outcomes: list[Imported]) -> None:
+async def _import_routines(toolset: Toolset, files: list[Path], outcomes: list[Imported]) -> None:
     read = {}
     for file in files:
         try:
@@ -73,7 +73,7 @@ async def _import_routines(library: Library, files: list[Path], outcomes: list[I
     brought = {outcome.name for outcome in outcomes if outcome.status == "done"}
     for name in routine_files.callees_first({name: each[1].tools for name, each in read.items()}):
         try:
-            detail = await routine_files.admit(library, name, *read[name], brought)
+            detail = await routine_files.admit(toolset, name, *read[name], brought)
         except ToolError as error:
             outcomes.append(Imported(name, "failed", str(error)))
         else:
@@ -117,8 +117,8 @@ def _order(file: Path) -> dict[str, Any]:
     return order
 
 
-async def _is_here(library: Library, order: dict[str, Any]) -> bool:
-    version = await library.find(order["name"])
+async def _is_here(toolset: Toolset, order: dict[str, Any]) -> bool:
+    version = await toolset.find(order["name"])
     if version and not version.routine and version.tests == order["tests"]:
         with suppress(NotAdmitted):
             source: str = order["source"]

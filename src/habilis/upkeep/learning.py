@@ -85,13 +85,13 @@ class Learning:
 
     async def _plan(self) -> None:
         runtime = self._agent.runtime
-        known = [each.name for each in await summaries(runtime.library)][:MAX_NAMES_SHOWN]
+        known = [each.name for each in await summaries(runtime.toolset)][:MAX_NAMES_SHOWN]
         request = prompt("learn_plan").format(
             most=self._max_tools, known=", ".join(known) or "none", field=self._field
         )
         settings = msgspec.structs.asdict(runtime.settings)
         settings["model"] = self._agent.model
-        planner = self._within_budget(Agent(library=False, plans=False, **settings))
+        planner = self._within_budget(Agent(toolset=False, plans=False, **settings))
         async for event in self._counted(planner.stream(request, deltas=False, output=list[str])):
             if isinstance(event, RunFinished) and event.result.output:
                 jobs = dict.fromkeys(filter(None, map(str.strip, event.result.output)))

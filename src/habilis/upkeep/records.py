@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from habilis.gate.results import as_text
 from habilis.gate.tool import show_call
-from habilis.library import Library, Needs, Origin, Verdict, Version
+from habilis.library import Needs, Origin, Toolset, Verdict, Version
 from habilis.library.mutation import Strength
 from habilis.library.store import DamagedVersion, State, no_such_tool
 from habilis.tools.discovery import one_line
@@ -107,55 +107,55 @@ class ToolUse(Struct):
     failures: int
 
 
-async def summaries(library: Library, *, every_state: bool = False) -> list[ToolSummary]:
+async def summaries(toolset: Toolset, *, every_state: bool = False) -> list[ToolSummary]:
     return await _summaries(
-        library, _CURRENT if every_state else f"{_CURRENT} AND state = 'active'"
+        toolset, _CURRENT if every_state else f"{_CURRENT} AND state = 'active'"
     )
 
 
-async def versions_of(library: Library, name: str) -> list[ToolSummary]:
-    if found := await _summaries(library, "tools.name = ?", name):
+async def versions_of(toolset: Toolset, name: str) -> list[ToolSummary]:
+    if found := await _summaries(toolset, "tools.name = ?", name):
         return found
     raise no_such_tool(name)
 
 
-async def summary_of(library: Library, name: str) -> ToolSummary:
+async def summary_of(toolset: Toolset, name: str) -> ToolSummary:
     """The summary of the tool's current version."""
-    if found := await _summaries(library, f"{_CURRENT} AND tools.name = ?", name):
+    if found := await _summaries(toolset, f"{_CURRENT} AND tools.name = ?", name):
         return found[0]
     raise no_such_tool(name)
 
 
-async def chosen(library: Library, name: str, number: int | None = None) -> Version:
+async def chosen(toolset: Toolset, name: str, number: int | None = None) -> Version:
     """That version, or else the current one, in whatever state the tool is."""
-    if standing := await library.standing(name):
-        return await library.version(name, standing.version if number is None else number)
+    if standing := await toolset.standing(name):
+        return await toolset.version(name, standing.version if number is None else number)
     raise no_such_tool(name)
 
 
-async def changes_to(library: Library, name: str) -> list[Change]:
-    rows = await library.database.read(
+async def changes_to(toolset: Toolset, name: str) -> list[Change]:
+    rows = await toolset.database.read(
         "SELECT at, action, undone FROM changes WHERE toolset = ? AND name = ? ORDER BY number",
-        (library.toolset, name),
+        (toolset.name, name),
     )
     return [Change(at, action, bool(undone)) for at, action, undone in rows]
 
 
-async def runs_of(library: Library, name: str, number: int | None = None) -> list[ToolUse]:
+async def runs_of(toolset: Toolset, name: str, number: int | None = None) -> list[ToolUse]:
     """The latest first."""
-    await chosen(library, name, number)
-    rows = await library.database.read(
+    await chosen(toolset, name, number)
+    rows = await toolset.database.read(
         "SELECT conversation, version, max(at), count(*), count(*) - sum(succeeded) FROM uses "
         "WHERE toolset = ? AND name = ? GROUP BY conversation, version ORDER BY max(at) DESC",
-        (library.toolset, name),
+        (toolset.name, name),
     )
     return [ToolUse(*row) for row in rows if number in (None, row[1])]
 
 
-async def toolsets(library: Library) -> dict[str, int]:
+async def toolsets(toolset: Toolset) -> dict[str, int]:
     """Each toolset in the library's database, with its number of active tools."""
     sql = "SELECT toolset, count(*) FROM tools WHERE state = 'active' GROUP BY toolset"
-    return dict(sorted(await library.database.read(sql)))
+    return dict(sorted(await toolset.database.read(sql)))
 
 
 def own_cases(version: Version) -> list[str]:
@@ -186,8 +186,8 @@ def difference(old: Version, new: Version) -> str:
     )
 
 
-async def _summaries(library: Library, condition: str, *values: str) -> list[ToolSummary]:
-    rows = await library.database.read(_SUMMARIES.format(condition), (library.toolset, *values))
+async def _summaries(toolset: Toolset, condition: str, *values: str) -> list[ToolSummary]:
+    rows = await toolset.database.read(_SUMMARIES.format(condition), (toolset.name, *values))
     found = []
     for name, number, body, state, pinned, survivor, pending, strength, has_worked in rows:
         head = decode_head(body)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from habilis.entries import RunRequested
 from habilis.errors import NotAdmitted, UsageError
-from habilis.library import Library, Version
+from habilis.library import Toolset, Version
 from habilis.library.privacy import plain, telling_texts
 from habilis.library.tool_file import parse, read_tool
 from habilis.store import Journal
@@ -30,7 +30,7 @@ def without_requests(version: Version) -> str:
     raise NotAdmitted("its header's `requests` are not on lines of their own")
 
 
-async def private_texts(library: Library, lineage: list[Version]) -> set[str]:
+async def private_texts(toolset: Toolset, lineage: list[Version]) -> set[str]:
     """What the person said and gave in the conversations in which models wrote these versions."""
     found: list[object] = []
     for version in lineage:
@@ -39,7 +39,7 @@ async def private_texts(library: Library, lineage: list[Version]) -> set[str]:
             found += version.contract.failures
         if version.origin.author == "forge":
             with suppress(UsageError):  # It has been deleted.
-                journal = await Journal.load(library.database, version.origin.conversation)
+                journal = await Journal.load(toolset.database, version.origin.conversation)
                 found += [each.text for each in journal.entries if isinstance(each, RunRequested)]
                 for call in journal.finished.values():
                     if call.name == version.name and call.error:

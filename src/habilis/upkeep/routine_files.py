@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from habilis.errors import NotAdmitted, UsageError
 from habilis.gate.arguments import leaves
-from habilis.library import Library, Origin, Verdict, Version
+from habilis.library import Origin, Toolset, Verdict, Version
 from habilis.library.version import Routine
 from habilis.plans.replay import MAX_BYTES, Recording, Replay
 from habilis.plans.saving import RoutineSaver, required_of, schema_for
@@ -62,18 +62,18 @@ def read(file: Path) -> tuple[Script, Details]:
 
 
 async def admit(
-    library: Library, name: str, script: Script, details: Details, brought: Collection[str]
+    toolset: Toolset, name: str, script: Script, details: Details, brought: Collection[str]
 ) -> str:
     """It may call only what was `brought` with it: other tools hold the person's grants."""
     if missing := [each for each in details.tools if each not in brought]:
         raise NotAdmitted(f"It calls {missing[0]}, which was not imported. Import again after it.")
-    if current := await RoutineSaver(library, name, script).check():
+    if current := await RoutineSaver(toolset, name, script).check():
         if current.source == script.code:
             return "already here"
         raise NotAdmitted(f"Another {name} is here. Remove it, or use another toolset.")
-    pins = {each: (await library.require(each)).number for each in details.tools}
+    pins = {each: (await toolset.require(each)).number for each in details.tools}
     if recording := details.recording:
-        await Replay(library, Routine(pins), recording).run(script)
+        await Replay(toolset, Routine(pins), recording).run(script)
     named = leaves([script.parameters.get(each) for each in details.paths])
     paths = [each for each in named if isinstance(each, str)]
     required = details.required
@@ -88,7 +88,7 @@ async def admit(
         origin=Origin("import", time.time()),
         routine=Routine(pins, recording and recording.stored()),
     )
-    return str((await library.store(version)).verdict)
+    return str((await toolset.store(version)).verdict)
 
 
 def callees_first(calls: Mapping[str, Collection[str]]) -> list[str]:

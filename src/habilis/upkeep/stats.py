@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec import Struct
 
 from habilis import models
-from habilis.library import Library, Origin
+from habilis.library import Origin, Toolset
 from habilis.upkeep.records import ToolSummary, decode_head, summaries
 
 
@@ -31,9 +31,9 @@ class Stats(Struct):
     estimated_dollars_saved: float | None
 
 
-async def stats(library: Library) -> list[Stats]:
+async def stats(toolset: Toolset) -> list[Stats]:
     """For every tool that is not removed, the most used first."""
-    database, scope = library.database, (library.toolset,)
+    database, scope = toolset.database, (toolset.name,)
     origins, uses = defaultdict(list), defaultdict(list)
     for name, body in await database.read(
         "SELECT name, body FROM versions WHERE toolset = ? ORDER BY name, number", scope
@@ -46,7 +46,7 @@ async def stats(library: Library) -> list[Stats]:
         scope,
     ):
         uses[name].append(_Uses(*use))
-    tools = [each for each in await summaries(library, every_state=True) if each.state != "removed"]
+    tools = [each for each in await summaries(toolset, every_state=True) if each.state != "removed"]
     found = [_stats(each, origins[each.name], uses[each.name]) for each in tools]
     return sorted(found, key=lambda each: -each.uses)
 

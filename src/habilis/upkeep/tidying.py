@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted, SandboxUnavailable, ToolError
 from habilis.forge.contract import contract_of
-from habilis.library import Contract, Library, Origin, Verdict, Version, duplicates
+from habilis.library import Contract, Origin, Toolset, Verdict, Version, duplicates
 from habilis.library.archiving import archive_if_stale, reason_to_archive
 from habilis.library.dependents import NEEDED_BY, recheck_routines
 from habilis.library.equivalence import Doubt, check_equivalence
-from habilis.library.library import claim
 from habilis.library.store import ToolTransaction, undo_group
+from habilis.library.toolset import claim
 
 # Among this few tools of one shape every pair is tried. Among more, only those worded alike.
 SMALL_GROUP = 6
@@ -59,10 +59,10 @@ class Tidying(NamedTuple):
     archives: dict[str, str]
 
 
-async def survey(library: Library, progress: Progress = lambda text: None) -> Tidying:
+async def survey(toolset: Toolset, progress: Progress = lambda text: None) -> Tidying:
     """Changes nothing."""
-    versions = await library.all()
-    stale = await library.change(
+    versions = await toolset.all()
+    stale = await toolset.change(
         lambda edit: {each.name: reason_to_archive(edit, each.name) for each in versions}
     )
     tidying = Tidying([], [], [], {name: why for name, why in stale.items() if why})
@@ -71,7 +71,7 @@ async def survey(library: Library, progress: Progress = lambda text: None) -> Ti
         if all(name in current for name in names):
             progress(f"comparing {' and '.join(names)}")
             try:
-                await _compare(library, [current[name] for name in names], current, tidying)
+                await _compare(toolset, [current[name] for name in names], current, tidying)
             except SandboxUnavailable:
                 raise
             except ToolError as error:
@@ -82,7 +82,7 @@ async def survey(library: Library, progress: Progress = lambda text: None) -> Ti
     return tidying
 
 
-async def apply(library: Library, tidying: Tidying) -> dict[str, list[str]]:
+async def apply(toolset: Toolset, tidying: Tidying) -> dict[str, list[str]]:
     """Do all of it, or none if a tool has changed since the survey.
 
     Returns the routines that were rechecked, each with what keeps it as it was.
@@ -104,29 +104,29 @@ async def apply(library: Library, tidying: Tidying) -> dict[str, list[str]]:
             archive_if_stale(edit, name)
 
     with undo_group():
-        await library.change(work)
+        await toolset.change(work)
         routines: dict[str, list[str]] = {}
         for name in sorted({merge.survivor.name for merge in tidying.merges}):
-            routines |= await recheck_routines(library, name)
+            routines |= await recheck_routines(toolset, name)
     return routines
 
 
 async def _compare(
-    library: Library, pair: list[Version], current: dict[str, Version], tidying: Tidying
+    toolset: Toolset, pair: list[Version], current: dict[str, Version], tidying: Tidying
 ) -> None:
     one, other = pair
     outcomes = [
-        await duplicates.compare(library, one, other),
-        await duplicates.compare(library, other, one),
+        await duplicates.compare(toolset, one, other),
+        await duplicates.compare(toolset, other, one),
     ]
     if all(outcome.passed for outcome in outcomes):
         names, reports = (one.name, other.name), (outcomes[0].report, outcomes[1].report)
-        evidence = await check_equivalence(library, one, other, reports)
+        evidence = await check_equivalence(toolset, one, other, reports)
         if evidence.counterexample:
             tidying.disagreements.append(Disagreement(names, list(evidence.counterexample)))
         elif evidence.doubt:
             tidying.undecided.append(Undecided(names, evidence.doubt))
-        elif merge := await _merge(library, one, other, evidence.inputs):
+        elif merge := await _merge(toolset, one, other, evidence.inputs):
             tidying.merges.append(merge)
             current[merge.survivor.name] = merge.combined
             del current[merge.merged.name]
@@ -138,18 +138,18 @@ async def _compare(
     )
     if worded_alike and agreeing >= ALIKE_RESULTS:
         outcome, owner = (outcomes[1], one) if outcomes[0].passed else (outcomes[0], other)
-        if calls := await _failed_call(library, outcome, owner):
+        if calls := await _failed_call(toolset, outcome, owner):
             tidying.disagreements.append(Disagreement((one.name, other.name), calls))
 
 
 async def _failed_call(
-    library: Library, outcome: duplicates.Comparison, owner: Version
+    toolset: Toolset, outcome: duplicates.Comparison, owner: Version
 ) -> list[str]:
     """A call from the tests of `owner` that the other tool failed, as each of them made it."""
     failed = next((case for case in outcome.report.failures if case.observations), None)
     if failed is None:
         return outcome.wrong_cases[:1]
-    own = await library.sandbox.test(owner.program, owner.tests, limits=library.limits)
+    own = await toolset.sandbox.test(owner.program, owner.tests, limits=toolset.limits)
     at = len(failed.observations) - 1
     return [
         each.shown
@@ -159,13 +159,13 @@ async def _failed_call(
     ]
 
 
-async def _merge(library: Library, one: Version, other: Version, inputs: int) -> Merge | None:
-    ranked = [(await _claim_to_stay(library, each), each) for each in (one, other)]
+async def _merge(toolset: Toolset, one: Version, other: Version, inputs: int) -> Merge | None:
+    ranked = [(await _claim_to_stay(toolset, each), each) for each in (one, other)]
     ((must_stay, *_), merged), (_, survivor) = sorted(ranked, key=lambda pair: pair[0])
     if must_stay:
         return None
     tests = duplicates.both_tests(survivor, merged)
-    report = await library.sandbox.test(survivor.program, tests, limits=library.limits)
+    report = await toolset.sandbox.test(survivor.program, tests, limits=toolset.limits)
     if not report.passed or len(report.cases) < survivor.verdict.passed + merged.verdict.passed:
         return None  # The two files use one name for different things.
     combined = replace(
@@ -179,14 +179,14 @@ async def _merge(library: Library, one: Version, other: Version, inputs: int) ->
     return Merge(merged, survivor, combined, inputs)
 
 
-async def _claim_to_stay(library: Library, version: Version) -> tuple[bool, bool, int, int]:
+async def _claim_to_stay(toolset: Toolset, version: Version) -> tuple[bool, bool, int, int]:
     """Pinned or needed by a routine; then not the agent's own; then more used; then older."""
-    key, standing = (library.toolset, version.name), await library.standing(version.name)
-    must = bool(standing and standing.pinned) or bool(await library.database.read(NEEDED_BY, key))
+    key, standing = (toolset.name, version.name), await toolset.standing(version.name)
+    must = bool(standing and standing.pinned) or bool(await toolset.database.read(NEEDED_BY, key))
     sql = "SELECT count(*) FROM uses WHERE toolset = ? AND name = ?"
-    [(uses,)] = await library.database.read(sql, key)
+    [(uses,)] = await toolset.database.read(sql, key)
     sql = "SELECT min(number) FROM changes WHERE toolset = ? AND name = ?"
-    [(first,)] = await library.database.read(sql, key)
+    [(first,)] = await toolset.database.read(sql, key)
     return must, version.origin.author != "forge", uses, -first
 
 

@@ -53,7 +53,7 @@ class Server(uvicorn.Server):
         """Work that would otherwise fall on the first requests."""
         import_module("habilis.models.transport")
         self._site.uploads.sweep()
-        await self._site.runtime.library.search("index", 1)
+        await self._site.runtime.toolset.search("index", 1)
         with suppress(UsageError):  # With no model, the library still works.
             self._site.agents.named(PLAIN)
 

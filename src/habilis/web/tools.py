@@ -13,7 +13,7 @@ from starlette.routing import Route
 from habilis import models
 from habilis.errors import ToolError, UsageError
 from habilis.gate.arguments import parse, with_decimals
-from habilis.library import Library, Origin, Version
+from habilis.library import Origin, Toolset, Version
 from habilis.library.store import DAY, DamagedVersion
 from habilis.literals import decode_exact
 from habilis.upkeep import moves, records
@@ -52,7 +52,7 @@ class _Rollback(Struct, forbid_unknown_fields=True):
 
 async def listing(request: Request) -> Response:
     """Only one page of tools is decoded, however many there are."""
-    library, query = site_of(request).runtime.library, query_of(request, _Query)
+    library, query = site_of(request).runtime.toolset, query_of(request, _Query)
     names = await _matching(library, query.q.strip())
     page = [await _row(library, name) for name in names[(query.page - 1) * PAGE :][:PAGE]]
     return reply({"total": len(names), "pages": -(-len(names) // PAGE), "tools": page})
@@ -90,7 +90,7 @@ async def diff(request: Request) -> Response:
 
 async def usage(request: Request) -> Response:
     query = query_of(request, _Query)
-    return reply(await daily_use(site_of(request).runtime.library, query.tool, query.utc_offset))
+    return reply(await daily_use(site_of(request).runtime.toolset, query.tool, query.utc_offset))
 
 
 async def run(request: Request) -> Response:
@@ -115,17 +115,17 @@ async def revoke(request: Request) -> Response:
     return reply({"revoked": version.name})
 
 
-async def _named(request: Request) -> tuple[Library, Version]:
-    library, name = site_of(request).runtime.library, request.path_params["name"]
+async def _named(request: Request) -> tuple[Toolset, Version]:
+    library, name = site_of(request).runtime.toolset, request.path_params["name"]
     if held := await library.holder(name):
         return library, held.version
     raise HTTPException(404, f"There is no tool named {name!r}.")
 
 
-async def _matching(library: Library, query: str) -> list[str]:
+async def _matching(library: Toolset, query: str) -> list[str]:
     """What a request in those words would be offered, then each name that contains them."""
     sql = "SELECT name FROM tools WHERE toolset = ? AND state != 'removed' ORDER BY name"
-    names = [name for (name,) in await library.database.read(sql, (library.toolset,))]
+    names = [name for (name,) in await library.database.read(sql, (library.name,))]
     if not query:
         return names
     offered = [offer.name for offer in await library.search(query, PAGE)]
@@ -133,7 +133,7 @@ async def _matching(library: Library, query: str) -> list[str]:
     return [*dict.fromkeys([*offered, *(name for name in names if part in name.casefold())])]
 
 
-async def _row(library: Library, name: str) -> dict[str, Any]:
+async def _row(library: Toolset, name: str) -> dict[str, Any]:
     summary = await records.summary_of(library, name)
     current = await library.find(name)
     description = current.spec.description if current else str(DamagedVersion(name))
@@ -173,13 +173,13 @@ class _Made(Struct):
 _decode = msgspec.json.Decoder(_Made).decode
 
 
-async def daily_use(library: Library, tool: str | None, utc_offset: int) -> Use:
+async def daily_use(library: Toolset, tool: str | None, utc_offset: int) -> Use:
     """For one tool or for all. Days begin at midnight, `utc_offset` seconds east of UTC."""
     now = time.time()
     first = now - (now + utc_offset) % DAY - (DAYS - 1) * DAY
     days = [Day(first + number * DAY) for number in range(DAYS)]
     where = "WHERE toolset = ?" + " AND name = ?" * bool(tool)
-    scope = (library.toolset, tool) if tool else (library.toolset,)
+    scope = (library.name, tool) if tool else (library.name,)
     for day in days:
         [(day.calls, successes)] = await library.database.read(
             f"SELECT count(*), sum(succeeded) FROM uses {where} AND at >= ? AND at < ?",

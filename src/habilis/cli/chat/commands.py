@@ -95,7 +95,7 @@ async def _retry(chat: Chat, _: str) -> None:
 
 async def _tools(chat: Chat, _: str) -> None:
     role = await chat.role()
-    catalog, library = role.catalog, Runtime.of(role.settings).library
+    catalog, library = role.catalog, Runtime.of(role.settings).toolset
     if library in catalog.sources:
         lines = [display.one_line(version.line) for version in await library.all()]
         out("\n".join(lines) or "The library is empty. Tools are made as requests need them.")

@@ -35,16 +35,16 @@ T = TypeVar("T")
 _CURRENT = "FROM tools JOIN versions USING (toolset, name) WHERE toolset = ? AND number = version"
 
 
-class Library:
+class Toolset:
     """One toolset. `as_routine` turns a kept plan into a tool, which only `plans` can do."""
 
     def __init__(
         self,
         database: Database,
         settings: Settings,
-        as_routine: Callable[["Library", Version], Tool],
+        as_routine: Callable[["Toolset", Version], Tool],
     ) -> None:
-        self.database, self.toolset, self._as_routine = database, settings.toolset, as_routine
+        self.database, self.name, self._as_routine = database, settings.toolset, as_routine
         self.home = Path(settings.home)
         self.limits = Limits(
             settings.tool_seconds,
@@ -52,17 +52,17 @@ class Library:
             settings.tool_disk_mb,
             settings.tool_result_mb,
         )
-        self.grants = Grants(database, "", self.toolset)
+        self.grants = Grants(database, "", self.name)
         self.secrets = Secrets(self.home)
         self.sandbox = Sandbox(self.home / "cache")
         self.runner = Runner(self.sandbox, self.home, self.limits)
-        self.scorer = Scorer(database, self.toolset, self.sandbox, self.limits)
-        self._finder = ToolSearch(database, self.toolset, self.home / "index")
+        self.scorer = Scorer(database, self.name, self.sandbox, self.limits)
+        self._finder = ToolSearch(database, self.name, self.home / "index")
 
     async def standing(self, name: str) -> ToolState | None:
         """How the name stands, which can be read even if its version is damaged."""
         rows = await self.database.read(
-            f"SELECT {STANDING} FROM tools WHERE toolset = ? AND name = ?", (self.toolset, name)
+            f"SELECT {STANDING} FROM tools WHERE toolset = ? AND name = ?", (self.name, name)
         )
         return ToolState.of_row(*rows[0]) if rows else None
 
@@ -70,7 +70,7 @@ class Library:
         """What keeps the name in use. Only removal frees one. Raises DamagedVersion."""
         rows = await self.database.read(
             f"SELECT body, {STANDING} {_CURRENT} AND name = ? AND state <> 'removed'",
-            (self.toolset, name),
+            (self.name, name),
         )
         if not rows:
             return None
@@ -95,7 +95,7 @@ class Library:
         """Any version that was ever stored, active or not."""
         rows = await self.database.read(
             "SELECT body FROM versions WHERE toolset = ? AND name = ? AND number = ?",
-            (self.toolset, name, number),
+            (self.name, name, number),
         )
         if not rows:
             raise UsageError(f"{name} has no version {number}.")
@@ -104,7 +104,7 @@ class Library:
     async def versions(self, name: str) -> list[Version]:
         rows = await self.database.read(
             "SELECT number, body FROM versions WHERE toolset = ? AND name = ? ORDER BY number",
-            (self.toolset, name),
+            (self.name, name),
         )
         return [decode_version(body, f"Version {number} of {name}") for number, body in rows]
 
@@ -118,7 +118,7 @@ class Library:
 
     async def _current(self, state: State) -> dict[str, Version | None]:
         rows = await self.database.read(
-            f"SELECT name, body {_CURRENT} AND state = ? ORDER BY name", (self.toolset, state)
+            f"SELECT name, body {_CURRENT} AND state = ? ORDER BY name", (self.name, state)
         )
         return {name: readable_version(body) for name, body in rows}
 
@@ -126,7 +126,7 @@ class Library:
         """Do all of `work` or none of it. Unless it is `automatic`, `undo` can take it back."""
         batch = current_batch()
         return await self.database.transact(
-            lambda transaction: work(ToolTransaction(transaction, self.toolset, batch, automatic))
+            lambda transaction: work(ToolTransaction(transaction, self.name, batch, automatic))
         )
 
     async def store(
@@ -158,7 +158,7 @@ class Library:
         *,
         outage: bool = False,
     ) -> None:
-        key = self.toolset, version.name, version.number
+        key = self.name, version.name, version.number
         await self.database.write(
             "INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (*key, journal.conversation, time.time(), seconds, int(succeeded), int(outage)),
@@ -173,7 +173,7 @@ class Library:
         return bool(version.needs.hosts) and not await self.database.read(
             "SELECT 1 FROM uses "
             "WHERE toolset = ? AND name = ? AND version = ? AND succeeded = 1 LIMIT 1",
-            (self.toolset, version.name, version.number),
+            (self.name, version.name, version.number),
         )
 
     async def as_tool(self, version: Version) -> Tool:
