@@ -14,7 +14,7 @@ from mcp import Client, StdioServerParameters
 from habilis import Agent
 from habilis.api.runtime import result_of
 from habilis.batch import Batch, ToolTask, read_table
-from habilis.upkeep import records
+from habilis.library import records
 from habilis.worker import QueuedAgent
 
 HABILIS = [sys.executable, "-m", "habilis"]

@@ -17,8 +17,9 @@ from samples import (
     use,
 )
 
+from habilis.library import records
 from habilis.testing import call
-from habilis.upkeep import moves, records
+from habilis.upkeep import moves
 
 OLD_TESTS = leap_tests(plain=(2023, False), fourth=(2024, True))
 UNRELATED = fenced(leap_tests(other=(2028, True)))

@@ -2,8 +2,8 @@
 
 from samples import RIGHT, TESTS, direct, fenced, make_leap, runtime
 
+from habilis.library import records
 from habilis.testing import call
-from habilis.upkeep import records
 
 
 def renamed(text, name, parameter="year"):

@@ -3,10 +3,9 @@ import time
 
 from samples import RIGHT, TESTS, add, leap_tests, runtime
 
-from habilis.library import mutation
+from habilis.library import mutation, records
 from habilis.library.mutation import mutants
 from habilis.sandbox import Program
-from habilis.upkeep import records
 
 
 def test_each_mutant_has_one_change_where_a_test_could_see_it():

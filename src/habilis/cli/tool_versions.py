@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @command
 async def history(name: str, home: Home, as_json: Json = False) -> None:
     """List a tool's versions, and all that was done to it."""
-    from habilis.upkeep import records
+    from habilis.library import records
 
     library = home.runtime().toolset
     current = (await records.summary_of(library, name)).version
@@ -49,7 +49,7 @@ async def diff(
     as_json: Json = False,
 ) -> None:
     """Show how two versions' code and tests differ."""
-    from habilis.upkeep import records
+    from habilis.library import records
 
     library = home.runtime().toolset
     after = await records.chosen(library, name, new)
@@ -66,7 +66,7 @@ async def diff(
 @command
 async def runs(name: str, home: Home, version: Number = None, as_json: Json = False) -> None:
     """List the runs that used a tool, or one version of it."""
-    from habilis.upkeep import records
+    from habilis.library import records
 
     found = await records.runs_of(home.runtime().toolset, name, version)
     if as_json:

@@ -27,7 +27,7 @@ async def list_tools(
     as_json: Json = False,
 ) -> None:
     """List the tools."""
-    from habilis.upkeep import records
+    from habilis.library import records
 
     summaries = await records.summaries(home.runtime().toolset, every_state=every_state)
     if as_json:
@@ -43,7 +43,7 @@ async def show(name: str, home: Home, number: Number = None, as_json: Json = Fal
     """Show a tool's contract, code and tests."""
     import msgspec
 
-    from habilis.upkeep import records
+    from habilis.library import records
 
     library = home.runtime().toolset
     version = await records.chosen(library, name, number)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @command
 async def toolsets(home: Home, as_json: Json = False) -> None:
     """List the toolsets, with the number of tools in each."""
-    from habilis.upkeep import records
+    from habilis.library import records
 
     found = await records.toolsets(home.runtime().toolset)
     if as_json:

@@ -53,8 +53,9 @@ class Sandbox:
     It starts nothing until it is used, serves any thread or event loop, and need not be closed.
     """
 
-    def __init__(self, cache: Path) -> None:
+    def __init__(self, cache: Path, limits: Limits = _USUAL_LIMITS) -> None:
         self._cache = cache.absolute()
+        self.limits = limits  # For every run that is given no others.
         self._lock = threading.Lock()
         self._started: tuple[Pool, Callable[[], object]] | None = None
         self._places = threading.Semaphore(_MAX_RUNNING)
@@ -72,9 +73,10 @@ class Sandbox:
         arguments: dict[str, Any],
         workspace: Workspace,
         access: Access = _NO_ACCESS,
-        limits: Limits = _USUAL_LIMITS,
+        limits: Limits | None = None,
     ) -> Any:
         """The tool's result in JSON form. Raises ToolError, or Outage if a host was down."""
+        limits = limits or self.limits
         job = _job("call", program, arguments=arguments, variables=dict(access.secrets))
         profile = await self._profile(program, limits, access)
         if profile.networked:
@@ -92,8 +94,9 @@ class Sandbox:
                 f"the sandbox refused {refused}: no host is granted\n{error}"
             ) from error
 
-    async def describe(self, program: Program, limits: Limits = _USUAL_LIMITS) -> Description:
+    async def describe(self, program: Program, limits: Limits | None = None) -> Description:
         """Raises ToolError if the file does not load or its function is not fully typed."""
+        limits = limits or self.limits
         job = _job("describe", program)
         profile = await self._profile(program, limits)
         with self.workspace() as workspace:
@@ -109,10 +112,11 @@ class Sandbox:
         tests: str,
         *,
         mode: TestMode = "real",
-        limits: Limits = _USUAL_LIMITS,
+        limits: Limits | None = None,
         stop_early: bool = False,
     ) -> Report:
         """Run `tests` under pytest, with no network and no secrets."""
+        limits = limits or self.limits
         job = _job("test", program, tests=tests, constant=mode == "constant")
         job.stop_early, job.test_seconds = stop_early, limits.test_seconds
         profile = await self._profile(program, limits, testing=True)

@@ -7,8 +7,8 @@ from habilis.library.adding import problems_in
 from habilis.library.admission import Admission
 from habilis.library.dependents import as_checkable
 from habilis.library.mutation import Strengthened, Survivor
+from habilis.library.records import summary_of
 from habilis.library.store import DamagedVersion
-from habilis.upkeep.records import summary_of
 
 
 class Checked(Struct):

@@ -15,9 +15,9 @@ from habilis.api.runtime import Events
 from habilis.errors import BudgetExceeded, ModelError, UsageError
 from habilis.events import Event, ModelReplied, Result, RunFinished
 from habilis.gate import Budget
+from habilis.library.records import summaries
 from habilis.prompts import prompt
 from habilis.transcript import Usage
-from habilis.upkeep.records import summaries
 
 MAX_CHARACTERS = 100_000
 MAX_NAMES_SHOWN = 200

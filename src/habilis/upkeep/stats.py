@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from habilis import models
 from habilis.library import Origin, Toolset
-from habilis.upkeep.records import ToolSummary, decode_head, summaries
+from habilis.library.records import ToolSummary, decode_head, summaries
 
 
 class Stats(Struct):

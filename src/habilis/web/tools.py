@@ -13,10 +13,10 @@ from starlette.routing import Route
 from habilis import models
 from habilis.errors import ToolError, UsageError
 from habilis.gate.arguments import parse, with_decimals
-from habilis.library import Origin, Toolset, Version
+from habilis.library import Origin, Toolset, Version, records
 from habilis.library.store import DAY, DamagedVersion
 from habilis.literals import decode_exact
-from habilis.upkeep import moves, records
+from habilis.upkeep import moves
 from habilis.web.conversations import begun
 from habilis.web.http import body_of, query_of, reply
 from habilis.web.markup import highlighted
