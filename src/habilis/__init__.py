@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from habilis.entries import Allow, CallFinished, CallStarted, Question
     from habilis.errors import (
         BudgetExceeded,
+        CallRefused,
         HabilisError,
         ModelError,
         StoreError,
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
         RunStarted,
         TextDelta,
     )
-    from habilis.gate import Budget
-    from habilis.tools import tool
+    from habilis.gate import Budget, CallInfo
+    from habilis.tools import File, ToolContext, tool
     from habilis.transcript import Usage
 
 __all__ = [
@@ -35,8 +36,11 @@ __all__ = [
     "Budget",
     "BudgetExceeded",
     "CallFinished",
+    "CallInfo",
+    "CallRefused",
     "CallStarted",
     "Event",
+    "File",
     "HabilisError",
     "ModelError",
     "ModelReplied",
@@ -49,6 +53,7 @@ __all__ = [
     "RunStarted",
     "StoreError",
     "TextDelta",
+    "ToolContext",
     "ToolError",
     "Usage",
     "UsageError",

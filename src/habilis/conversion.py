@@ -13,6 +13,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path, PurePath
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -68,7 +69,7 @@ class Signature:
     """A function's parameters, as a schema and as a way to call it with JSON."""
 
     def __init__(self, function: Callable[..., Any], skip: Collection[str] = ()) -> None:
-        hints = type_hints(function)
+        hints = type_hints(function, skip)
         parameters = [
             parameter
             for parameter in inspect.signature(function).parameters.values()
@@ -110,12 +111,20 @@ class Signature:
         return bound
 
 
-def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
-    """The resolved annotations of a function, a method, a partial or a callable object."""
+def type_hints(function: Callable[..., Any], skip: Collection[str] = ()) -> dict[str, Any]:
+    """Resolve the annotations of a function, a method, a partial or a callable object.
+
+    Those of the parameters in `skip` may name types that only a type checker imports.
+    """
     target: Any = getattr(function, "func", function)
     if not inspect.isroutine(target):
         target = type(target).__call__
-    return typing.get_type_hints(target, include_extras=True)
+    if not skip:
+        return typing.get_type_hints(target, include_extras=True)
+    written = getattr(target, "__annotations__", {})
+    kept = SimpleNamespace(__annotations__={k: v for k, v in written.items() if k not in skip})
+    names = getattr(inspect.unwrap(target), "__globals__", {})
+    return typing.get_type_hints(kept, names, include_extras=True)
 
 
 def _encode_unknown(value: Any) -> object:

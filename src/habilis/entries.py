@@ -2,17 +2,23 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import asdict, replace
 
 from habilis.constants import DEFAULT_ROUNDS
 from habilis.transcript import Message, Reply, ToolResult, ToolSpec, Usage
+from habilis.values import as_text
 
 Approval = Literal["yes", "no", "always"]
 Status = Literal["done", "paused", "failed"]
-ErrorKind = Literal["error", "declined", "outage", "not_admitted"]
+ErrorKind = Literal["error", "declined", "refused", "outage", "not_admitted"]
 # A run is `interrupted` when its process is told to end, and `stopped` for good in a queue.
 Reason = Literal["interrupted", "stopped", "budget", "timeout", "model", "call", "error"]
 INTERRUPTED = "Interrupted."
+# Keys of checkpoints: the arguments that `before_call` chose, or None if it kept them, and an
+# outcome on which `after_call` failed.
+BEFORE_CALL = "before_call"
+AFTER_CALL = "after_call"
 BudgetLimits = tuple[int | None, float | None, float | None]  # Tokens, dollars and seconds.
 
 
@@ -31,10 +37,57 @@ class Allow(Record, frozen=True):
     write: tuple[str, ...] = ()
 
 
+QuestionKind = Literal[
+    "call",  # Run a function that is marked `needs_approval`.
+    "library_call",  # Run a library tool that can change `needs.hosts` or write `needs.write`.
+    "mcp_call",  # Run a tool of the MCP server `subject.server`, outside the sandbox.
+    "repeat_call",  # Run a call again, although an earlier try may have taken effect.
+    "grant",  # Give a library tool `needs`.
+    "private_hosts",  # Let it reach `needs.hosts`, which have turned out to be private.
+    "keep_always",  # Let a repaired tool go on running unasked.
+    "replace_routine",  # Replace the routine `subject.routine`.
+    "bot_module",  # Hand over to `subject.bot`, which runs `subject.module` unconfined.
+    "replace_example",  # Let `subject.example` replace one with `subject.earlier_result`.
+    "overrule_test",  # Let `subject.example` overrule the test in `subject.tests`.
+    "drop_case",  # Drop a stored case, which a repair fails with `subject.problem`.
+    "drop_tests",  # Drop the stored `subject.tests`, and accept `subject.results`.
+    "other",  # Also any question that was stored without a kind.
+]
+
+
+class Subject(Record, frozen=True):
+    """What a question is about, besides its call and its needs. Its kind says which fields count.
+
+    `changed` says that the tool's code differs from what was allowed before, and `read_only` that
+    it claims only to read from its hosts. `addresses` maps private hosts to where they point.
+    Of `needs.write`, `folders` and `files` are those that already exist. `example` holds a call's
+    arguments, and `result` what it is said to return.
+    """
+
+    changed: bool = False
+    read_only: bool = False
+    addresses: dict[str, str] = {}
+    folders: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    server: str = ""
+    server_location: str = ""
+    routine: str = ""
+    bot: str = ""
+    module: str = ""
+    example: dict[str, Any] | None = None
+    result: Any = None
+    earlier_result: Any = None
+    problem: str = ""
+    tests: tuple[str, ...] = ()
+    results: tuple[str, ...] = ()
+
+
 class Question(Record, frozen=True):
-    """Something that only the person can allow. `detail` is the code or diff behind it.
+    """Something that only the user can allow. `detail` is the code or diff behind it.
 
     `topic` identifies exactly what is asked, so that an answer never covers anything else.
+    `arguments` are those of the call that asks. `needs` is what a yes would permit, where
+    `internal_hosts` repeats those of `hosts` that are on this machine or a private network.
     """
 
     call: str
@@ -43,6 +96,17 @@ class Question(Record, frozen=True):
     text: str
     detail: str = ""
     offers_always: bool = False
+    kind: QuestionKind = "other"
+    arguments: dict[str, Any] = {}
+    needs: Allow = Allow()
+    subject: Subject = field(default_factory=Subject)
+
+    def __hash__(self) -> int:
+        return hash((self.call, self.topic))
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the question as JSON values, with every field present even if it is empty."""
+        return asdict(self) | {"needs": asdict(self.needs), "subject": asdict(self.subject)}
 
 
 class RunRequested(Record, frozen=True, tag="asked"):
@@ -115,6 +179,15 @@ class CallFinished(Record, frozen=True, tag="finished"):
     def may_have_run(self) -> bool:
         """Whether it failed in such a way that repeating it could do something twice."""
         return self.sent or self.in_doubt
+
+    def with_result(self, value: Any) -> "CallFinished":
+        """Return this outcome with another result, for `after_call` to return.
+
+        A call that failed stays failed, and `value` becomes the text of its error.
+        """
+        if self.error is None:
+            return replace(self, result=value)
+        return replace(self, error=as_text(value))
 
 
 class ToolModelRequest(Record, frozen=True, tag="consulting"):

@@ -14,6 +14,7 @@ HabilisError
 │   └── OutputMismatch
 └── ToolError             a call failed; in a run, the model reads the message
     ├── Declined
+    ├── CallRefused
     ├── NotAdmitted
     ├── PackageError
     ├── Outage
@@ -87,6 +88,10 @@ class ToolError(HabilisError):
 
 class Declined(ToolError):
     """The person said no to a call."""
+
+
+class CallRefused(ToolError):
+    """Raise this in `before_call` to stop a call. The model reads the message."""
 
 
 class NotAdmitted(ToolError):

@@ -253,5 +253,13 @@ class Agent:
         live: bool = True,
     ) -> Events:
         budget = Budget(*journal.budget)
-        gate = Gate(role.catalog, journal, self.runtime.outputs, budget, self.approve, deltas, live)
+        gate = Gate(
+            role.catalog,
+            journal,
+            self.runtime.outputs,
+            budget,
+            self.approve,
+            stream=deltas,
+            live=live,
+        )
         return role.loop(gate, journal.max_rounds, output.read if output else None).events()

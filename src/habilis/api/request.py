@@ -14,9 +14,9 @@ from habilis.constants import CONTEXT_TAG
 from habilis.conversion import from_json, schema_of
 from habilis.entries import Allow, RunRequested
 from habilis.errors import UsageError
-from habilis.gate.results import json_in
 from habilis.settings import Settings
 from habilis.transcript import Media, Message, media_in
+from habilis.values import json_in
 
 MAX_PROMPT = 1_000_000
 MAX_FILES = 200

@@ -261,7 +261,7 @@ def as_json(result: Result) -> dict[str, Any]:
         "calls": [{field: getattr(call, field) for field in fields} for call in result.calls],
         "usage": msgspec.structs.asdict(result.usage),
         "unanswered_requests": result.unanswered_requests,
-        "questions": [msgspec.structs.asdict(question) for question in result.questions],
+        "questions": [question.as_json() for question in result.questions],
         "cut_short": result.cut_short,
         "unaided": result.unaided,
     }

@@ -14,8 +14,8 @@ import msgspec
 from habilis.batch.rows import Table
 from habilis.batch.runner import RowOutcome
 from habilis.errors import UsageError
-from habilis.gate.results import as_text
 from habilis.store.filesystem import atomic_write
+from habilis.values import as_text
 
 SUFFIXES = (".csv", ".jsonl")
 _ADDED = ("status", "result", "error", "artifacts", "conversation", "note")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from habilis import call_ids
 from habilis.api import Runtime
 from habilis.batch.rows import Table
 from habilis.batch.tasks import Task
@@ -196,7 +197,7 @@ def records_of(journal: Journal) -> list[FileRecord]:
 
 
 def _is_in_routine(call: CallFinished, journal: Journal) -> bool:
-    parent = journal.finished.get(call.id.rpartition(".")[0])
+    parent = journal.finished.get(call_ids.parent(call.id))
     return parent is not None and parent.version is not None
 
 

@@ -17,11 +17,12 @@ from habilis.entries import Allow
 from habilis.errors import ToolError, UsageError
 from habilis.gate import Approver
 from habilis.gate.arguments import alternatives, child_schema, parse, with_decimals
-from habilis.gate.results import as_text, fatal_failure
+from habilis.gate.results import fatal_failure
 from habilis.gate.retry import can_retry
 from habilis.literals import as_written, decode_exact
 from habilis.store import Journal
 from habilis.transcript import Reply, ToolSpec
+from habilis.values import as_text
 from habilis.worker import QueuedAgent
 
 # Braces around anything else, such as an example of JSON, are ordinary text.

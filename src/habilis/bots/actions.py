@@ -11,8 +11,8 @@ from habilis.bots.services import Service, graphql_body
 from habilis.bots.templates import DataTemplate, Document, Template
 from habilis.errors import ToolError
 from habilis.gate import CallContext, Tool
-from habilis.gate.results import as_text
 from habilis.transcript import ToolSpec
+from habilis.values import as_text
 
 REQUEST_SECONDS = 60
 

@@ -11,6 +11,7 @@ import msgspec
 
 from habilis.constants import OUTPUTS
 from habilis.errors import UsageError
+from habilis.values import nests_deeper
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 48
@@ -97,9 +98,6 @@ class Tree:
         return path
 
 
-def _check_depth(value: Any, depth: int = 0) -> None:
-    if isinstance(value, dict | list):
-        if depth >= MAX_DEPTH:
-            raise RecursionError
-        for each in value.values() if isinstance(value, dict) else value:
-            _check_depth(each, depth + 1)
+def _check_depth(value: Any) -> None:
+    if nests_deeper(value, MAX_DEPTH):
+        raise RecursionError

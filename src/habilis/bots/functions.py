@@ -2,25 +2,23 @@
 
 import ast
 import hashlib
-import inspect
 import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import msgspec
 
+from habilis import call_ids
 from habilis.bots.actions import Action
 from habilis.bots.files import Tree, located_errors, read_data, read_text
 from habilis.constants import BUILT_INS
-from habilis.conversion import Signature
 from habilis.errors import ToolError
 from habilis.gate import CallContext
 from habilis.gate.arguments import ArgumentValidator
-from habilis.gate.results import as_text
 from habilis.tools.functions import NAME, FunctionTool
+from habilis.values import as_text
 
 
 class Function(msgspec.Struct):
@@ -122,35 +120,17 @@ class ModuleFunction(Action):
         self.timeout = self.tool.timeout
         self._by_hints, self._result_form = by_hints, result_form
 
-    @cached_property
-    def _signature(self) -> Signature:
-        return Signature(self.tool.function)
-
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        function = self.tool.function
-        messages: list[str] = []
-        try:
-            keywords = self._signature.bind(arguments) if self._by_hints else arguments
-        except ValueError as error:
-            raise ToolError(f"Invalid {error}") from error
-
-        def result_of(value: Any) -> Any:
-            if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], str | None):
-                value, message = value
-                messages.extend(filter(None, [message]))
-            return value
-
-        async def awaited(value: Any) -> Any:
-            return result_of(await value)
-
-        def call() -> Any:
-            value = function(**keywords)
-            return awaited(value) if inspect.isawaitable(value) else result_of(value)
-
-        result = await FunctionTool(call).run({}, context)
-        for message in messages:
-            context.report(getattr(function, "__name__", "module"), message)
-        if "." in context.id or not (messages or self._result_form):
+        keywords = self.tool.bind(arguments) if self._by_hints else arguments
+        value = await self.tool.invoke(keywords, context)
+        messages = []
+        if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], str | None):
+            value, message = value
+            if message:
+                messages.append(message)
+                context.report(getattr(self.tool.function, "__name__", "module"), message)
+        result = await self.tool.as_result(value, context)
+        if call_ids.is_inner(context.id) or not (messages or self._result_form):
             return result  # A plan computes with the value itself.
         form = self._result_form or "{result}"
         return "\n".join([*messages, form.replace("{result}", as_text(result))])

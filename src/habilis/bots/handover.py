@@ -4,18 +4,19 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from habilis import call_ids
 from habilis.bots import discovery
 from habilis.bots.actions import Emit
 from habilis.bots.files import ManifestError, is_set
 from habilis.bots.manifest import Bot
 from habilis.bots.state import new_seat
-from habilis.entries import BotState, HandedOver
+from habilis.entries import BotState, HandedOver, Subject
 from habilis.errors import ToolError
 from habilis.gate import CallContext, Tool
-from habilis.gate.results import as_text
 from habilis.store import Journal
 from habilis.tools.discovery import STRING, parameters
 from habilis.transcript import ToolSpec
+from habilis.values import as_text
 
 if TYPE_CHECKING:
     from habilis.bots.agent import BotRegistry
@@ -26,7 +27,7 @@ MAX_HAND_OVERS = 5
 def transfer_in(journal: Journal, calls: Collection[str]) -> HandedOver | None:
     """The hand-over that one of `calls` has made, itself or from within a plan."""
     transfer = journal.handed_over
-    if transfer is None or transfer.call.partition(".")[0] not in calls:
+    if transfer is None or call_ids.root(transfer.call) not in calls:
         return None
     outcome = journal.finished.get(transfer.call)
     return transfer if outcome and outcome.error is None else None
@@ -54,7 +55,13 @@ class HandOver(Tool):
                 f"The bot {target.name}, which you did not name or install, runs "
                 f"{target.module.path} with your full rights. Hand over to it?"
             )
-            await context.confirm(self.spec.name, text, target.module.source)
+            await context.confirm(
+                self.spec.name,
+                text,
+                target.module.source,
+                kind="bot_module",
+                subject=Subject(bot=target.name, module=str(target.module.path)),
+            )
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> str:
         old, data = self._seat(context), self._emit.data.fill(arguments)

@@ -10,9 +10,9 @@ import msgspec
 from habilis.bots.templates import Arguments, Template
 from habilis.errors import Outage, Rejected, ToolError, UsageError
 from habilis.gate import CallContext
-from habilis.gate.results import as_text, clip
 from habilis.models.endpoint import Endpoint
 from habilis.settings import environment
+from habilis.values import as_text, clip
 
 KEY_PREFIX = "SLASH_GPT_ENV_"
 MAX_ERROR_BODY = 1000

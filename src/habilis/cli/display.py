@@ -25,8 +25,8 @@ from habilis.events import (
     RunStarted,
     TextDelta,
 )
-from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
+from habilis.values import as_text, clip
 
 LINE = 160
 

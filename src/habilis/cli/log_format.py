@@ -13,9 +13,9 @@ from habilis.api.conversation_log import (
     Step,
 )
 from habilis.cli.display import count, one_line, unanswered
-from habilis.gate.results import as_text
 from habilis.gate.tool import show_call
 from habilis.store.conversations import ConversationSummary
+from habilis.values import as_text
 
 SUBJECT = 40
 BRIEF = "the contract, the request, profiles of attached files, and any code or tests under review"

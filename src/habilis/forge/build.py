@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from habilis.entries import Allow
 from habilis.errors import NotAdmitted, Outage, SandboxUnavailable, ToolError
 from habilis.forge import cases
 from habilis.forge.cases import Cases
@@ -206,7 +207,13 @@ class Build:
             files = f" It may replace {', '.join(before.update)}." if before.update else ""
             text = f"Let the repaired {name} go on running without asking each time?{files}"
             with suppress(ToolError):  # Declined, so each call asks.
-                await context.confirm(name, text, version.source)
+                await context.confirm(
+                    name,
+                    text,
+                    version.source,
+                    kind="keep_always",
+                    needs=Allow(hosts=version.needs.hosts, write=before.update),
+                )
                 self._grant = replace(self._grant, always=True, update=before.update)
 
     def _report(self, text: str) -> None:

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from habilis.entries import RunRequested
+from habilis.entries import RunRequested, Subject
 from habilis.errors import ToolError
 from habilis.forge.contract import ContractPrompt
 from habilis.forge.examiner import Examination, FailedAttempt, described
 from habilis.gate import CallContext
-from habilis.gate.arguments import leaves
-from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
 from habilis.library import Contract, Example, Toolset, test_files
 from habilis.library.admission import Admission, Candidate, same_value
@@ -21,6 +19,7 @@ from habilis.library.privacy import plain
 from habilis.sandbox import CaseResult, Report
 from habilis.store import Journal
 from habilis.transcript import ToolSpec
+from habilis.values import as_text, clip, leaves
 
 MAX_KEPT_CHARACTERS = 20_000
 _REFUSAL = "ValueError"
@@ -65,7 +64,9 @@ class Cases:
                 self._live = None  # The writer holds that such input should be refused.
             elif stored and case in (*stored.examples, *stored.failures):
                 text = f"The repair goes against an earlier case: {wrong}. Drop that case?"
-                await self._context.confirm(self._brief.name, text)
+                await self._context.confirm(
+                    self._brief.name, text, kind="drop_case", subject=Subject(problem=wrong)
+                )
                 self.examples = [each for each in self.examples if each != case]
                 self._failures = [each for each in self._failures if each != case]
         return bool(self._unmet)
@@ -197,6 +198,11 @@ async def _retire(
         f"The repaired {examination.tool} fails stored tests. Are these results right, and the "
         "tests to go?\n" + "\n".join(f"- {clip(each, 300)}" for each in calls),
         "\n".join([*map(described, failing), reason]),
+        kind="drop_tests",
+        subject=Subject(
+            tests=tuple(case.name for case in failing),
+            results=tuple(clip(call, 300) for call in calls),
+        ),
     )
     names = ", ".join(case.name for case in failing)
     await examination.overrule(failing, report, f"The person says that {names} must go.")
@@ -206,7 +212,14 @@ async def _confirm(tool: str, contradiction: Contradiction, context: CallContext
     """The question is the same before a build and during it, so it is answered once."""
     claim, test = _claim(tool, contradiction.example), contradiction.case.name
     await context.confirm(
-        tool, f"Is it right that {claim}? The test {test} says otherwise, and would go."
+        tool,
+        f"Is it right that {claim}? The test {test} says otherwise, and would go.",
+        kind="overrule_test",
+        subject=Subject(
+            example=contradiction.example.arguments,
+            result=contradiction.example.result,
+            tests=(test,),
+        ),
     )
 
 

@@ -9,13 +9,13 @@ import msgspec
 from habilis.entries import CallFinished, RunRequested
 from habilis.errors import NotAdmitted, ToolError
 from habilis.forge.file_profile import FileProfile
-from habilis.gate.results import clip
 from habilis.gate.tool import show_call
 from habilis.library import Contract, Version
 from habilis.library.tool_file import parse, read_tool
 from habilis.prompts import prompt
 from habilis.store import Journal
 from habilis.tools.words import terms
+from habilis.values import clip
 
 RECENT_REQUESTS = 3
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from habilis.forge.contract import ContractPrompt
 from habilis.forge.failures import BuildFailed
 from habilis.forge.roles import RoleSession
-from habilis.gate.results import clip
 from habilis.library import test_files
 from habilis.library.privacy import plain, telling_texts
 from habilis.prompts import prompt
 from habilis.sandbox import CaseResult, Report
+from habilis.values import clip
 
 MAX_CORRECTIONS = 2
 

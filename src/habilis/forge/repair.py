@@ -6,11 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from habilis.entries import CallFinished
+from habilis.entries import CallFinished, Subject
 from habilis.errors import ToolError, UsageError
 from habilis.forge.contract import contract_of
 from habilis.gate import CallContext, Tool
-from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
 from habilis.library import Contract, Example, Toolset, Version
 from habilis.library.admission import same_value
@@ -19,6 +18,7 @@ from habilis.library.grants import Grant, obtain
 from habilis.library.runner import ToolJob
 from habilis.sandbox import Access
 from habilis.store import Journal
+from habilis.values import as_text, clip
 
 _USES = "FROM uses WHERE toolset = ? AND name = ?"
 
@@ -93,6 +93,10 @@ async def amended(faulty: Version, examples: tuple[Example, ...], context: CallC
                 faulty.name,
                 f"Is it right that {show_call(faulty.name, new.arguments)} returns "
                 f"{as_text(new.result)}? An earlier example says {as_text(old.result)}.",
+                kind="replace_example",
+                subject=Subject(
+                    example=new.arguments, result=new.result, earlier_result=old.result
+                ),
             )
     return replace(contract, examples=(*kept, *examples))
 

@@ -1,13 +1,13 @@
 """Reading the arguments that a model wrote, and checking them against a schema."""
 
 import itertools
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import msgspec
 
 from habilis.errors import ToolError
 from habilis.literals import Arguments, as_written, decode_exact, has_literals, is_rounded
+from habilis.values import nests_deeper
 
 MAX_CHARACTERS = 16_000_000
 MAX_DEPTH = 64
@@ -83,15 +83,6 @@ class ArgumentValidator:
         if problems:
             raise ToolError(f"Invalid arguments. {'; '.join(problems)}")
         return mended
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    """Yield the scalars in a JSON value."""
-    if isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from leaves(each)
-    else:
-        yield value
 
 
 def alternatives(schema: Any, root: Schema) -> list[Schema]:
@@ -183,12 +174,9 @@ def _decode(text: str) -> Any:
         raise ToolError(f"The arguments are not valid JSON ({error}). Nothing ran.") from error
 
 
-def _check_depth(value: Any, depth: int = 0) -> None:
-    if depth > MAX_DEPTH:
+def _check_depth(value: Any) -> None:
+    if nests_deeper(value, MAX_DEPTH):
         raise ToolError(f"The arguments nest more than {MAX_DEPTH} deep.")
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            _check_depth(each, depth + 1)
 
 
 def _never_fetch(uri: str) -> NoReturn:

@@ -6,13 +6,20 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
+from habilis import call_ids
 from habilis.entries import (
+    BEFORE_CALL,
+    Allow,
     Approval,
     CallFinished,
     CallStarted,
     Checkpoint,
     DiscardedReply,
     Question,
+    QuestionKind,
+    Subject,
     ToolModelReply,
     ToolModelRequest,
 )
@@ -32,13 +39,13 @@ MAX_NESTING = 4
 
 
 class CallContext:
-    """All that goes through here is journaled, and is replayed when the call is resumed.
+    """Gives a running tool its run. All that it does here is journaled, and replayed on a resume.
 
     A tool may set `artifacts`, `version` and `answer`; they are recorded with its result. It
     sets `sent` once a request has left, so that a failure after that is never repeated unasked.
     """
 
-    def __init__(self, gate: "Gate", call_id: str) -> None:
+    def __init__(self, gate: "Gate", call_id: str, arguments: dict[str, Any]) -> None:
         self.gate = gate
         self.journal = gate.journal
         self.id = call_id
@@ -46,12 +53,16 @@ class CallContext:
         self.version: int | None = None
         self.answer: str | None = None
         self.sent = False
+        self._arguments = arguments
         self._children = 0
 
     @property
     def typed_by_person(self) -> bool:
-        """The person wrote this very call, arguments and all."""
-        return self.journal.asked.direct == "person" and "." not in self.id
+        """Whether the user wrote this very call, arguments and all, and no hook has changed it."""
+        if self.journal.asked.direct != "person" or call_ids.is_inner(self.id):
+            return False
+        decision = self.journal.noted.get((self.id, BEFORE_CALL))
+        return decision is None or decision.value is None
 
     def report(self, tool: str, text: str) -> None:
         self.gate.emit(Progress(self.id, tool, text))
@@ -67,11 +78,11 @@ class CallContext:
 
         Raises ToolError past a limit, and Diverged if these are not the calls made before.
         """
-        outermost = self.id.partition(".")[0]
+        outermost = call_ids.root(self.id)
         self.gate.inner_calls[outermost] += len(calls)
         if self.gate.inner_calls[outermost] > MAX_INNER_CALLS:
             raise ToolError(f"The limit of {MAX_INNER_CALLS:,} tool calls in one plan is reached.")
-        if self.id.count(".") >= MAX_NESTING:
+        if call_ids.depth(self.id) >= MAX_NESTING:
             raise ToolError(f"Plans and routines nest more than {MAX_NESTING} deep.")
         first, self._children = self._children + 1, self._children + len(calls)
         numbered = [
@@ -93,20 +104,49 @@ class CallContext:
         await self.note(FAILED_AT, lambda: [call.id for call in failed])
 
     async def confirm(
-        self, tool: str, text: str, detail: str = "", *, offers_always: bool = False
+        self,
+        tool: str,
+        text: str,
+        detail: str = "",
+        *,
+        kind: QuestionKind,
+        needs: Allow | None = None,
+        subject: Subject | None = None,
+        offers_always: bool = False,
     ) -> Approval:
-        """Raises Declined if the person says no, and Paused if they cannot be asked now."""
-        topic = hashlib.sha256(repr((text, detail)).encode()).hexdigest()[:24]
-        answer = await self.gate.decide(Question(self.id, tool, topic, text, detail, offers_always))
-        if answer == "no":
+        """Ask the user. Raises Declined if they say no, and Paused if they cannot be asked now."""
+        question = Question(
+            self.id,
+            tool,
+            hashlib.sha256(repr((text, detail)).encode()).hexdigest()[:24],
+            text,
+            detail,
+            offers_always,
+            kind,
+            msgspec.to_builtins(self._arguments),  # A copy, which an approver may change freely.
+            needs or Allow(),
+            subject or Subject(),
+        )
+        if (answer := await self.gate.decide(question)) == "no":
             raise Declined(DECLINED)
         return answer
 
     async def confirm_call(
-        self, tool: str, arguments: dict[str, Any], why: str = "", *, offers_always: bool = False
+        self,
+        tool: str,
+        arguments: dict[str, Any],
+        why: str = "",
+        *,
+        kind: QuestionKind,
+        needs: Allow | None = None,
+        subject: Subject | None = None,
+        offers_always: bool = False,
     ) -> Approval:
+        """Ask the user whether to run a call with these arguments, as `confirm` does."""
         text = f"Run {show_call(tool, arguments)}? {why}".rstrip()
-        return await self.confirm(tool, text, offers_always=offers_always)
+        return await self.confirm(
+            tool, text, kind=kind, needs=needs, subject=subject, offers_always=offers_always
+        )
 
     async def note(self, key: str, make: Callable[[], Any]) -> Any:
         """The JSON value that `make` gave the first time that this call asked for `key`."""

@@ -1,4 +1,4 @@
-"""Runs calls in order, each at most once, on behalf of one run."""
+"""Runs a run's tool calls in order, each at most once."""
 
 import asyncio
 import time
@@ -8,29 +8,46 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
-from habilis.entries import Approval, ApprovalAnswered, CallFinished, CallStarted, Entry, Question
-from habilis.errors import CutOff, HabilisError, ModelError, Rejected, ToolError, UsageError
+from habilis import call_ids
+from habilis.entries import (
+    AFTER_CALL,
+    BEFORE_CALL,
+    Approval,
+    ApprovalAnswered,
+    CallFinished,
+    CallStarted,
+    Checkpoint,
+    Entry,
+    Question,
+)
+from habilis.errors import CallRefused, CutOff, ToolError
 from habilis.events import Event
 from habilis.gate import approval, results
 from habilis.gate.approval import Approver, Paused
 from habilis.gate.arguments import parse
 from habilis.gate.budget import Budget
 from habilis.gate.context import CallContext
-from habilis.gate.results import MAY_HAVE_RUN, UNKNOWN, Diverged, error_kind, failed_call
+from habilis.gate.hooks import CallInfo, HookFailed, Hooks, run_after, run_before
+from habilis.gate.results import UNKNOWN, Diverged, failed_call, refused_call, with_failure
 from habilis.gate.retry import IN_DOUBT
-from habilis.gate.tool import USE_TOOL, Catalog, Tool, show_call
+from habilis.gate.tool import Catalog, Tool, show_call
 from habilis.store import Journal
 from habilis.store.journal import is_same_call
 from habilis.transcript import Reply
+from habilis.values import as_text, clip
 
-# Its id, the tool or its name, and arguments as JSON text or a value.
-Call = tuple[str, str | Tool, Any]
 MAX_OVERLAP = 16
+REQUESTED = "requested arguments"  # A checkpoint: a call's arguments before a hook changed them.
+# A call's id, the tool or its name, and its arguments as JSON text or a value.
+Call = tuple[str, str | Tool, Any]
 
 
 class _Ready(NamedTuple):
+    """A call whose tool is found and whose arguments are valid."""
+
     tool: Tool
     arguments: dict[str, Any]
     context: CallContext
@@ -39,6 +56,12 @@ class _Ready(NamedTuple):
 
 
 class Gate:
+    """Validates, approves, runs and journals the calls of one run.
+
+    `stream` asks models for their replies in pieces. Unless `live`, a round's events come when it
+    ends, which spares a task for each round. `deps` goes to the hooks and to functions as it is.
+    """
+
     def __init__(
         self,
         catalog: Catalog,
@@ -46,17 +69,21 @@ class Gate:
         outputs: Path,
         budget: Budget,
         approver: Approver | None,
+        *,
         stream: bool,
         live: bool = True,
+        hooks: Hooks | None = None,
+        deps: Any = None,
     ) -> None:
-        """Unless `live`, a round's events come when it ends, which spares a task for each."""
         self.catalog = catalog
         self.journal = journal
         self.budget = budget
         self.stream = stream
+        self.live = live
+        self.deps = deps
         self.home = outputs.parent
         self.inner_calls: Counter[str] = Counter()  # By the outermost call.
-        self.live = live
+        self._before_call, self._after_call = hooks or Hooks()
         self._outputs = outputs
         self._reply_unsaved = False
         self._approver = approver
@@ -70,16 +97,19 @@ class Gate:
 
     @property
     def is_asking(self) -> bool:
+        """Whether a question is waiting for its answer."""
         return self._one_question.locked()
 
     def output_folder(self, call_id: str) -> Path:
+        """Return the folder for the files that a call makes. It may not exist yet."""
         return self._outputs / self.journal.conversation / call_id
 
     def emit(self, event: Event) -> None:
+        """Add an event to the run's stream."""
         self._events.put_nowait(event)
 
     def accept(self, reply: Reply) -> None:
-        """Journal a reply with calls. It is committed before the first runs, with its record."""
+        """Journal a reply with calls. It is committed with the first call, before that runs."""
         self.journal.add(reply)
         self._reply_unsaved = True
 
@@ -106,39 +136,46 @@ class Gate:
     async def run(
         self, calls: Sequence[Call], *, until_failure: bool = False
     ) -> list[CallFinished]:
-        """Raises Paused with the questions of every call that is known to need an answer.
+        """Run the calls that have not finished yet, and return the outcomes of all.
 
         With `until_failure`, calls that wait on a failed one neither run nor have an outcome.
+        Raises Paused with the questions of every call that is known to need an answer.
         """
         try:
             await self._run_in_order(calls, until_failure)
         except Paused as pause:
-            questions = {
-                each.call: each for each in (*pause.questions, *await self._preview(calls))
-            }
-            raise Paused(*questions.values()) from None
+            waiting = (*pause.questions, *await self._upcoming_questions(calls))
+            raise Paused(*{question.call: question for question in waiting}.values()) from None
         finished = self.journal.finished
         return [finished[call_id] for call_id, _, _ in calls if call_id in finished]
 
     async def harmless_tool(self, name: str, arguments: Any) -> str | None:
-        """The tool that a call would run, if the call is valid, changes nothing and stays here."""
+        """Name the tool that a call would run, if it is valid, read-only and reaches no host."""
         ready = await self._resolve("", name, arguments)
         if isinstance(ready, _Ready) and ready.read_only and ready.tool.is_local:
             return ready.tool.spec.name
         return None
 
     async def check_replay(self, call: Call) -> None:
-        """Raises Diverged if the journal holds another call under this one's id."""
-        before = self.journal.finished.get(call[0]) or self.journal.started.get(call[0])
-        if before is None or is_same_call(before, _name_of(call[1]), call[2]):
+        """Raise Diverged if the journal holds another call under this one's id."""
+        call_id, which, arguments = call
+        before = self.journal.finished.get(call_id) or self.journal.started.get(call_id)
+        if before is None:
             return
-        now = await self._resolve(*call)  # The journal has its arguments as they were mended.
+        if requested := self.journal.noted.get((call_id, REQUESTED)):
+            before = replace(before, arguments=requested.value)
+        if is_same_call(before, _name_of(which), arguments):
+            return
+        now = await self._resolve(*call)  # The journal has the arguments as they were coerced.
         name = now.tool.spec.name if isinstance(now, _Ready) else now.name
         if not is_same_call(before, name, now.arguments):
-            shown = show_call(before.name, before.arguments), show_call(name, now.arguments)
-            raise Diverged(*(results.clip(each, 300) for each in shown))
+            raise Diverged(
+                clip(show_call(before.name, before.arguments), 300),
+                clip(show_call(name, now.arguments), 300),
+            )
 
     async def decide(self, question: Question) -> Approval:
+        """Return the journaled answer to a question, or else ask. Raises Paused if nobody can."""
         key = question.call, question.topic
         if key not in self.journal.decided:
             if self._approver is None:
@@ -146,7 +183,7 @@ class Gate:
             async with self._one_question:
                 if self._reply_unsaved:
                     await self._save()
-                if self.live:  # The person first sees what led to the question.
+                if self.live:  # The user first sees what led to the question.
                     await self._events.join()
                 await self._save(
                     ApprovalAnswered(*key, await approval.ask(self._approver, question))
@@ -158,36 +195,45 @@ class Gate:
         neighbours: list[_Ready] = []
         for call in calls:
             ready = None if call[0] in finished else await self._prepare(*call)
+            if isinstance(ready, _Ready) and self._has_hook_to_apply(call[0]):
+                # The hook's decision may rest on the calls that this one waits for.
+                if not ready.overlaps and not await self._overlap(neighbours) and until_failure:
+                    return
+                ready = await self._apply_before_call(ready)
             if isinstance(ready, CallFinished):
                 await self._record(ready)
             elif ready and ready.overlaps and len(calls) > 1:
                 neighbours.append(ready)
                 continue
             elif ready:
-                if neighbours:
-                    await self._overlap(neighbours)
-                    errors = [finished[each.context.id].error for each in neighbours]
-                    if until_failure and any(error is not None for error in errors):
-                        return
-                    neighbours = []
+                if neighbours and not await self._overlap(neighbours) and until_failure:
+                    return
                 await self._execute(ready)
             if until_failure and finished[call[0]].error is not None:
                 break
         if neighbours:
             await self._overlap(neighbours)
 
-    async def _overlap(self, neighbours: list[_Ready]) -> None:
-        places = asyncio.Semaphore(MAX_OVERLAP)
+    async def _overlap(self, neighbours: list[_Ready]) -> bool:
+        """Run read-only calls side by side, empty the list, and tell whether all succeeded."""
+        slots = asyncio.Semaphore(MAX_OVERLAP)
 
         async def execute(ready: _Ready) -> None:
-            async with places:
+            async with slots:
                 await self._execute(ready)
 
-        for outcome in await asyncio.gather(*map(execute, neighbours), return_exceptions=True):
-            if outcome is not None:
-                raise outcome
+        for error in await asyncio.gather(*map(execute, neighbours), return_exceptions=True):
+            if error is not None:
+                raise error
+        outcomes = [self.journal.finished[ready.context.id] for ready in neighbours]
+        neighbours.clear()
+        return all(outcome.error is None for outcome in outcomes)
 
     async def _prepare(self, call_id: str, which: str | Tool, given: Any) -> _Ready | CallFinished:
+        """Return a call that is ready to run, or the outcome of one that must not run."""
+        if self.journal.noted and (held := self.journal.noted.get((call_id, AFTER_CALL))):
+            outcome, read_only = msgspec.convert(held.value, tuple[CallFinished, bool])
+            return await self._apply_after_call(outcome, read_only)
         if started := self.journal.started.get(call_id):
             return replace(
                 failed_call(call_id, started.name, started.arguments, UNKNOWN), in_doubt=True
@@ -197,26 +243,70 @@ class Gate:
     async def _resolve(
         self, call_id: str, which: str | Tool, arguments: Any
     ) -> _Ready | CallFinished:
+        """Find a call's tool and validate its arguments, looking through `use_tool`."""
         try:
             while True:
                 arguments = parse(arguments)
                 tool = await self.catalog.get(which) if isinstance(which, str) else which
                 arguments = tool.checker.check(arguments)
-                if _name_of(which) != USE_TOOL:
+                if not tool.forwards:
                     break
                 which, arguments = arguments["name"], arguments.get("arguments")
-            context = CallContext(self, call_id)
+            context = CallContext(self, call_id, arguments)
             read_only = tool.is_read_only(arguments, context)
             overlaps = read_only and tool.may_overlap(arguments, context)
             return _Ready(tool, arguments, context, read_only, overlaps)
         except ToolError as error:
-            return failed_call(call_id, _name_of(which), arguments, _explain(error))
+            return failed_call(call_id, _name_of(which), arguments, results.explain(error))
+
+    def _has_hook_to_apply(self, call_id: str) -> bool:
+        return self._before_call is not None or (call_id, BEFORE_CALL) in self.journal.noted
+
+    async def _apply_before_call(self, ready: _Ready) -> _Ready | CallFinished:
+        """Let `before_call` refuse or change a call, before the user is asked about it.
+
+        Its decision is journaled, so that the call that a resume runs is the one that was approved.
+        """
+        tool, arguments, context, read_only, _ = ready
+        call_id, name = context.id, tool.spec.name
+        if (call_id, BEFORE_CALL) not in self.journal.noted and self._before_call:
+            try:
+                call = self._info(call_id, name, arguments, read_only)
+                changed = await run_before(self._before_call, call)
+            except CallRefused as refusal:
+                return refused_call(call_id, name, arguments, refusal)
+            self.journal.add(Checkpoint(call_id, BEFORE_CALL, changed))
+            if changed is not None:
+                self.journal.add(Checkpoint(call_id, REQUESTED, arguments))
+        if (changed := self.journal.noted[call_id, BEFORE_CALL].value) is None:
+            return ready
+        return await self._resolve(call_id, tool, changed)
+
+    async def _apply_after_call(self, outcome: CallFinished, read_only: bool) -> CallFinished:
+        """Let `after_call` replace the result of a call that has run.
+
+        If the hook fails, the outcome is set aside for a resume: the call must not run again,
+        and the model must not read a result that the hook was meant to change.
+        """
+        if self._after_call:
+            call = self._info(outcome.id, outcome.name, outcome.arguments, read_only)
+            try:
+                outcome = await run_after(self._after_call, call, outcome)
+            except HookFailed:
+                held = msgspec.to_builtins((outcome, read_only))
+                await self._save(Checkpoint(outcome.id, AFTER_CALL, held))
+                raise
+        return self._with_long_result_saved(outcome, read_only)
+
+    def _info(self, call_id: str, name: str, arguments: Any, read_only: bool) -> CallInfo:
+        return CallInfo(call_id, name, arguments, self.journal.conversation, self.deps, read_only)
 
     async def _execute(self, ready: _Ready) -> None:
         tool, arguments, context, read_only, _ = ready
         repeatable = read_only or tool.composite
-        began = time.perf_counter()
         outcome = CallFinished(context.id, tool.spec.name, arguments)
+        has_started = False
+        began = time.perf_counter()
         try:
             await self._authorize(ready)
             started = CallStarted(context.id, tool.spec.name, arguments)
@@ -225,18 +315,20 @@ class Gate:
             elif self._reply_unsaved:
                 await self._save()
             self.emit(started)
+            has_started = True
             began = time.perf_counter()
-            result = await self._within_timeout(ready)
+            result = await _within_timeout(ready)
             outcome = replace(outcome, result=result, answer=context.answer)
         except Exception as failure:
-            if _ends_the_run(failure, tool):
+            if results.ends_the_run(failure, composite=tool.composite):
                 raise
-            outcome = _failed(outcome, failure, sent=context.sent, repeatable=repeatable)
+            outcome = with_failure(outcome, failure, sent=context.sent, repeatable=repeatable)
         seconds = round(time.perf_counter() - began, 4)
         made = tuple(context.artifacts)
-        await self._record(
-            replace(outcome, artifacts=made, version=context.version, seconds=seconds)
-        )
+        outcome = replace(outcome, artifacts=made, version=context.version, seconds=seconds)
+        if has_started:
+            outcome = await self._apply_after_call(outcome, read_only)
+        await self._record(outcome)
 
     async def _authorize(self, ready: _Ready) -> None:
         tool, arguments, context, *_ = ready
@@ -245,24 +337,24 @@ class Gate:
         repeats = self.journal.repeated_by(*call) or self.journal.resembles_call_in_doubt(*call)
         if repeats or (context.id, IN_DOUBT) in self.journal.noted:
             why = "An earlier try did not finish, and may have taken effect. Check that first."
-            await context.confirm_call(tool.spec.name, arguments, why)
+            await context.confirm_call(tool.spec.name, arguments, why, kind="repeat_call")
         await tool.authorize(arguments, context)
 
-    async def _within_timeout(self, ready: _Ready) -> Any:
-        tool, arguments, context, *_ = ready
+    def _with_long_result_saved(self, outcome: CallFinished, read_only: bool) -> CallFinished:
+        """Put a result that is too long to show to the model in a file.
+
+        A plan gets its calls' whole results, and a direct caller prints them.
+        """
+        if call_ids.is_inner(outcome.id) or self.journal.asked.direct:
+            return outcome
         try:
-            async with asyncio.timeout(tool.timeout) as limit:
-                result = await tool.run(arguments, context)
-        except TimeoutError:
-            if not limit.expired():
-                raise
-            raise CutOff(f"Timed out after {tool.timeout:g} seconds.") from None
-        context.sent = True  # It has run, whatever fails from here on.
-        # A composite gets its calls' whole results, and a direct caller prints them.
-        shown_to_model = "." not in context.id and not self.journal.asked.direct
-        if len(results.as_text(result)) > results.MAX_SHOWN and shown_to_model:
-            context.artifacts.append(results.save_whole(result, self.output_folder(context.id)))
-        return result
+            if len(as_text(outcome.result)) <= results.MAX_SHOWN:
+                return outcome
+            path = results.save_whole(outcome.result, self.output_folder(outcome.id))
+        except (OSError, ValueError, TypeError, RecursionError) as failure:
+            outcome = replace(outcome, result=None, answer=None)
+            return with_failure(outcome, failure, sent=True, repeatable=read_only)
+        return replace(outcome, artifacts=(*outcome.artifacts, path))
 
     async def _record(self, finished: CallFinished) -> None:
         await self._save(finished)
@@ -272,44 +364,37 @@ class Gate:
         self._reply_unsaved = False
         return self.journal.save(*entries, durable=durable)
 
-    async def _preview(self, calls: Sequence[Call]) -> list[Question]:
-        """The questions of calls that have not had their turn, so that one resume answers all."""
+    async def _upcoming_questions(self, calls: Sequence[Call]) -> list[Question]:
+        """Collect the questions of calls that have not had their turn, so one resume answers all.
+
+        A call that `before_call` has yet to see is left out: the hook may change or refuse it.
+        """
+        journal = self.journal
         questions: list[Question] = []
-        for call in calls:
-            if call[0] not in self.journal.finished:
-                ready = await self._prepare(*call)
+        for call_id, which, arguments in calls:
+            if call_id in journal.finished or call_id in journal.started:
+                continue
+            if (call_id, AFTER_CALL) in journal.noted or self._has_hook_to_apply(call_id):
+                continue
+            if isinstance(ready := await self._resolve(call_id, which, arguments), _Ready):
                 try:
-                    if isinstance(ready, _Ready):
-                        with suppress(ToolError):
-                            await self._authorize(ready)
+                    with suppress(ToolError):
+                        await self._authorize(ready)
                 except Paused as pause:
                     questions += pause.questions
         return questions
 
 
+async def _within_timeout(ready: _Ready) -> Any:
+    tool, arguments, context, *_ = ready
+    try:
+        async with asyncio.timeout(tool.timeout) as limit:
+            return await tool.run(arguments, context)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise CutOff(f"Timed out after {tool.timeout:g} seconds.") from None
+
+
 def _name_of(which: str | Tool) -> str:
     return which if isinstance(which, str) else which.spec.name
-
-
-def _failed(
-    call: CallFinished, failure: Exception, *, sent: bool, repeatable: bool
-) -> CallFinished:
-    """Record a failure. Only a server's own refusal settles what became of a request."""
-    call = replace(call, error=(error := _explain(failure)), error_kind=error_kind(failure))
-    if repeatable:
-        return call
-    if isinstance(failure, CutOff) or (sent and not isinstance(failure, Rejected)):
-        call = replace(call, error=f"{error.removesuffix('.')}. {MAY_HAVE_RUN}", in_doubt=True)
-    return replace(call, sent=sent)
-
-
-def _ends_the_run(failure: Exception, tool: Tool) -> bool:
-    """The model can act on a tool's failure, but not on a spent budget or a full disk."""
-    if isinstance(failure, ModelError | UsageError):
-        return tool.composite  # From a user's function, it is about an agent of their own.
-    return isinstance(failure, Paused | HabilisError) and not isinstance(failure, ToolError)
-
-
-def _explain(error: Exception) -> str:
-    text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-    return results.clip(text, results.MAX_ERROR).encode(errors="replace").decode()

@@ -1,20 +1,32 @@
-"""A call's outcome as the model reads it."""
+"""Recording a call's outcome, and wording it for the model."""
 
-import re
 from pathlib import Path
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
+from habilis import call_ids
 from habilis.entries import CallFinished, ErrorKind
-from habilis.errors import Declined, NotAdmitted, Outage, ToolError
+from habilis.errors import (
+    CallRefused,
+    CutOff,
+    Declined,
+    HabilisError,
+    ModelError,
+    NotAdmitted,
+    Outage,
+    Rejected,
+    ToolError,
+    UsageError,
+)
+from habilis.gate.approval import Paused
 from habilis.store import Journal
 from habilis.store.filesystem import atomic_write, make_private_folders
+from habilis.values import as_text, clip
 
 MAX_SHOWN = 12_000
 MAX_ERROR = 8_000
 MAX_FILES_NAMED = 20
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 UNKNOWN = (
     "The run was interrupted during this call, so whether it took effect is unknown. "
@@ -22,35 +34,12 @@ UNKNOWN = (
 )
 MAY_HAVE_RUN = "It may still have taken effect."
 DECLINED = "The person declined, so nothing ran. Do not try another way."
+REFUSED = "The application refused this call, so it was not run."
 _KINDS: dict[type[Exception], ErrorKind] = {
     Declined: "declined",
     Outage: "outage",
     NotAdmitted: "not_admitted",
 }
-
-
-def as_text(result: Any) -> str:
-    """A sentence stays a sentence. All else is JSON, so 0, false, [] and null stay distinct."""
-    return result if isinstance(result, str) and result else msgspec.json.encode(result).decode()
-
-
-def json_in(reply: str) -> Any:
-    """The value in a reply that was to be only JSON, fenced or not. Raises ValueError."""
-    fenced = None if reply.lstrip().startswith(("{", "[", '"')) else _FENCED.search(reply)
-    try:
-        return msgspec.json.decode(fenced[1] if fenced else reply)
-    except RecursionError:
-        raise ValueError("the JSON nests too deep") from None
-
-
-def clip(text: str, limit: int) -> str:
-    """The start and the end of a text, in about `limit` characters."""
-    if len(text) <= limit:
-        return text
-    head, tail = limit * 3 // 4, limit // 4
-    return (
-        f"{text[:head]}[… {len(text) - head - tail:,} characters cut …]{text[len(text) - tail :]}"
-    )
 
 
 def save_whole(result: Any, folder: Path) -> str:
@@ -63,6 +52,7 @@ def save_whole(result: Any, folder: Path) -> str:
 
 
 def for_model(call: CallFinished, files: list[str], has_plans: bool) -> str:
+    """Return the text that the model reads as a call's result."""
     if call.error is not None:
         return call.error
     text = as_text(call.result)
@@ -93,11 +83,45 @@ def failed_call(call_id: str, name: str, arguments: Any, error: str) -> CallFini
     return CallFinished(call_id, name, arguments, error=error, error_kind="error")
 
 
-def error_kind(failure: Exception) -> ErrorKind:
-    return next((kind for base, kind in _KINDS.items() if isinstance(failure, base)), "error")
+def refused_call(call_id: str, name: str, arguments: Any, refusal: CallRefused) -> CallFinished:
+    """Return the outcome of a call that `before_call` refused."""
+    error = f"{REFUSED} {explain(refusal)}".rstrip()
+    return CallFinished(call_id, name, arguments, error=error, error_kind="refused")
+
+
+def with_failure(
+    call: CallFinished, failure: Exception, *, sent: bool, repeatable: bool
+) -> CallFinished:
+    """Add a failure to a call's outcome.
+
+    Once a request has been sent, only the server's own refusal settles what became of it.
+    """
+    error = explain(failure)
+    kind = next((kind for base, kind in _KINDS.items() if isinstance(failure, base)), "error")
+    call = replace(call, error=error, error_kind=kind)
+    if repeatable:
+        return call
+    if isinstance(failure, CutOff) or (sent and not isinstance(failure, Rejected)):
+        call = replace(call, error=f"{error.removesuffix('.')}. {MAY_HAVE_RUN}", in_doubt=True)
+    return replace(call, sent=sent)
+
+
+def ends_the_run(failure: Exception, *, composite: bool) -> bool:
+    """Tell whether a failure is past the model's help, as a spent budget or a full disk is."""
+    if isinstance(failure, ModelError | UsageError):
+        return composite  # From a user's function, it is about an agent of their own.
+    return isinstance(failure, Paused | HabilisError) and not isinstance(failure, ToolError)
+
+
+def explain(error: Exception) -> str:
+    """Word an exception for the model, within a bounded length."""
+    text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    return clip(text, MAX_ERROR).encode(errors="replace").decode()
 
 
 def fatal_failure(call: CallFinished, journal: Journal) -> CallFinished | None:
-    """The call, or one that it made, that the person declined or whose outcome is unknown."""
-    within = (each for each in journal.grave.values() if f"{each.id}.".startswith(f"{call.id}."))
-    return next(within, None)
+    """Find the call, or one that it made, that the user declined or whose outcome is unknown."""
+    for failure in journal.grave.values():
+        if failure.id == call.id or call_ids.is_under(failure.id, call.id):
+            return failure
+    return None

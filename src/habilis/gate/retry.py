@@ -6,7 +6,8 @@ it takes over, and the gate replays those as it does after a pause.
 
 from collections.abc import Iterator
 
-from habilis.entries import CallFinished, Checkpoint
+from habilis import call_ids
+from habilis.entries import AFTER_CALL, BEFORE_CALL, CallFinished, Checkpoint
 from habilis.store import Journal
 
 FAILED_AT = "failed at"  # The ids of the inner calls that a composite failed on.
@@ -16,14 +17,14 @@ IN_DOUBT = "in doubt"  # An earlier attempt at this call may have taken effect.
 
 def inner_id(journal: Journal, parent: str, number: int) -> str:
     earlier = journal.noted.get((parent, TAKEN_OVER))
-    own = f"{parent}.{number}"
+    own = call_ids.child(parent, number)
     return earlier.value.get(str(number), own) if earlier else own
 
 
 def inner_calls(journal: Journal, parent: str) -> dict[str, CallFinished]:
     """The finished calls that `parent` made or took over, by number and in order."""
-    split = (call_id.rpartition(".") for call_id in journal.finished)
-    ids = {number: f"{parent}.{number}" for maker, _, number in split if maker == parent}
+    own = (call_id for call_id in journal.finished if call_ids.parent(call_id) == parent)
+    ids = {str(call_ids.positions(call_id)[-1]): call_id for call_id in own}
     if earlier := journal.noted.get((parent, TAKEN_OVER)):
         ids |= earlier.value
     return {number: journal.finished[ids[number]] for number in sorted(ids, key=int)}
@@ -52,10 +53,14 @@ def can_resume(journal: Journal) -> bool:
 
 def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Checkpoint]:
     """What makes the call `new` carry on from the failed call `old`."""
+    # A hook sees the new call afresh, unless inner calls were made with the arguments it chose.
+    dropped = {FAILED_AT, TAKEN_OVER, AFTER_CALL}
+    if not can_retry(journal, old):
+        dropped.add(BEFORE_CALL)
     # Notes further down are for inner calls that the last attempt never got to.
     for (call, key), note in journal.noted.items():
-        unreached = call.startswith(f"{old}.") and call not in journal.finished
-        if unreached or (call == old and key not in (FAILED_AT, TAKEN_OVER)):
+        unreached = call_ids.is_under(call, old) and call not in journal.finished
+        if unreached or (call == old and key not in dropped):
             yield Checkpoint(new + call.removeprefix(old), key, note.value)
     if not can_retry(journal, old):
         if journal.finished[old].may_have_run:
@@ -65,7 +70,7 @@ def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Checkpoint
     kept = {}
     for number, inner in inner_calls(journal, old).items():
         if failed and inner.id in failed.value:
-            yield from notes_for_retry(journal, inner.id, f"{new}.{number}")
+            yield from notes_for_retry(journal, inner.id, call_ids.child(new, int(number)))
         else:
             kept[number] = inner.id
     yield Checkpoint(new, TAKEN_OVER, kept)

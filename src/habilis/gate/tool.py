@@ -1,7 +1,6 @@
 """What the gate needs from a tool, wherever it comes from."""
 
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -19,7 +18,9 @@ USE_TOOL = "use_tool"
 MAX_OFFERS = 5
 
 
-class Tool(ABC):
+class Tool:
+    """The base of every tool: a function, a library tool, an MCP tool or a built-in."""
+
     spec: ToolSpec
     returns = ""  # The type of its result, as Python spells it, if that is known.
     read_only = False
@@ -29,15 +30,17 @@ class Tool(ABC):
     # A composite acts only through its context, which replays what has already happened, so it
     # is safe to run again after a crash or a pause.
     composite = False
+    # The gate calls the tool that the arguments name in this one's place, so it has no `run`.
+    forwards = False
 
-    @abstractmethod
     async def run(self, arguments: dict[str, Any], context: "CallContext") -> Any:
         """Return a JSON value. The arguments fit `spec.parameters`."""
+        raise NotImplementedError
 
     async def authorize(self, arguments: dict[str, Any], context: "CallContext") -> None:
         """Ask the person whatever must be asked. This may be repeated, so it runs nothing."""
         if self.needs_approval and not context.typed_by_person:
-            await context.confirm_call(self.spec.name, arguments)
+            await context.confirm_call(self.spec.name, arguments, kind="call")
 
     def is_read_only(self, arguments: dict[str, Any], context: "CallContext") -> bool:
         return self.read_only

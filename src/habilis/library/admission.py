@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from habilis.errors import NotAdmitted, Outage, SandboxUnavailable, ToolError
 from habilis.gate.arguments import ArgumentValidator
-from habilis.gate.results import as_text, clip
 from habilis.gate.tool import show_call
 from habilis.library import test_files
 from habilis.library.file_access import PathPolicy, paths_in
@@ -20,6 +19,7 @@ from habilis.library.version import Contract, Example, Origin, Verdict, Version
 from habilis.sandbox import Program, Report
 from habilis.tools.discovery import spec_from_docstring
 from habilis.transcript import ToolSpec
+from habilis.values import as_text, clip
 
 # Any other name resolves too, so that tests which replace `fetch` can still be collected.
 _DO_NOTHING = """

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict, astuple, replace
 
-from habilis.entries import Allow, Record
+from habilis.entries import Allow, Record, Subject
 from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.gate import CallContext
 from habilis.library.version import Needs, Version
@@ -174,7 +174,15 @@ async def obtain(
         verb = "has changed. Allow it to" if changed and held.source else "wants to"
         text = "\n".join([f"{name} {verb}:", *_described(wanted, needs.read_only)])
         detail = _code_or_diff(name, held.source, source)
-        await context.confirm(name, text, detail)
+        asked = Allow(
+            hosts=wanted.hosts + wanted.private_hosts,
+            internal_hosts=wanted.private_hosts,
+            packages=wanted.packages,
+            secrets=wanted.secrets,
+            write=wanted.folders,
+        )
+        subject = Subject(changed=changed and bool(held.source), read_only=needs.read_only)
+        await context.confirm(name, text, detail, kind="grant", needs=asked, subject=subject)
         unchecked = [host for host in wanted.hosts if not covers(held.internal_hosts, host)]
         private = await _confirm_private(name, unchecked, detail, context)
         wanted = wanted._replace(private_hosts=(*wanted.private_hosts, *private))
@@ -266,7 +274,14 @@ async def _confirm_private(
         lines = [
             f"- connect to {host}, at the private address {at}" for host, at in private.items()
         ]
-        await context.confirm(name, "\n".join([f"{name} also wants to:", *lines]), detail)
+        await context.confirm(
+            name,
+            "\n".join([f"{name} also wants to:", *lines]),
+            detail,
+            kind="private_hosts",
+            needs=Allow(hosts=tuple(private), internal_hosts=tuple(private)),
+            subject=Subject(addresses=private),
+        )
     return list(private)
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from typing import Any
 
-from habilis.gate.arguments import leaves
+from habilis.values import leaves
 
 # Shorter text, such as a date or a column's name, could be anyone's.
 TELLING_LENGTH = 12

@@ -11,8 +11,9 @@ from habilis.errors import ToolError
 from habilis.gate.arguments import Schema
 from habilis.library.file_access import ResolvedPath, map_paths
 from habilis.library.file_use import FileUse
-from habilis.library.secrets import beginnings, map_json, masks, replace_in
+from habilis.library.secrets import beginnings, masks, replace_in
 from habilis.sandbox import Access, Limits, Program, Sandbox, Workspace
+from habilis.values import map_json
 
 if TYPE_CHECKING:
     from habilis.library.staging import Staging

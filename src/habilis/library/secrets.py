@@ -5,13 +5,14 @@ import html
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from habilis.errors import StoreError, ToolError, UsageError
 from habilis.store.filesystem import atomic_write, make_private_folders
+from habilis.values import map_json
 
 MAX_SECRET = 32_000
 # A shorter part of a secret, or of its encoding, would also turn up by chance.
@@ -104,15 +105,6 @@ def replace_in(value: Any, replacements: Mapping[str, str]) -> Any:
         return leaf
 
     return map_json(value, replaced)
-
-
-def map_json(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """Apply `convert` to every key and scalar of a JSON value."""
-    if isinstance(value, list):
-        return [map_json(item, convert) for item in value]
-    if isinstance(value, dict):
-        return {convert(key): map_json(item, convert) for key, item in value.items()}
-    return convert(value)
 
 
 def _spellings(secret: str) -> Iterator[str]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from habilis.entries import Allow, Subject
 from habilis.errors import CutOff, Outage, ToolError
 from habilis.events import Notice
 from habilis.gate import CallContext, Tool
@@ -93,8 +94,22 @@ class StoredTool(Tool):
             return
         paths = list(dict.fromkeys(place.path for place in written))
         if self._must_ask(paths, context):
+            hosts = version.needs.hosts if self._sends else ()
             answer = await context.confirm_call(
-                version.name, arguments, self._effects(paths), offers_always=True
+                version.name,
+                arguments,
+                self._effects(paths),
+                kind="library_call",
+                needs=Allow(
+                    hosts=hosts,
+                    internal_hosts=tuple(host for host in hosts if host in grant.internal_hosts),
+                    write=tuple(map(str, paths)),
+                ),
+                subject=Subject(
+                    folders=tuple(str(path) for path in paths if path.is_dir()),
+                    files=tuple(str(path) for path in paths if path.is_file()),
+                ),
+                offers_always=True,
             )
             self._may_replace = paths
             if answer == "always":

@@ -9,13 +9,13 @@ import msgspec
 from habilis.constants import MAX_LISTED
 from habilis.entries import ContextOpened, RunRequested, ToolsAnnounced
 from habilis.gate import Catalog
-from habilis.gate.results import clip
 from habilis.gate.tool import MAX_OFFERS
 from habilis.models import Context, Model
 from habilis.models.schemas import is_portable
 from habilis.prompts import prompt
 from habilis.store import Journal
 from habilis.transcript import Item, Media, Message, Reply, ToolResult, ToolSpec
+from habilis.values import clip
 
 RECAP_CHARACTERS = 200_000
 

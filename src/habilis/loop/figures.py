@@ -13,11 +13,12 @@ from typing import Any
 from habilis.constants import BUILT_INS
 from habilis.entries import CallFinished, Checkpoint
 from habilis.errors import ToolError
-from habilis.gate.arguments import leaves, parse
-from habilis.gate.results import MAX_SHOWN, as_text, clip, failed_call
+from habilis.gate.arguments import parse
+from habilis.gate.results import MAX_SHOWN, failed_call
 from habilis.gate.tool import USE_TOOL, show_call
 from habilis.store import Journal
 from habilis.transcript import Message, Reply, ToolResult
+from habilis.values import as_text, clip, leaves
 
 # The checks are for requests that people type. Longer texts would make them slow.
 MAX_CHECKED = 6000

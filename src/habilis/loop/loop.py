@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from habilis import call_ids
 from habilis.entries import INTERRUPTED, CallFinished, DiscardedReply, Reason, RunEnded
 from habilis.errors import (
     BudgetExceeded,
@@ -31,6 +32,7 @@ from habilis.events import (
     TextDelta,
 )
 from habilis.gate import Gate, Paused
+from habilis.gate.hooks import HookFailed
 from habilis.gate.results import UNKNOWN, failed_call, for_model
 from habilis.gate.retry import can_resume
 from habilis.loop import figures, tracing
@@ -100,7 +102,7 @@ class Loop:
             raise
         yield RunFinished(build_result(journal, self._output))
         if failure:
-            raise failure
+            raise failure.original() if isinstance(failure, HookFailed) else failure
 
     def _use_prefix(self, prefix: PromptConfig | None) -> None:
         self._prefix = prefix
@@ -277,7 +279,7 @@ def build_result(journal: Journal, output: Any = None) -> Result:
         ended.answer,
         journal.conversation,
         ended.error,
-        sorted(journal.calls, key=lambda call: [int(n) for n in call.id[1:].split(".")]),
+        sorted(journal.calls, key=lambda call: call_ids.positions(call.id)),
         sum((usage for _, usage in journal.usage), Usage()),
         ended.questions,
         ended.cut_short,
@@ -298,14 +300,14 @@ def close_unanswered(journal: Journal) -> None:
         inner = [
             f"{each.name} ({'finished' if each.id in journal.finished else 'outcome unknown'})"
             for each in journal.started.values()
-            if each.id.startswith(f"{call_id}.")
+            if call_ids.is_under(each.id, call_id)
         ]
         text = f"Stopped after calling: {', '.join(inner)}." if inner else "This call was not run."
         journal.add(ToolResult(call.id, UNKNOWN if call_id in journal.started else text, True))
 
 
 def _result(journal: Journal, call: ToolCall, outcome: CallFinished, has_plans: bool) -> ToolResult:
-    inner = (each for each in journal.calls if each.id.startswith(f"{outcome.id}."))
+    inner = (each for each in journal.calls if call_ids.is_under(each.id, outcome.id))
     files = [path for each in (*inner, outcome) for path in each.artifacts] if journal.files else []
     return ToolResult(call.id, for_model(outcome, files, has_plans), outcome.error is not None)
 

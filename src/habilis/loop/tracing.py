@@ -8,10 +8,11 @@ from contextlib import aclosing
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from habilis import call_ids
 from habilis.entries import CallFinished, CallStarted
 from habilis.events import Event, ModelReplied, Notice, RunFinished
-from habilis.gate.results import as_text
 from habilis.store import Journal
+from habilis.values import as_text
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -116,7 +117,7 @@ class _Spans:
 
     def _tool_call(self, call: CallStarted | CallFinished) -> "Span":
         attributes = {"tool.name": call.name, "tool.call.id": call.id, "tool.type": "function"}
-        span = self._start("execute_tool", call.name, call.id.rpartition(".")[0], attributes)
+        span = self._start("execute_tool", call.name, call_ids.parent(call.id), attributes)
         self._content(span, {"tool.call.arguments": call.arguments})
         return span
 

@@ -6,10 +6,10 @@ import msgspec
 
 from habilis.constants import BUILT_INS
 from habilis.gate import Gate
-from habilis.gate.results import as_text
 from habilis.models.written_calls import Tools, WrittenCall, is_only, may_begin_call, written_calls
 from habilis.store import Journal
 from habilis.transcript import FILE_SAMPLE, Message, Reply, ToolCall, new_call_id
+from habilis.values import as_text
 
 
 class WrittenCalls:

@@ -7,7 +7,7 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 
 from habilis.entries import Approval, Question
-from habilis.gate.results import clip
+from habilis.values import clip
 
 MAX_CODE = 20_000
 

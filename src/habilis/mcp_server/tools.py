@@ -19,6 +19,7 @@ from habilis.library.tool_file import parse
 from habilis.literals import as_written
 from habilis.tools.discovery import OBJECT, STRING, parameters
 from habilis.transcript import ToolCall, ToolSpec
+from habilis.values import as_text
 
 FIND_TOOLS = ToolSpec(
     "find_tools",
@@ -95,7 +96,7 @@ def outcome(result: Result, outputs: Path) -> types.CallToolResult:
         return text(result.error or "The call failed.", is_error=True)
     call, files = result.calls[0], result.artifacts
     attached = _attachments(files[:MAX_ATTACHED])
-    if len(results.as_text(call.result)) > results.MAX_SHOWN:
+    if len(as_text(call.result)) > results.MAX_SHOWN:
         files.append(results.save_whole(call.result, outputs / result.conversation / call.id))
     reply = text(results.for_model(call, files, has_plans=False))
     reply.content += attached

@@ -10,10 +10,11 @@ import msgspec
 from habilis.errors import ContextOverflow, Refusal, ToolError, UsageError
 from habilis.gate import CallContext
 from habilis.gate.arguments import ArgumentValidator
-from habilis.gate.results import Diverged, json_in
+from habilis.gate.results import Diverged
 from habilis.models import Model
 from habilis.prompts import prompt as read_prompt
 from habilis.transcript import Message, Reply, media_in
+from habilis.values import json_in
 
 MAX_ASKS = 100
 MAX_CHARACTERS = 200_000

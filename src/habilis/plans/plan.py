@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from habilis.entries import CallFinished
 from habilis.errors import ToolError
 from habilis.gate import Tool
-from habilis.gate.results import Diverged, as_text, clip
+from habilis.gate.results import Diverged
 from habilis.gate.tool import show_call
 from habilis.plans.values import ClockAndSeed
+from habilis.values import as_text, clip
 
 if TYPE_CHECKING:
     from habilis.plans.interpreter import Interpreter, Stop, Wanted

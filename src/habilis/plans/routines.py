@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted, ToolError
 from habilis.gate import CallContext, Tool
-from habilis.gate.results import clip
 from habilis.library import Toolset, Version
 from habilis.library.duplicates import shape
 from habilis.library.file_access import PathPolicy, map_paths
@@ -20,6 +19,7 @@ from habilis.plans.plan import Plan, already_ran
 from habilis.plans.replay import Recording, Replay, UpgradeCheck
 from habilis.plans.script import Script
 from habilis.plans.values import moment_of
+from habilis.values import clip
 
 NO_RECORDING = "It has no recording, so it cannot be replayed. Keep it again."
 

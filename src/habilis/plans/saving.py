@@ -14,7 +14,6 @@ from habilis.entries import CallFinished, RunRequested
 from habilis.errors import BudgetExceeded, ModelError, NotAdmitted, ToolError, UsageError
 from habilis.gate import CallContext
 from habilis.gate.arguments import Schema
-from habilis.gate.results import clip
 from habilis.gate.retry import inner_calls
 from habilis.library import Origin, Toolset, Verdict, Version
 from habilis.library.dependents import describe_rechecks, recheck_routines
@@ -29,6 +28,7 @@ from habilis.plans.script import Script
 from habilis.plans.values import MOMENT, ClockAndSeed
 from habilis.store import Journal
 from habilis.transcript import ToolSpec
+from habilis.values import clip
 
 MAX_LITERALS_SHOWN = 40
 BUILT_IN = {*HELPERS, *BUILT_INS, "add_tool"}

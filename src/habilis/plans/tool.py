@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from habilis.entries import Subject
 from habilis.errors import NotAdmitted, ToolError
 from habilis.events import Notice
 from habilis.gate import CallContext, Tool
@@ -63,7 +64,13 @@ class RunPlan(Tool):
             ran = "Some of it has run" if context.next_replayed else "It was not run"
             raise NotAdmitted(f"The plan cannot be kept: {error} {ran}.") from None
         if current and current.source != code:  # Cron may be running it.
-            await context.confirm("run_plan", f"Replace the routine {name}?", code)
+            await context.confirm(
+                "run_plan",
+                f"Replace the routine {name}?",
+                code,
+                kind="replace_routine",
+                subject=Subject(routine=name),
+            )
         outcome = await self._run(code, context)
         try:
             with undo_group():

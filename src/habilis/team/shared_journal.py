@@ -15,11 +15,14 @@ import msgspec
 from msgspec.structs import replace
 
 from habilis.entries import (
+    AFTER_CALL,
+    BEFORE_CALL,
     Allow,
     ApprovalAnswered,
     BotActivated,
     BotState,
     CallFinished,
+    Checkpoint,
     Entry,
     HandedOver,
     RunRequested,
@@ -111,6 +114,8 @@ def sanitize(entry: Entry, here: Folders, lease: Lease | None) -> Entry | None:
             return replace(entry, artifacts=tuple(filter(here.name, entry.artifacts)))
         case ApprovalAnswered() if not lease and entry.answer != "no":
             return None
+        case Checkpoint() if entry.key in (BEFORE_CALL, AFTER_CALL):
+            return None  # It would get a call past this program's hooks.
         case BotActivated() | HandedOver() if not (lease and _names_only(entry.seat, lease)):
             return None  # Loading that bot would run its Python module.
     return entry

@@ -49,9 +49,7 @@ class UseTool(Tool):
         "Call a tool that was offered in a message.",
         parameters({"name": STRING}, arguments=OBJECT),
     )
-
-    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        raise AssertionError("The gate calls the named tool in this one's place.")
+    forwards = True
 
 
 def spec_from_docstring(name: str, docstring: str, schema: dict[str, Any]) -> ToolSpec:

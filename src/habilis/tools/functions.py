@@ -3,10 +3,12 @@
 import asyncio
 import contextvars
 import inspect
+import logging
 import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, TypedDict, Unpack, overload
 
@@ -15,12 +17,15 @@ import msgspec
 from habilis.conversion import Signature, to_json
 from habilis.errors import ToolError, UsageError
 from habilis.gate import CallContext, Tool
+from habilis.tools.context import File, ToolContext, context_parameters
 from habilis.tools.discovery import spec_from_docstring
 from habilis.transcript import ToolSpec
+from habilis.values import leaves, map_json
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 DEFAULT_TIMEOUT = 600
 Function = Callable[..., Any]
+log = logging.getLogger("habilis.tools")
 
 
 class Options(TypedDict, total=False):
@@ -53,9 +58,7 @@ class FunctionTool(Tool):
 
     @cached_property
     def spec(self) -> ToolSpec:  # type: ignore[override]
-        named = getattr(self.function, "func", self.function)
-        name = self._options.get("name") or getattr(named, "__name__", type(named).__name__)
-        if not NAME.fullmatch(name):
+        if not NAME.fullmatch(name := self._name):
             raise UsageError(
                 f"Models do not accept the tool name {name!r}. Give it one of at most 64 ASCII "
                 "letters, digits, _ or - with habilis.tool(function, name=...)."
@@ -64,46 +67,91 @@ class FunctionTool(Tool):
             schema = self._signature.schema()
         except (TypeError, NameError) as error:
             raise UsageError(f"Cannot make a tool of {name}: {error}") from error
-        return spec_from_docstring(name, inspect.getdoc(named) or "", schema)
+        docstring = inspect.getdoc(getattr(self.function, "func", self.function))
+        return spec_from_docstring(name, docstring or "", schema)
+
+    @cached_property
+    def _name(self) -> str:
+        named = getattr(self.function, "func", self.function)
+        return self._options.get("name") or str(getattr(named, "__name__", type(named).__name__))
+
+    @cached_property
+    def _context_parameters(self) -> list[inspect.Parameter]:
+        return context_parameters(self.function)
 
     @cached_property
     def _signature(self) -> Signature:
         # What a partial has bound is the user's choice, not the model's.
         bound = self.function.keywords if isinstance(self.function, partial) else ()
-        return Signature(self.function, skip=bound)
+        contexts = (parameter.name for parameter in self._context_parameters)
+        return Signature(self.function, skip={*bound, *contexts})
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        value = await self.invoke(self.bind(arguments), context)
+        return await self.as_result(value, context)
+
+    def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Convert JSON arguments to the types that the function declares."""
         try:
             # A copy, since the journal holds the original and the function may change its own.
-            call = partial(self.function, **self._signature.bind(msgspec.to_builtins(arguments)))
+            return self._signature.bind(msgspec.to_builtins(arguments))
         except ValueError as error:
             raise ToolError(f"Invalid {error}") from error
+
+    async def invoke(self, keywords: dict[str, Any], context: CallContext) -> Any:
+        """Call the function, with a `ToolContext` where it asks for one, and return its value."""
+        call = partial(self.function, **keywords)
+        for parameter in self._context_parameters:
+            given: ToolContext = ToolContext(context, self._name)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                call = partial(call, given)
+            else:
+                call = partial(call, **{parameter.name: given})
         try:
             value = call() if self._is_async else await in_own_thread(lambda: _drained(call()))
             if inspect.isawaitable(value):
-                value = _drained(await value)
-            elif inspect.isasyncgen(value):
-                value = [each async for each in value]
+                return _drained(await value)
+            return [item async for item in value] if inspect.isasyncgen(value) else value
         except SystemExit as stop:
             raise ToolError(f"The tool tried to exit ({stop.code}).") from stop
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise ToolError("Something that the tool waited for was cancelled.") from None
-        return _recordable(value)
+        except Exception as error:
+            if not isinstance(error, ToolError):  # That one is a message meant for the model.
+                log.warning("The tool %s failed in call %s.", self._name, context.id, exc_info=True)
+            raise
+
+    async def as_result(self, value: Any, context: CallContext) -> Any:
+        """Convert the function's value to JSON, with each `File` saved and replaced by its path.
+
+        A value with no JSON form becomes text: the function has run, and an error would invite
+        running it again.
+        """
+        with suppress(TypeError, ValueError, RecursionError):
+            return _as_json(value)
+        context.sent = True  # It has run, even if its files cannot be saved.
+        with suppress(RecursionError):
+            if any(isinstance(leaf, File) for leaf in leaves(value)):
+                add_file = ToolContext(context, self._name).add_file
+
+                def save(leaf: Any) -> Any:
+                    return str(add_file(leaf)) if isinstance(leaf, File) else leaf
+
+                value = await in_own_thread(partial(map_json, value, save))
+                with suppress(TypeError, ValueError):
+                    return _as_json(value)
+        return str(value).encode(errors="backslashreplace").decode()
 
 
 def _drained(value: Any) -> Any:
-    """A generator has done nothing until it is read."""
+    """Read a generator to its end, since it has done nothing until then."""
     return list(value) if isinstance(value, Iterator) else value
 
 
-def _recordable(value: Any) -> Any:
-    """JSON, or else text: the tool has run, and an error would invite running it again."""
-    try:
-        msgspec.json.encode(plain := to_json(value))
-    except (TypeError, ValueError, RecursionError):
-        return str(value).encode(errors="backslashreplace").decode()
+def _as_json(value: Any) -> Any:
+    msgspec.json.encode(plain := to_json(value))
     return plain
 
 

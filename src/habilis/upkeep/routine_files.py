@@ -9,13 +9,13 @@ import msgspec
 from msgspec import Struct
 
 from habilis.errors import NotAdmitted, UsageError
-from habilis.gate.arguments import leaves
 from habilis.library import Origin, Toolset, Verdict, Version
 from habilis.library.version import Routine
 from habilis.plans.replay import MAX_BYTES, Recording, Replay
 from habilis.plans.saving import RoutineSaver, required_of, schema_for
 from habilis.plans.script import Script
 from habilis.transcript import ToolSpec
+from habilis.values import leaves
 
 CODE, DETAILS = ".plan", ".routine.json"
 

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from habilis import call_ids
 from habilis.bots.discovery import name_of
 from habilis.bots.state import first_bot
 from habilis.constants import BUILDERS
@@ -29,11 +30,12 @@ from habilis.entries import (
 from habilis.errors import ToolError
 from habilis.events import Event, ModelReplied, Notice, Progress, Retrying, RunFinished, TextDelta
 from habilis.gate.arguments import parse
-from habilis.gate.results import MAX_SHOWN, as_text, clip
+from habilis.gate.results import MAX_SHOWN
 from habilis.gate.retry import can_resume
 from habilis.gate.tool import USE_TOOL, show_call
 from habilis.store import Journal
 from habilis.transcript import Reply, Usage
+from habilis.values import as_text, clip
 from habilis.web.conversations import files_of
 from habilis.web.http import KEEP_ALIVE, event_stream, frame
 from habilis.web.markup import fenced_in, highlighted, rendered
@@ -187,10 +189,7 @@ class TurnReader:
         turn.can_resume = can_resume(self._replay)
         turn.questions = [
             {
-                "call": each.call,
-                "topic": each.topic,
-                "text": each.text,
-                "offers_always": each.offers_always,
+                **each.as_json(),
                 "detail": each.detail
                 and highlighted(each.detail, "diff" if each.detail[:3] == "---" else "python"),
             }
@@ -201,7 +200,7 @@ class TurnReader:
         if call_id not in self._cards:
             turn = self.turns[-1]
             self._cards[call_id] = Card(call_id)
-            if "." in call_id and len(turn.items) >= MAX_CARDS:
+            if call_ids.is_inner(call_id) and len(turn.items) >= MAX_CARDS:
                 turn.hidden_calls += 1
             else:
                 turn.items.append(self._cards[call_id])

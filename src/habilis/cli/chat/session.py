@@ -17,9 +17,9 @@ from habilis.cli.display import on_start
 from habilis.cli.options import ModelOptions, Permissions, RunLimits, agent_from, as_flags
 from habilis.cli.terminal import EXIT_CODES
 from habilis.errors import UsageError
-from habilis.gate.results import as_text
 from habilis.gate.tool import show_call
 from habilis.store import Journal
+from habilis.values import as_text
 
 
 class Command(NamedTuple):

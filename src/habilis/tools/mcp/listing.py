@@ -12,11 +12,11 @@ import msgspec
 from habilis.errors import ToolError
 from habilis.gate import SearchHit
 from habilis.gate.arguments import ArgumentValidator, parse
-from habilis.gate.results import clip
 from habilis.tools.discovery import one_line
 from habilis.tools.index import Document, SearchIndex
 from habilis.tools.mcp.config import identifiers
 from habilis.transcript import MAX_SUMMARY, ToolSpec
+from habilis.values import clip
 
 if TYPE_CHECKING:
     from mcp_types import Tool

@@ -20,8 +20,8 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from habilis.errors import CutOff, ToolError
-from habilis.gate.results import clip
 from habilis.tools.mcp.config import ServerConfig, inherited_variables
+from habilis.values import clip
 
 MAX_TOOLS = 5000
 MAX_STDERR = 600

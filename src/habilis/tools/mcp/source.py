@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from habilis import call_ids
+from habilis.entries import Subject
 from habilis.errors import ToolError
 from habilis.gate import CallContext, SearchHit, Source, Tool
-from habilis.gate.results import clip
 from habilis.store import Database, Journal
 from habilis.tools.discovery import OBJECT
 from habilis.tools.mcp.config import SEPARATOR, ServerConfig, prefix
@@ -20,6 +21,7 @@ from habilis.tools.mcp.listing import Listed
 from habilis.tools.mcp.server import Server
 from habilis.tools.mcp.trust import Trust
 from habilis.transcript import ToolSpec
+from habilis.values import clip
 
 if TYPE_CHECKING:
     from mcp_types import CallToolResult, ContentBlock
@@ -79,7 +81,14 @@ class _ServerTool(Tool):
         if config.entry.trust or await self._trust.covers(config, self._original):
             return
         why = f"It runs on the MCP server {config.name} ({config.label}), outside the sandbox."
-        answer = await context.confirm_call(self.spec.name, arguments, why, offers_always=True)
+        answer = await context.confirm_call(
+            self.spec.name,
+            arguments,
+            why,
+            kind="mcp_call",
+            subject=Subject(server=config.name, server_location=config.label),
+            offers_always=True,
+        )
         if answer == "always":
             await self._trust.give(config, self._original, self.spec.name)
 
@@ -90,7 +99,11 @@ class _ServerTool(Tool):
         except ToolError as error:
             raise ToolError(self._server.config.redact(str(error))) from None
         context.artifacts = outcome.files
-        if outcome.extra_text and "." in context.id and not isinstance(outcome.value, dict):
+        if (
+            outcome.extra_text
+            and call_ids.is_inner(context.id)
+            and not isinstance(outcome.value, dict)
+        ):
             # A plan's code counts on the value's type, which has no room for the text.
             context.report(self.spec.name, clip(outcome.extra_text, 1000))
             return outcome.value
@@ -105,9 +118,6 @@ class _OutOfUse(Tool):
 
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
         raise ToolError(f"{self._failure} Nothing ran.")
-
-    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        raise AssertionError("It is never authorized.")
 
 
 class McpResult(NamedTuple):
