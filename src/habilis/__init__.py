@@ -27,6 +27,21 @@ if TYPE_CHECKING:
         TextDelta,
     )
     from habilis.gate import Budget, CallInfo
+    from habilis.models import (
+        Item,
+        Media,
+        Message,
+        Model,
+        ModelContext,
+        ModelRequest,
+        Reply,
+        ReplyPiece,
+        SimpleModel,
+        ToolCall,
+        ToolChoice,
+        ToolResult,
+        ToolSpec,
+    )
     from habilis.tools import File, ToolContext, tool
     from habilis.transcript import Usage
 
@@ -42,19 +57,32 @@ __all__ = [
     "Event",
     "File",
     "HabilisError",
+    "Item",
+    "Media",
+    "Message",
+    "Model",
+    "ModelContext",
     "ModelError",
     "ModelReplied",
+    "ModelRequest",
     "Notice",
     "Progress",
     "Question",
+    "Reply",
+    "ReplyPiece",
     "Result",
     "Retrying",
     "RunFinished",
     "RunStarted",
+    "SimpleModel",
     "StoreError",
     "TextDelta",
+    "ToolCall",
+    "ToolChoice",
     "ToolContext",
     "ToolError",
+    "ToolResult",
+    "ToolSpec",
     "Usage",
     "UsageError",
     "tool",
@@ -64,7 +92,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Names load on first use, so that `habilis --help` imports next to nothing."""
     if name in __all__:
-        for room in ("errors", "entries", "events", "tools", "gate", "api"):
+        for room in ("errors", "entries", "events", "models", "tools", "gate", "api"):
             if found := getattr(import_module(f"habilis.{room}"), name, None):
                 globals()[name] = found
                 return found

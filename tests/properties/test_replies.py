@@ -18,7 +18,7 @@ from habilis.events import TextDelta
 from habilis.forge.roles import prose_and_blocks
 from habilis.gate import arguments
 from habilis.models import failures, remote
-from habilis.models.remote import ThinkFilter, without_thinking
+from habilis.models.thinking import ThinkFilter, without_thinking
 from habilis.models.transport import EventParser
 from habilis.testing import rendering
 from habilis.transcript import Reply, ToolCall

@@ -16,8 +16,8 @@ from habilis.events import Event, Notice
 from habilis.gate import Gate
 from habilis.loop import Loop
 from habilis.models import Model
-from habilis.models.model import RemoteModel
-from habilis.models.protocol import ToolUse
+from habilis.models.protocol import ToolChoice
+from habilis.models.remote import RemoteModel
 from habilis.prompts import prompt
 from habilis.tools.discovery import announce
 from habilis.transcript import Message, Reply
@@ -67,7 +67,7 @@ class _BotLoop(Loop):
         self._gate.catalog = role.catalog
         self._use_prefix(role.prefix)
 
-    async def _ask(self, use_tools: ToolUse = True) -> AsyncGenerator[Event, None]:
+    async def _ask(self, use_tools: ToolChoice = True) -> AsyncGenerator[Event, None]:
         if notice := self._notice:
             self._notice = ""
             yield Notice(notice)

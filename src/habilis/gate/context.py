@@ -28,7 +28,7 @@ from habilis.events import ModelReplied, Notice, Progress, Retrying
 from habilis.gate.results import DECLINED
 from habilis.gate.retry import FAILED_AT, inner_id
 from habilis.gate.tool import Tool, show_call
-from habilis.models import Context, Model
+from habilis.models import Model, ModelContext
 from habilis.transcript import Reply, Usage
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ class CallContext:
         self,
         key: str,
         model: Model,
-        context: Context,
+        context: ModelContext,
         *,
         role: str,
         characters: int | None = None,

@@ -10,7 +10,7 @@ from habilis.constants import MAX_LISTED
 from habilis.entries import ContextOpened, RunRequested, ToolsAnnounced
 from habilis.gate import Catalog
 from habilis.gate.tool import MAX_OFFERS
-from habilis.models import Context, Model
+from habilis.models import Model, ModelContext
 from habilis.models.schemas import is_portable
 from habilis.prompts import prompt
 from habilis.store import Journal
@@ -50,12 +50,12 @@ class ContextWindow:
 
     def __init__(self, prefix: PromptConfig, journal: Journal, catalog: Catalog) -> None:
         self._prefix, self._journal, self._catalog = prefix, journal, catalog
-        self._context: Context | None = None
+        self._context: ModelContext | None = None
         self._seen = 0
         self.tools: dict[str, ToolSpec] = {}
         """Those that the model has been told of in this context, by name."""
 
-    async def context(self) -> Context:
+    async def context(self) -> ModelContext:
         if self._context is None:
             self._context = await self._open()
         for entry in self._journal.entries[self._seen :]:
@@ -84,7 +84,7 @@ class ContextWindow:
         await self._restart(recap(self._journal, RECAP_CHARACTERS), declare=False)
         return True
 
-    async def _open(self) -> Context:
+    async def _open(self) -> ModelContext:
         prefix, journal = self._prefix, self._journal
         if not prefix.matches(journal.opened):
             await self._restart(recap(journal, RECAP_CHARACTERS))

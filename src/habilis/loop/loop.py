@@ -38,7 +38,7 @@ from habilis.gate.retry import can_resume
 from habilis.loop import figures, tracing
 from habilis.loop.context_window import ContextWindow, PromptConfig
 from habilis.loop.written_calls import WrittenCalls
-from habilis.models.protocol import ToolUse
+from habilis.models.protocol import ToolChoice
 from habilis.prompts import prompt
 from habilis.store import Journal
 from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, Usage
@@ -125,7 +125,7 @@ class Loop:
                 async for event in step:
                     yield event
 
-    async def _ask(self, use_tools: ToolUse = True) -> AsyncGenerator[Event, None]:
+    async def _ask(self, use_tools: ToolChoice = True) -> AsyncGenerator[Event, None]:
         assert self._prefix and self._window
         journal, window, model = self._journal, self._window, self._prefix.model.name
         self._gate.budget.check(journal.usage, model)

@@ -12,7 +12,7 @@ from habilis.errors import ContextOverflow, MalformedCall, ModelError, Refusal
 from habilis.literals import float_or_literal
 from habilis.models.codec import Codec, Json, Reader, arguments_text, as_object, encode, valid_name
 from habilis.models.failures import Transient, from_payload
-from habilis.models.protocol import ToolUse
+from habilis.models.protocol import ToolChoice
 from habilis.models.providers import PDF
 from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec, Usage
 
@@ -47,7 +47,7 @@ class AnthropicCodec(Codec):
     def system(self, text: str) -> bytes:
         return b""
 
-    def body(self, history: list[bytes], *, stream: bool, use_tools: ToolUse) -> bytes:
+    def body(self, history: list[bytes], *, stream: bool, use_tools: ToolChoice) -> bytes:
         limit = self.options.get("max_tokens")
         slow = isinstance(limit, int) and limit > MAX_UNSTREAMED_TOKENS
         return super().body(history, stream=stream or slow, use_tools=use_tools)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from habilis.errors import ModelError
-from habilis.models.protocol import ToolUse
+from habilis.models.protocol import ToolChoice
 from habilis.models.schemas import for_providers
 from habilis.transcript import (
     Media,
@@ -121,7 +121,7 @@ class Codec(ABC):
         self.options = options
         self.begin(*self._opening)
 
-    def body(self, history: list[bytes], *, stream: bool, use_tools: ToolUse) -> bytes:
+    def body(self, history: list[bytes], *, stream: bool, use_tools: ToolChoice) -> bytes:
         head = (
             self._head,
             self._delivery[stream],
@@ -136,7 +136,7 @@ class Codec(ABC):
             return {}
         return {"stream": True, "stream_options": self.options.get("stream_options")}
 
-    def _tool_choice(self, use_tools: ToolUse) -> bytes:
+    def _tool_choice(self, use_tools: ToolChoice) -> bytes:
         if isinstance(use_tools, str) and (choice := self.forcing(use_tools)):
             return b',"tool_choice":' + encode(choice)
         return b"" if use_tools else self._tools_off

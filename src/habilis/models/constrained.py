@@ -17,7 +17,7 @@ from habilis.errors import MalformedCall
 from habilis.events import Notice
 from habilis.models import grammar
 from habilis.models.codec import Json, as_object, result_text
-from habilis.models.protocol import Piece, ToolUse
+from habilis.models.protocol import ReplyPiece, ToolChoice
 from habilis.prompts import prompt
 from habilis.transcript import (
     FILE_SAMPLE,
@@ -31,7 +31,7 @@ from habilis.transcript import (
 )
 
 if TYPE_CHECKING:
-    from habilis.models.model import RemoteModel
+    from habilis.models.remote import RemoteModel
 
 # For one request. A model that decodes greedily would repeat a failure for ever.
 MAX_TRIES, MAX_FAILURES = 2, 4
@@ -58,8 +58,8 @@ class ConstrainedTurn:
         self._last = Reply()
 
     async def reply(
-        self, tools: Sequence[ToolSpec], stream: bool, use_tools: ToolUse
-    ) -> AsyncGenerator[Piece, None]:
+        self, tools: Sequence[ToolSpec], stream: bool, use_tools: ToolChoice
+    ) -> AsyncGenerator[ReplyPiece, None]:
         """The pieces of the reply. Each request before the last is yielded as its `Usage`."""
         name, stages = self._options(tools) if use_tools is True else (use_tools, [])
         for stage in stages:
@@ -173,7 +173,7 @@ class ConstrainedTurn:
 
     async def _ask(
         self, items: list[Item], schema: Json | None, tools: list[ToolSpec], stream: bool = False
-    ) -> AsyncGenerator[Piece, None]:
+    ) -> AsyncGenerator[ReplyPiece, None]:
         """Yield what comes before the reply, and leave the reply in `_last`."""
         # A grammar lets a model go on with a list for ever. One that only copies needs little room.
         copies = self._is_small and not any(tool.name in BUILT_INS for tool in tools)

@@ -23,7 +23,7 @@ from habilis.models.codec import (
     valid_name,
 )
 from habilis.models.failures import Transient, from_payload
-from habilis.models.protocol import ToolUse
+from habilis.models.protocol import ToolChoice
 from habilis.models.providers import IMAGES
 from habilis.transcript import Message, Reply, ToolResult, ToolSpec, Usage
 
@@ -81,9 +81,6 @@ class OllamaModel:
             loaded = sizes.get(name) or sizes.get(f"{name}:latest", 0)
         return cls(transport, msgspec.json.decode(shown, type=_Shown), loaded)
 
-    def codec(self, provider: str, model: str, options: Json, headers: dict[str, str]) -> Codec:
-        return OllamaCodec(provider, model, options, headers, self)
-
     def grow(self, too_small: int) -> bool:
         """Ask for twice the context that overflowed, if the model has that room."""
         self.context = max(self.context, min(too_small * 2, self._largest))
@@ -122,7 +119,7 @@ class OllamaCodec(Codec):
     def delivery(self, stream: bool) -> Json:
         return {"stream": stream}
 
-    def body(self, history: list[bytes], *, stream: bool, use_tools: ToolUse) -> bytes:
+    def body(self, history: list[bytes], *, stream: bool, use_tools: ToolChoice) -> bytes:
         if not self._is_fixed and self._context != self._known.context:
             self.change_options(self.options)
         return super().body(history, stream=stream, use_tools=True)  # It has no `tool_choice`.

@@ -1,8 +1,7 @@
-"""What tokens cost, from the price list that ships with genai-prices."""
+"""Price tokens, from the list that ships with genai-prices."""
 
+from habilis.models.providers import PROVIDERS
 from habilis.transcript import Usage
-
-_PRICE_LISTS = {"gemini": "google", "chat": None}
 
 
 def is_priced(model_name: str) -> bool:
@@ -11,7 +10,7 @@ def is_priced(model_name: str) -> bool:
 
 
 def cost(model_name: str, usage: Usage) -> float | None:
-    """US dollars for `usage` on `provider:model`, or None if no price is known.
+    """Return US dollars for `usage` on `provider:model`, or None if no price is known.
 
     Some prices rise with the size of a request, so pass one reply's usage, not a sum.
     """
@@ -30,7 +29,15 @@ def cost(model_name: str, usage: Usage) -> float | None:
         cache_write_tokens=usage.cache_write_tokens,
     )
     try:
-        price = genai_prices.calc_price(tokens, name, provider_id=_PRICE_LISTS.get(prefix, prefix))
+        price = genai_prices.calc_price(tokens, name, provider_id=_price_list(prefix))
     except (LookupError, ValueError):  # no such model, or counts that contradict each other
         return None
     return float(price.total_price)
+
+
+def _price_list(prefix: str) -> str | None:
+    """Return the provider's id in genai-prices, or None to find it by the model's name."""
+    if prefix == "chat":
+        return None
+    provider = PROVIDERS.get(prefix)
+    return provider.price_list if provider and provider.price_list else prefix

@@ -1,149 +1,120 @@
-"""A conversation as encoded bytes that only grow."""
+"""Talk to a model behind an HTTP API, with retries, polling and recovery from rejected requests."""
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from habilis.errors import EmptyReply, ModelError
+from habilis.errors import EmptyReply, ModelError, UsageError
 from habilis.events import Notice, Retrying, TextDelta
-from habilis.models.codec import Codec, Reader
+from habilis.models.anthropic import AnthropicCodec
+from habilis.models.chat import ChatCodec
+from habilis.models.codec import Codec, Json, Reader, encode
+from habilis.models.endpoint import Endpoint
 from habilis.models.failures import Transient, blames_field, blames_media, wait_before_retry
-from habilis.models.protocol import Piece, ToolUse
-from habilis.models.providers import PDF
+from habilis.models.protocol import ModelContext, ReplyPiece, ToolChoice
+from habilis.models.providers import PDF, PROVIDERS
+from habilis.models.responses import ResponsesCodec
+from habilis.models.thinking import StreamedText, without_thinking
 from habilis.transcript import Item, Media, Message, Reply, ToolSpec, Usage
 
 if TYPE_CHECKING:
-    from habilis.models.model import RemoteModel
     from habilis.models.transport import Response, Transport
 
-
-_OPEN, _CLOSE = "<think>", "</think>"
-# It ends a line or follows one, or a sentence. Anywhere else the tag is being talked about.
-_END_OF_REASONING = re.compile(r"(?m)(?:^|(?<=[.!?。]))</think>|</think>[ \t]*$")
 
 FIRST_POLL_SECONDS = 0.2
 LONGEST_POLL_SECONDS = 5
 POLL_DEADLINE_SECONDS = 3600
 MAX_PAUSES = 10
+MAX_ERROR_CHARACTERS = 4000
 
-_NOTHING = Reply(usage=Usage())
+# The class that speaks each `Provider.api`.
+CODECS: dict[str, type[Codec]] = {
+    "anthropic": AnthropicCodec,
+    "chat": ChatCodec,
+    "responses": ResponsesCodec,
+}
+
+_NO_REPLY = Reply(usage=Usage())
 # What JSON of the wrong shape raises on its way through a reader.
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-class History:
-    """Encodes each item once, and leaves out the attachments that the model cannot take."""
+class RemoteModel:
+    """One model at one endpoint, with what this process has learnt about it."""
 
-    def __init__(self, codec: Codec, opening: bytes, media_types: frozenset[str]) -> None:
-        self._codec, self._media_types = codec, media_types
-        self._role = "system" if opening else ""
-        self.parts = [opening] if opening else []
-        self.used_ids: set[str] = set()
-        self.left_out: list[str] = []
-        """Names of attachments that were left out, until the person has been told."""
-        self.unproven: dict[int, Message] = {}
-        """Messages with attachments that the server has not yet accepted, by place in `parts`."""
+    def __init__(self, provider: str, model: str, endpoint: Endpoint, options: Json) -> None:
+        try:
+            encode(options)
+        except TypeError as error:
+            raise UsageError(f"Model options must be JSON values: {error}") from None
+        self.name = f"{provider}:{model}"
+        self.endpoint = endpoint.base
+        self._provider, self._model, self._options = provider, model, options
+        self._endpoint = endpoint
+        self.preferred_options: Json = {}
+        self.can_force = True
+        self.omits_think_tag = False
 
-    def append(self, item: Item) -> None:
-        if isinstance(item, Reply):
-            self.used_ids.update([call.id for call in item.calls])
-            self.left_out.clear()  # this turn is past, as when a stored conversation is replayed
-            if entries := self._codec.past_reply(item):
-                self._add("assistant", entries)
-        elif isinstance(item, Message):
-            self._add("user", b"")
-            unfit = [each for each in item.media if each.media_type not in self._media_types]
-            self._place(len(self.parts) - 1, item, unfit)
-        else:
-            self._add("user", self._codec.result(item))
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.endpoint}>"
 
-    def followed_by(self, reply: Reply) -> list[bytes]:
-        """The parts with an unfinished reply after them. The history stays as it is."""
-        if entries := self._codec.past_reply(reply):
-            return [*self.parts, self._codec.separator(self._role, "assistant"), entries]
-        return self.parts
+    def open(self, system: str, tools: Sequence[ToolSpec]) -> ModelContext:
+        return self.open_native(system, tools)
 
-    def drop_media(self, complaint: str) -> None:
-        """Leave out the newest unproven attachments: PDFs first, unless images are blamed."""
-        place = max(self.unproven)
-        message = self.unproven.pop(place)
-        blamed = "image" in complaint.lower() and "file" not in complaint.lower()
-        suspects = [each for each in message.media if (each.media_type == PDF) != blamed]
-        self._place(place, message, suspects or list(message.media))
+    def open_native(
+        self,
+        system: str,
+        tools: Sequence[ToolSpec],
+        schema: Json | None = None,
+        max_tokens: int | None = None,
+    ) -> "RemoteContext":
+        """Open a context on the API itself. `schema` constrains its replies, up to `max_tokens`."""
+        codec, transport, media_types = self._api(self.preferred_options | self._options)
+        if schema:
+            codec.options = {"max_tokens": max_tokens} | codec.options | codec.constraint(schema)
+        return RemoteContext(self, codec, transport, media_types, system, tools)
 
-    def _add(self, role: str, entries: bytes) -> None:
-        self.parts += self._codec.separator(self._role, role), entries
-        self._role = role
+    def variant(self, model: str | None, preferred: Json) -> Self:
+        """Return a copy of this model, or another model, with the same endpoint and key.
 
-    def _place(self, place: int, message: Message, unfit: list[Media]) -> None:
-        if unfit:
-            self.left_out += [each.name for each in unfit]
-            notes = [f"[{each.name} is attached, but you cannot be shown it.]" for each in unfit]
-            kept = tuple(each for each in message.media if each not in unfit)
-            message = Message("\n".join([message.text, *notes]), kept)
-        if message.media:
-            self.unproven[place] = message
-        self.parts[place] = self._codec.message(message)
+        The `preferred` options yield to the user's own, and are dropped if the server rejects them.
+        """
+        other = type(self)(self._provider, model or self._model, self._endpoint, self._options)
+        other.preferred_options = {
+            name: value for name, value in preferred.items() if name not in self._options
+        }
+        return other
 
+    def redacted(self, error: ModelError) -> ModelError:
+        """Return the error with the model's name and no credentials, fit to show and store."""
+        message = f"{self.name}: {self._endpoint.redact(str(error))}"[:MAX_ERROR_CHARACTERS]
+        return type(error)(message, status=error.status, code=error.code)
 
-class ThinkFilter:
-    """Takes a reply in pieces. A tag later in the text is part of the answer and stays.
+    def _api(self, options: Json) -> tuple[Codec, "Transport", frozenset[str]]:
+        """Return a new codec, the transport for it, and the media types that the API takes."""
+        provider = PROVIDERS[self._provider]
+        codec = CODECS[provider.api](self._provider, self._model, options, self._endpoint.headers)
+        return codec, self._transport, provider.media_types
 
-    With `opened`, the reply starts inside its reasoning, as when the prompt held the opening tag.
-    """
+    @cached_property
+    def _transport(self) -> "Transport":
+        from habilis.models.transport import Transport
 
-    def __init__(self, opened: bool = False) -> None:
-        self.passing = False
-        self._held = ""
-        self._leading_space: list[str] = []
-        self._opened, self._closed = opened, False
-
-    def feed(self, text: str) -> str:
-        if self.passing:
-            return text
-        self._held += text
-        if not self._opened:
-            start = self._held.lstrip()
-            self._leading_space.append(self._held.removesuffix(start))
-            self._held = start
-            if not start.startswith(_OPEN):
-                self.passing = not _OPEN.startswith(start)
-                return "".join([*self._leading_space, start]) if self.passing else ""
-            self._opened = True
-        if not self._closed:
-            _, tag, rest = self._held.partition(_CLOSE)
-            if not tag:
-                self._held = self._held[-len(_CLOSE) :]
-                return ""
-            self._held, self._closed = rest, True
-        self._held = self._held.lstrip()
-        self.passing = bool(self._held)
-        return self._held
-
-
-def without_thinking(text: str) -> str:
-    """A whole reply without its leading reasoning, which may have only a closing tag."""
-    if text.lstrip().startswith(_OPEN):
-        return ThinkFilter().feed(text)
-    if _CLOSE in text and (end := _END_OF_REASONING.search(text)):
-        before = text[: end.start()]
-        if _OPEN not in before and before.count("```") % 2 == 0:
-            return text[end.end() :].lstrip()
-    return text
+        return Transport(self._endpoint)
 
 
 class RemoteContext:
-    """A conversation on an API's own tool calling."""
+    """A conversation that uses the API's own tool calling."""
 
     def __init__(
         self,
-        model: "RemoteModel",
+        model: RemoteModel,
         codec: Codec,
         transport: "Transport",
         media_types: frozenset[str],
@@ -151,55 +122,59 @@ class RemoteContext:
         tools: Sequence[ToolSpec],
     ) -> None:
         self._model, self._codec, self._transport = model, codec, transport
-        self._history = History(codec, codec.begin(system, tools), media_types)
-        self._wished = list(model.wishes)
+        self._history = _History(codec, codec.begin(system, tools), media_types)
+        self._preferred_names = list(model.preferred_options)
 
     def append(self, item: Item) -> None:
         self._history.append(item)
 
     def announce(self, tools: Sequence[ToolSpec]) -> None:
-        """The model reads of them in a message, and the API needs no more."""
+        """Do nothing: the model reads about them in a message."""
 
     async def reply(
-        self, *, stream: bool, use_tools: ToolUse = True
-    ) -> AsyncGenerator[Piece, None]:
-        model, turn, reply = self._model, _Turn(), None
-        screen = _Screen(model.omits_think_tag)
+        self, *, stream: bool, use_tools: ToolChoice = True
+    ) -> AsyncGenerator[ReplyPiece, None]:
+        """Send requests until one whole reply has come, or no retry can help."""
+        model = self._model
+        turn = _Turn()
+        reply = None
+        streamed = StreamedText(model.omits_think_tag)
         turn.use_tools = use_tools if model.can_force else bool(use_tools)
         while reply is None:
             if self._history.left_out:
                 yield self._left_out_notice()
-            if stream and (text := screen.catch_up(turn.so_far.text)):
+            if stream and (text := streamed.remainder(turn.so_far.text)):
                 yield TextDelta(text)
             reader = self._codec.reader(self._history.used_ids)
             try:
                 with await self._send(turn, stream) as response:
                     while not response.ended:
                         if (texts := await response.read(reader)) and stream:
-                            for text in screen.show(texts):
+                            for text in streamed.show(texts):
                                 yield TextDelta(text)
                 if reader.pending_id:
                     await turn.wait_to_poll(reader.pending_id)
                 else:
-                    reply = turn.take(reader)
+                    reply = turn.add_part(reader)
             except ModelError as error:
                 failure = error
             except _UNREADABLE as error:
                 failure = Transient(f"an unreadable reply: {error}")
             else:
                 continue
-            replied = bool(screen.shown) or isinstance(failure, EmptyReply)
-            if (spent := turn.write_off(reader, replied)).model_calls:
+            replied = bool(streamed.shown) or isinstance(failure, EmptyReply)
+            if (spent := turn.discarded_usage(reader, replied)).model_calls:
                 yield spent
-            yield (piece := self._recover(failure, turn, screen))
+            yield (piece := self._recover(failure, turn, streamed))
             if isinstance(piece, Retrying):
-                screen = _Screen(model.omits_think_tag)
+                streamed = StreamedText(model.omits_think_tag)
                 await asyncio.sleep(piece.wait_seconds)
-        self._history.unproven.clear()
-        if stream and screen.showed_reasoning(reply.text):
-            model.omits_think_tag, screen = True, _Screen(True)
+        self._history.unconfirmed.clear()
+        if stream and streamed.showed_reasoning(reply.text):
+            model.omits_think_tag = True
+            streamed = StreamedText(starts_in_reasoning=True)
             yield Retrying("that was the model's reasoning, and its answer follows", 0)
-        if stream and (text := screen.catch_up(reply.text)):
+        if stream and (text := streamed.remainder(reply.text)):
             yield TextDelta(text)
         yield reply
 
@@ -212,15 +187,17 @@ class RemoteContext:
             path, body = codec.path, codec.body(parts, stream=stream, use_tools=turn.use_tools)
         return self._transport.send(path, codec.headers, body)
 
-    def _recover(self, error: ModelError, turn: "_Turn", screen: "_Screen") -> Retrying | Notice:
+    def _recover(
+        self, error: ModelError, turn: "_Turn", streamed: "StreamedText"
+    ) -> Retrying | Notice:
         """Prepare another try after `error`, or raise it without credentials."""
         if change := self._codec.adapt(error):
-            return Retrying(change, 0) if screen.shown else Notice(change)
-        if not screen.shown:
-            if self._history.unproven and blames_media(error):
+            return Retrying(change, 0) if streamed.shown else Notice(change)
+        if not streamed.shown:
+            if self._history.unconfirmed and blames_media(error):
                 self._history.drop_media(str(error))
-                return self._left_out_notice(str(self._model.for_person(error)))
-            if change := self._give_way(error, turn):
+                return self._left_out_notice(str(self._model.redacted(error)))
+            if change := self._drop_rejected_setting(error, turn):
                 return Notice(change)
         if isinstance(error, Transient):
             try:
@@ -229,19 +206,23 @@ class RemoteContext:
                 error = last
             else:
                 turn.retries += 1
-                return Retrying(str(self._model.for_person(error)), wait)
-        raise self._model.for_person(error) from None
+                return Retrying(str(self._model.redacted(error)), wait)
+        raise self._model.redacted(error) from None
 
-    def _give_way(self, error: ModelError, turn: "_Turn") -> str:
-        """Drop what was only wished for, here and in later conversations, and say what."""
+    def _drop_rejected_setting(self, error: ModelError, turn: "_Turn") -> str:
+        """Drop a forced call or a preferred option that the server rejected, and say which.
+
+        The model remembers this for later conversations.
+        """
         model, codec = self._model, self._codec
         if isinstance(turn.use_tools, str) and blames_field(error, "tool_choice"):
-            turn.use_tools, model.can_force = True, False
-            return f"{model.name} rejects a forced call, so it is asked for the call in words."
-        for name in self._wished:
+            turn.use_tools = True
+            model.can_force = False
+            return f"{model.name} rejects a forced call, so the prompt asks for the call instead."
+        for name in self._preferred_names:
             if blames_field(error, name):
-                self._wished.remove(name)
-                model.wishes.pop(name, None)
+                self._preferred_names.remove(name)
+                model.preferred_options.pop(name, None)
                 codec.change_options(codec.options | {name: None})
                 return f"{model.name} rejects the setting {name}, so it is left out."
         return ""
@@ -250,14 +231,14 @@ class RemoteContext:
         names = ", ".join(self._history.left_out)
         self._history.left_out.clear()
         reason = reason or f"{self._model.name} does not take that kind of file."
-        return Notice(f"Going on without {names}. {reason}")
+        return Notice(f"Continuing without {names}. {reason}")
 
 
 class _Turn:
-    """What outlasts one request, on the way to one reply."""
+    """The state that lasts across the requests for one reply."""
 
-    so_far = _NOTHING
-    use_tools: ToolUse = True
+    so_far = _NO_REPLY
+    use_tools: ToolChoice = True
     retries = pauses = polls = 0
     pending_id = ""
     _deadline = 0.0
@@ -271,13 +252,13 @@ class _Turn:
         await asyncio.sleep(min(FIRST_POLL_SECONDS * 1.5**self.polls, LONGEST_POLL_SECONDS))
         self.polls += 1
 
-    def take(self, reader: Reader) -> Reply | None:
-        """The whole reply, or None if the server has paused and is to be asked for more."""
+    def add_part(self, reader: Reader) -> Reply | None:
+        """Return the whole reply, or None if the server paused and must be asked for more."""
         self.pending_id = ""  # a retry from here on starts a new response
         part, before = reader.reply(), self.so_far
         text = before.text + without_thinking(part.text)
         reply = part
-        if before is not _NOTHING or text != part.text:
+        if before is not _NO_REPLY or text != part.text:
             entries = filter(None, (before.native[1:-1], part.native[1:-1]))
             usage = before.usage + part.usage
             reply = Reply(text, part.calls, usage, part.cut_off, f"[{','.join(entries)}]")
@@ -297,8 +278,8 @@ class _Turn:
             )
         raise EmptyReply("the reply is empty")
 
-    def write_off(self, reader: Reader, replied: bool) -> Usage:
-        """What was paid for up to a failed request, which the final reply will not count."""
+    def discarded_usage(self, reader: Reader, replied: bool) -> Usage:
+        """Take what was paid for up to a failed request, which the final reply will not count."""
         spent, self.so_far = self.so_far.usage, replace(self.so_far, usage=Usage())
         with suppress(*_UNREADABLE):
             usage = reader.usage()
@@ -307,28 +288,60 @@ class _Turn:
         return spent
 
 
-class _Screen:
-    """The text that has been streamed, so that the deltas add up to the reply's text."""
+class _History:
+    """The conversation as encoded bytes, without attachments that the model cannot take."""
 
-    def __init__(self, starts_in_reasoning: bool) -> None:
-        self.shown: list[str] = []
-        self._filter = ThinkFilter(starts_in_reasoning)
+    def __init__(self, codec: Codec, opening: bytes, media_types: frozenset[str]) -> None:
+        self._codec, self._media_types = codec, media_types
+        self._role = "system" if opening else ""
+        self.parts = [opening] if opening else []
+        self.used_ids: set[str] = set()
+        self.left_out: list[str] = []
+        """Names of attachments that were left out, until the user has been told."""
+        self.unconfirmed: dict[int, Message] = {}
+        """Messages with attachments that the server has not yet accepted, by index in `parts`."""
 
-    def show(self, texts: list[str]) -> list[str]:
-        if not self._filter.passing:
-            texts = [visible for text in texts if (visible := self._filter.feed(text))]
-        self.shown += texts
-        return texts
+    def append(self, item: Item) -> None:
+        if isinstance(item, Reply):
+            self.used_ids.update([call.id for call in item.calls])
+            self.left_out.clear()  # this turn is past, as when a stored conversation is replayed
+            if entries := self._codec.past_reply(item):
+                self._add("assistant", entries)
+        elif isinstance(item, Message):
+            self._add("user", b"")
+            unsupported = [
+                media for media in item.media if media.media_type not in self._media_types
+            ]
+            self._set_message(len(self.parts) - 1, item, unsupported)
+        else:
+            self._add("user", self._codec.result(item))
 
-    def showed_reasoning(self, answer: str) -> bool:
-        """Whether the stream began with reasoning that only its closing tag gave away."""
-        shown = "".join(self.shown)
-        return "</think>" in shown and not answer.startswith(shown)
+    def followed_by(self, reply: Reply) -> list[bytes]:
+        """Return the parts with an unfinished reply after them, leaving the history as it is."""
+        if entries := self._codec.past_reply(reply):
+            return [*self.parts, self._codec.separator(self._role, "assistant"), entries]
+        return self.parts
 
-    def catch_up(self, text: str) -> str:
-        """The end of `text` that came in no delta: it was held back, polled or sent whole."""
-        shown = "".join(self.shown)
-        if len(text) <= len(shown) or not text.startswith(shown):
-            return ""
-        self.shown = [text]
-        return text[len(shown) :]
+    def drop_media(self, server_message: str) -> None:
+        """Leave out the newest unconfirmed attachments: PDFs first, unless images are blamed."""
+        index = max(self.unconfirmed)
+        message = self.unconfirmed.pop(index)
+        images_blamed = "image" in server_message.lower() and "file" not in server_message.lower()
+        suspects = [media for media in message.media if (media.media_type == PDF) != images_blamed]
+        self._set_message(index, message, suspects or list(message.media))
+
+    def _add(self, role: str, entries: bytes) -> None:
+        self.parts += self._codec.separator(self._role, role), entries
+        self._role = role
+
+    def _set_message(self, index: int, message: Message, unsupported: list[Media]) -> None:
+        if unsupported:
+            self.left_out += [media.name for media in unsupported]
+            notes = [
+                f"[{media.name} is attached, but you cannot be shown it.]" for media in unsupported
+            ]
+            kept = tuple(media for media in message.media if media not in unsupported)
+            message = Message("\n".join([message.text, *notes]), kept)
+        if message.media:
+            self.unconfirmed[index] = message
+        self.parts[index] = self._codec.message(message)

@@ -1,4 +1,4 @@
-"""Asking a self-hosted server what it is, and what its model can do."""
+"""Use a self-hosted model, falling back to constrained decoding where its tool calls fail."""
 
 import re
 from collections.abc import AsyncGenerator, Sequence
@@ -10,95 +10,63 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from habilis.errors import ContextOverflow, EmptyReply, MalformedCall, ModelError
+from habilis.models.codec import Codec, Json
 from habilis.models.constrained import ConstrainedTurn
 from habilis.models.endpoint import Endpoint
 from habilis.models.failures import Transient
-from habilis.models.ollama import OllamaModel
-from habilis.models.protocol import Context, Piece, ToolUse
+from habilis.models.ollama import OllamaCodec, OllamaModel
+from habilis.models.protocol import ModelContext, ReplyPiece, ToolChoice
+from habilis.models.remote import RemoteModel
 from habilis.models.written_calls import written_calls
 from habilis.transcript import Item, Reply, ToolSpec
 
 if TYPE_CHECKING:
-    from habilis.models.model import RemoteModel
+    from habilis.models.transport import Transport
 
 
-# Under this many parameters, a model's own tool calling is too unsure to be tried first.
-SMALL_MODEL = 5e9
+# Under this many parameters, a model's own tool calling is too unreliable to be tried first.
+SMALL_MODEL_PARAMETERS = 5e9
 # What llama.cpp, vLLM, LM Studio and Ollama give as a model's owner.
-_CONSTRAINING = {"llamacpp", "vllm", "organization_owner", "library"}
+_CONSTRAINING_OWNERS = {"llamacpp", "vllm", "organization_owner", "library"}
 _BILLIONS = re.compile(r"(?<![a-z\d.])(\d+(?:\.\d+)?)b(?![a-z\d])", re.IGNORECASE)
 
 
-class Server(NamedTuple):
-    """What a server can do, and what it says of the model."""
+class SelfHostedModel(RemoteModel):
+    """A model on the user's own server, which is asked what it is and what it can do."""
 
-    can_constrain: bool = False
-    is_small: bool = False
-    has_tools: bool = True
-    ollama: OllamaModel | None = None
+    _server: "_ServerInfo | None" = None
 
+    def open(self, system: str, tools: Sequence[ToolSpec]) -> ModelContext:
+        return _SelfHostedContext(self, system, tools)
 
-class _Meta(Struct):
-    n_params: int = 0
+    async def server(self) -> "_ServerInfo":
+        """Ask the server what it can do, and keep its first answer."""
+        if self._server is None:
+            try:
+                server = await _inspect_server(self._endpoint, self._provider, self._model)
+            except ModelError as error:
+                raise self.redacted(error) from None
+            self._server = self._server or server
+        return self._server
 
-
-class _Listed(Struct):
-    id: str = ""
-    owned_by: str | None = None
-    meta: _Meta | None = None
-
-
-class _Models(Struct):
-    data: list[_Listed]
-
-
-class _Version(Struct):
-    version: str
+    def _api(self, options: Json) -> tuple[Codec, "Transport", frozenset[str]]:
+        if not (self._server and (ollama := self._server.ollama)):
+            return super()._api(options)
+        codec = OllamaCodec(self._provider, self._model, options, self._endpoint.headers, ollama)
+        return codec, ollama.transport, ollama.media_types
 
 
-async def inspect_server(endpoint: Endpoint, provider: str, model: str) -> Server:
-    """What the server says of itself. One that says nothing is taken for plain Chat Completions.
-
-    Raises Transient if Ollama cannot be reached, and ModelError if it lacks the model.
-    """
-    from habilis.models.transport import Transport
-
-    if provider == "ollama":
-        transport = Transport(endpoint, endpoint.base.removesuffix("/v1"))
-        try:
-            msgspec.json.decode(await transport.query("/api/version"), type=_Version)
-        except (ModelError, ValueError) as error:  # A gateway may pass on only /v1.
-            if isinstance(error, Transient) and error.status is None:
-                raise
-        else:
-            with suppress(ValueError):
-                known = await OllamaModel.find(transport, model)
-                is_small = 0 < known.parameter_count < SMALL_MODEL
-                return Server(True, is_small, known.has_tools, known)
-    try:
-        listed = msgspec.json.decode(await Transport(endpoint).query("/models"), type=_Models).data
-    except (ModelError, ValueError):
-        return Server()
-    if not any(entry.owned_by in _CONSTRAINING for entry in listed):
-        return Server()
-    # llama.cpp serves its one model under any name.
-    served = next((entry for entry in listed if entry.id == model or len(listed) == 1), _Listed())
-    named = _BILLIONS.findall(f"{model} {served.id}")
-    size = served.meta.n_params if served.meta else max(map(float, named), default=0) * 1e9
-    return Server(True, 0 < size < SMALL_MODEL)
-
-
-class SelfHostedContext:
+class _SelfHostedContext:
     """Uses the API's own tool calling until that fails, and then constrained decoding.
 
     A small model, or one with no tool calling, is constrained from the start.
     """
 
-    def __init__(self, model: "RemoteModel", system: str, tools: Sequence[ToolSpec]) -> None:
+    def __init__(self, model: SelfHostedModel, system: str, tools: Sequence[ToolSpec]) -> None:
         self._model, self._system, self._declared = model, system, tools
         self._tools = {tool.name: tool for tool in tools}
         self._items: list[Item] = []
-        self._native: Context | None = None
+        self._native: ModelContext | None = None
         self._calling_failed = False
 
     def append(self, item: Item) -> None:
@@ -110,9 +78,9 @@ class SelfHostedContext:
         self._tools |= {tool.name: tool for tool in tools}
 
     async def reply(
-        self, *, stream: bool, use_tools: ToolUse = True
-    ) -> AsyncGenerator[Piece, None]:
-        server = await self._server()
+        self, *, stream: bool, use_tools: ToolChoice = True
+    ) -> AsyncGenerator[ReplyPiece, None]:
+        server = await self._server_info()
         weak = server.is_small or not server.has_tools or self._calling_failed
         if not (self._tools and server.can_constrain and weak):
             try:
@@ -123,7 +91,9 @@ class SelfHostedContext:
             except ModelError as error:
                 refused = _refuses_tools(error)
                 self._calling_failed |= refused or isinstance(error, EmptyReply | MalformedCall)
-                if not (refused and self._tools and (server := await self._server()).can_constrain):
+                if not (
+                    refused and self._tools and (server := await self._server_info()).can_constrain
+                ):
                     raise
         turn = ConstrainedTurn(self._model, self._system, self._items, server.is_small)
         async with aclosing(turn.reply([*self._tools.values()], stream, use_tools)) as pieces:
@@ -131,14 +101,16 @@ class SelfHostedContext:
                 small = server.is_small
                 yield replace(piece, small_model=small) if isinstance(piece, Reply) else piece
 
-    async def _server(self) -> Server:
+    async def _server_info(self) -> "_ServerInfo":
         """Ask the server what it is, unless that would only cost a hosted service's round trip."""
-        is_near = self._tools and self._model.endpoint.startswith("http:")
-        if is_near or self._calling_failed or self._model.name.startswith("ollama:"):
+        is_local_with_tools = self._tools and self._model.endpoint.startswith("http:")
+        if is_local_with_tools or self._calling_failed or self._model.name.startswith("ollama:"):
             return await self._model.server()
-        return Server()
+        return _ServerInfo()
 
-    async def _native_reply(self, stream: bool, use_tools: ToolUse) -> AsyncGenerator[Piece, None]:
+    async def _native_reply(
+        self, stream: bool, use_tools: ToolChoice
+    ) -> AsyncGenerator[ReplyPiece, None]:
         if self._native is None:
             self._native = self._model.open_native(self._system, self._declared)
             for item in self._items:
@@ -156,3 +128,66 @@ def _refuses_tools(error: ModelError) -> bool:
     vLLM and Ollama answer that with 400, and llama.cpp with 500.
     """
     return error.status in (400, 500) and not isinstance(error, ContextOverflow)
+
+
+class _ServerInfo(NamedTuple):
+    """What a server can do, and what it says of the model."""
+
+    can_constrain: bool = False
+    is_small: bool = False
+    has_tools: bool = True
+    ollama: OllamaModel | None = None
+
+
+class _Meta(Struct):
+    n_params: int = 0
+
+
+class _ListedModel(Struct):
+    id: str = ""
+    owned_by: str | None = None
+    meta: _Meta | None = None
+
+
+class _ModelList(Struct):
+    data: list[_ListedModel]
+
+
+class _Version(Struct):
+    version: str
+
+
+async def _inspect_server(endpoint: Endpoint, provider: str, model: str) -> _ServerInfo:
+    """Ask the server about itself. One that does not say is taken for plain Chat Completions.
+
+    Raises Transient if Ollama cannot be reached, and ModelError if it lacks the model.
+    """
+    from habilis.models.transport import Transport
+
+    if provider == "ollama":
+        transport = Transport(endpoint, endpoint.base.removesuffix("/v1"))
+        try:
+            msgspec.json.decode(await transport.query("/api/version"), type=_Version)
+        except (ModelError, ValueError) as error:  # A gateway may pass on only /v1.
+            if isinstance(error, Transient) and error.status is None:
+                raise
+        else:
+            with suppress(ValueError):
+                ollama = await OllamaModel.find(transport, model)
+                is_small = 0 < ollama.parameter_count < SMALL_MODEL_PARAMETERS
+                return _ServerInfo(True, is_small, ollama.has_tools, ollama)
+    try:
+        listed = msgspec.json.decode(
+            await Transport(endpoint).query("/models"), type=_ModelList
+        ).data
+    except (ModelError, ValueError):
+        return _ServerInfo()
+    if not any(entry.owned_by in _CONSTRAINING_OWNERS for entry in listed):
+        return _ServerInfo()
+    # llama.cpp serves its one model under any name.
+    served = next(
+        (entry for entry in listed if entry.id == model or len(listed) == 1), _ListedModel()
+    )
+    sizes_in_name = _BILLIONS.findall(f"{model} {served.id}")
+    size = served.meta.n_params if served.meta else max(map(float, sizes_in_name), default=0) * 1e9
+    return _ServerInfo(True, 0 < size < SMALL_MODEL_PARAMETERS)

@@ -8,11 +8,11 @@ from typing import Any
 
 from habilis.errors import ModelError
 from habilis.models.codec import ERROR_PREFIX, Json, as_object
-from habilis.testing.scripted import Request
+from habilis.models.protocol import ModelRequest
 from habilis.transcript import Item, Media, Message, Reply, ToolCall, ToolResult, ToolSpec
 
 
-def chat(body: Json) -> Request:
+def chat(body: Json) -> ModelRequest:
     system, entries = _split_system(body["messages"])
     items: list[Item] = []
     for entry in entries:
@@ -31,7 +31,7 @@ def chat(body: Json) -> Request:
     return _checked(body, system, tools, items)
 
 
-def responses(body: Json) -> Request:
+def responses(body: Json) -> ModelRequest:
     system, entries = _split_system(body["input"])
     items: list[Item] = []
     for entry in entries:
@@ -50,7 +50,7 @@ def responses(body: Json) -> Request:
     return _checked(body, system, tools, items)
 
 
-def anthropic(body: Json) -> Request:
+def anthropic(body: Json) -> ModelRequest:
     _require(isinstance(body.get("max_tokens"), int), "max_tokens is required.")
     items: list[Item] = []
     role = "assistant"
@@ -130,7 +130,7 @@ def _tool(tool: Json, schema_field: str) -> ToolSpec:
     return ToolSpec(tool["name"], tool.get("description", ""), tool[schema_field])
 
 
-def _checked(body: Json, system: str, tools: list[ToolSpec], items: list[Item]) -> Request:
+def _checked(body: Json, system: str, tools: list[ToolSpec], items: list[Item]) -> ModelRequest:
     _require(tools or not {"tools", "tool_choice"} & body.keys(), "There are no tools to choose.")
     _require(len(tools) <= 128, "There are more than 128 tools.")
     _require(len({tool.name for tool in tools}) == len(tools), "Two tools have the same name.")
@@ -140,7 +140,7 @@ def _checked(body: Json, system: str, tools: list[ToolSpec], items: list[Item]) 
     _require(items and not isinstance(items[-1], Reply), "The history must end with the user.")
     _check_calls(items)
     use_tools = body.get("tool_choice") not in ("none", {"type": "none"})
-    return Request(system, tuple(tools), tuple(items), use_tools)
+    return ModelRequest(system, tuple(tools), tuple(items), use_tools)
 
 
 def _check_calls(items: list[Item]) -> None:

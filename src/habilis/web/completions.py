@@ -21,7 +21,7 @@ from habilis.entries import INTERRUPTED
 from habilis.errors import UsageError
 from habilis.events import ModelReplied, Result, Retrying, RunFinished, TextDelta
 from habilis.gate import Budget
-from habilis.models import Context, Model
+from habilis.models import Model, ModelContext
 from habilis.store import Journal
 from habilis.transcript import Message, Reply, Usage
 from habilis.web.http import KEEP_ALIVE, body_of, closed, error_body, event_stream, frame, reply
@@ -234,7 +234,7 @@ ROUTES = [
 ]
 
 
-def context_for(model: Model, instructions: str, messages: Sequence[ClientMessage]) -> Context:
+def context_for(model: Model, instructions: str, messages: Sequence[ClientMessage]) -> ModelContext:
     """Open a context that holds a client's messages. Raises UsageError."""
     system = [instructions, *(said.text for said in messages if said.role in _SYSTEM_ROLES)]
     context = model.open("\n\n".join(filter(None, system)), [])
@@ -249,7 +249,9 @@ def context_for(model: Model, instructions: str, messages: Sequence[ClientMessag
     return context
 
 
-def start(context: Context, budget: Budget, abandoned: Callable[[], Awaitable[None]]) -> LiveRun:
+def start(
+    context: ModelContext, budget: Budget, abandoned: Callable[[], Awaitable[None]]
+) -> LiveRun:
     """Ask for the next reply, as a run with no conversation. It stops when `abandoned` returns."""
     run = LiveRun("", gathering=lambda: 0)
     replying = asyncio.create_task(_reply(context, budget, run))
@@ -266,7 +268,7 @@ def start(context: Context, budget: Budget, abandoned: Callable[[], Awaitable[No
     return run
 
 
-async def _reply(context: Context, budget: Budget, run: LiveRun) -> Reply:
+async def _reply(context: ModelContext, budget: Budget, run: LiveRun) -> Reply:
     pieces, discarded = context.reply(stream=True), Usage()
     try:
         async with asyncio.timeout(budget.seconds), aclosing(pieces):
