@@ -211,7 +211,7 @@ async def test_a_malformed_grant_is_refused(call, host):
     ],
 )
 def test_what_a_grant_covers(grant, asked, covered):
-    assert AllowedHosts([grant]).cover(Target.parse(asked, 0)) is covered
+    assert AllowedHosts([grant]).allows(Target.parse(asked, 0)) is covered
 
 
 def test_private_addresses_are_known_in_every_spelling():

@@ -86,7 +86,7 @@ def verdict(program, arch, number, *arguments):
 @pytest.mark.parametrize("machine", seccomp.MACHINES)
 def test_numbers_match_the_kernel_headers(machine):
     known, column = numbers_in_header(machine), seccomp.MACHINES.index(machine)
-    ours = {name: pair[column] for name, pair in (syscalls.HARMLESS | syscalls.EXAMINED).items()}
+    ours = {name: pair[column] for name, pair in (syscalls.HARMLESS | syscalls.FILTERED).items()}
     assert ours == {name: known.get(name) for name in ours}
 
 
@@ -95,7 +95,7 @@ def test_the_filter_is_an_allow_list(machine):
     known, arch = numbers_in_header(machine), ARCHES[machine]
     program = seccomp.zygote_filter(machine, networked=True)
     allowed = {name for name, number in known.items() if verdict(program, arch, number) == ALLOW}
-    assert {"read", "mmap", "openat"} <= allowed <= {*syscalls.HARMLESS, *syscalls.EXAMINED}
+    assert {"read", "mmap", "openat"} <= allowed <= {*syscalls.HARMLESS, *syscalls.FILTERED}
     risky = "execve execveat ptrace kill tgkill mount unshare bpf io_uring_setup memfd_create"
     assert not allowed & {*risky.split(), "connect", "bind", "fchmodat", "setsid", "setpgid"}
     new_user_namespace, x32_bit, i386 = 0x10000000, 0x40000000, 0x40000003

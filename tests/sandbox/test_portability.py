@@ -66,6 +66,6 @@ async def test_files_move_between_folders_under_the_first_landlock(call, first_l
 def test_the_seatbelt_profile_lets_python_load_macports_and_nix_libraries(monkeypatch, folder):
     with monkeypatch.context() as patch:
         patch.setattr(os.path, "exists", lambda path: path == folder)
-        seatbelt = Seatbelt(SimpleNamespace(borrowed={}, environment="", certificates=""))
+        seatbelt = Seatbelt(SimpleNamespace(host_packages={}, environment="", certificates=""))
     rules = seatbelt.profile(Job(kind="call", inputs="/i", work="/w", home="/h")).splitlines()
     assert f'(allow file-read* file-map-executable (subpath "{folder}"))' in rules

@@ -1,10 +1,8 @@
-"""The sandbox as the rest of Habilis sees it."""
+"""Call, describe and test generated code in confined processes, and install its packages."""
 
 import asyncio
 import contextlib
-import functools
 import keyword
-import re
 import sys
 import threading
 import time
@@ -28,23 +26,17 @@ from habilis.sandbox.jobs import (
     Report,
     TestMode,
 )
+from habilis.sandbox.preload import imports_of
 from habilis.sandbox.worker.settings import Job
 from habilis.sandbox.zygotes import Pool, ZygoteConfig
 
-_NO_ACCESS, _USUAL_LIMITS = Access(), Limits()
-_MAX_SOURCE, _MAX_RUNNING = 1 << 20, 32
-
-_STATEMENT = re.compile(
-    r"^[ \t]*(?:import[ \t]+([\w., \t]+)"
-    r"|from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([\w,\s]*|[\w, \t]+))",
-    re.MULTILINE | re.ASCII,
-)
-# Importing these does something, and zygotes are shared between tools.
-_ACTIVE = {"antigravity", "this", "idlelib", "tkinter", "turtle", "turtledemo", "readline", "pip"}
-_MOST, _LONGEST = 50, 80
+_NO_ACCESS = Access()
+_DEFAULT_LIMITS = Limits()
+_MAX_SOURCE_CHARACTERS = 1 << 20
+_MAX_RUNNING = 32
 
 # The worker interrupts a slow test itself, and can then say where it was.
-_GRACE = 1
+_GRACE_SECONDS = 1
 
 
 class Sandbox:
@@ -53,17 +45,17 @@ class Sandbox:
     It starts nothing until it is used, serves any thread or event loop, and need not be closed.
     """
 
-    def __init__(self, cache: Path, limits: Limits = _USUAL_LIMITS) -> None:
+    def __init__(self, cache: Path, limits: Limits = _DEFAULT_LIMITS) -> None:
         self._cache = cache.absolute()
         self.limits = limits  # For every run that is given no others.
         self._lock = threading.Lock()
         self._started: tuple[Pool, Callable[[], object]] | None = None
-        self._places = threading.Semaphore(_MAX_RUNNING)
+        self._slots = threading.Semaphore(_MAX_RUNNING)
         self._confinement = ""
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator[Workspace]:
-        """Fresh folders for one call, removed on exit."""
+        """Make fresh folders for one call, and remove them on exit."""
         with self._pool().scratch.workspace() as workspace:
             yield workspace
 
@@ -75,17 +67,20 @@ class Sandbox:
         access: Access = _NO_ACCESS,
         limits: Limits | None = None,
     ) -> Any:
-        """The tool's result in JSON form. Raises ToolError, or Outage if a host was down."""
+        """Call the tool, and return its result in JSON form.
+
+        Raises ToolError, or Outage if a host was down.
+        """
         limits = limits or self.limits
         job = _job("call", program, arguments=arguments, variables=dict(access.secrets))
-        profile = await self._profile(program, limits, access)
-        if profile.networked:
-            from habilis.sandbox.network import connected
+        config = await self._zygote_config(program, limits, access)
+        if config.networked:
+            from habilis.sandbox.network import network_access
 
-            async with connected(job, access, workspace) as listener:
-                return await self._run(job, profile, workspace, limits, listener)
+            async with network_access(job, access, workspace) as listener:
+                return await self._run(job, config, workspace, limits, listener)
         try:
-            return await self._run(job, profile, workspace, limits, Listener())
+            return await self._run(job, config, workspace, limits, Listener())
         except ToolError as error:
             if not workspace.refused_hosts:
                 raise
@@ -95,12 +90,15 @@ class Sandbox:
             ) from error
 
     async def describe(self, program: Program, limits: Limits | None = None) -> Description:
-        """Raises ToolError if the file does not load or its function is not fully typed."""
+        """Read the function's schema and docstring.
+
+        Raises ToolError if the file does not load or its function is not fully typed.
+        """
         limits = limits or self.limits
         job = _job("describe", program)
-        profile = await self._profile(program, limits)
+        config = await self._zygote_config(program, limits)
         with self.workspace() as workspace:
-            reply = await self._run(job, profile, workspace, limits, Listener())
+            reply = await self._run(job, config, workspace, limits, Listener())
         try:
             return msgspec.convert(reply, Description)
         except msgspec.ValidationError as error:
@@ -118,20 +116,24 @@ class Sandbox:
         """Run `tests` under pytest, with no network and no secrets."""
         limits = limits or self.limits
         job = _job("test", program, tests=tests, constant=mode == "constant")
-        job.stop_early, job.test_seconds = stop_early, limits.test_seconds
-        profile = await self._profile(program, limits, testing=True)
-        tally = ReportBuilder(limits.test_seconds)
+        job.stop_early = stop_early
+        job.test_seconds = limits.test_seconds
+        config = await self._zygote_config(program, limits, testing=True)
+        builder = _ReportBuilder(limits.test_seconds)
         with self.workspace() as workspace:
             try:
-                problem = await self._run(job, profile, workspace, limits, tally)
+                problem = await self._run(job, config, workspace, limits, builder)
             except SandboxUnavailable:
                 raise
             except ToolError as error:
                 problem = error
-        return tally.report(str(problem), stop_early)
+        return builder.report(str(problem), stop_early)
 
     async def lock(self, requirements: Sequence[str], progress: Progress) -> str:
-        """Resolve and install. Raises PackageError, or Outage if the index is at fault."""
+        """Resolve and install the requirements, and return their lock.
+
+        Raises PackageError, or Outage if the index is at fault.
+        """
         from habilis.sandbox import packages
 
         if not requirements:
@@ -147,13 +149,13 @@ class Sandbox:
             await self._environment(lock, progress)
 
     async def check(self) -> str:
-        """One line on the confinement in force. Raises SandboxUnavailable."""
+        """Run the self-test, and describe the confinement in force. Raises SandboxUnavailable."""
         if not self._confinement:
-            profile = await self._profile(Program("", ""), _USUAL_LIMITS)
+            config = await self._zygote_config(Program("", ""), _DEFAULT_LIMITS)
             with self.workspace() as workspace:
                 try:
                     job = Job(kind="check")
-                    found = await self._run(job, profile, workspace, _USUAL_LIMITS, Listener())
+                    found = await self._run(job, config, workspace, _DEFAULT_LIMITS, Listener())
                 except NeverStarted as error:
                     remedy = "Install Habilis again, on CPython 3.11 or later"
                     raise SandboxUnavailable(f"{error}. {remedy}.") from error
@@ -179,7 +181,9 @@ class Sandbox:
                     pool = Pool(Scratch(self._cache / "scratch"))
                 except OSError as error:
                     remedy = "Set HABILIS_HOME to a folder that you can write"
-                    raise SandboxUnavailable(f"No room for tools: {error}. {remedy}.") from error
+                    raise SandboxUnavailable(
+                        f"Cannot create the folder in which tools run: {error}. {remedy}."
+                    ) from error
                 self._started = pool, weakref.finalize(self, pool.close)
             return self._started[0]
 
@@ -192,7 +196,7 @@ class Sandbox:
             await packages.build(folder, lock, progress)
         return folder.resolve()
 
-    async def _profile(
+    async def _zygote_config(
         self, program: Program, limits: Limits, access: Access = _NO_ACCESS, testing: bool = False
     ) -> ZygoteConfig:
         if not all(0 < value < 1 << 40 for value in msgspec.structs.astuple(limits)):
@@ -204,9 +208,10 @@ class Sandbox:
             extra["packages"] = imports_of(program.source)[1]
             extra["grants"] = (access.hosts, access.internal_hosts, tuple(sorted(access.secrets)))
         if access.hosts or access.internal_hosts:
-            from habilis.sandbox.network import authorities
+            from habilis.sandbox.network import ca_bundle
 
-            extra["networked"], extra["certificates"] = True, authorities()
+            extra["networked"] = True
+            extra["certificates"] = ca_bundle()
         return ZygoteConfig(
             testing=testing, memory_mb=limits.memory_mb, disk_mb=limits.disk_mb, **extra
         )
@@ -214,18 +219,18 @@ class Sandbox:
     async def _run(
         self,
         job: Job,
-        profile: ZygoteConfig,
+        config: ZygoteConfig,
         workspace: Workspace,
         limits: Limits,
         listener: Listener,
     ) -> Any:
         async def attempt() -> Any:
-            with self._pool().lease(profile) as zygote:
-                run = Execution(zygote, workspace, limits, listener)
-                return await run.complete(job, imports_of(job.source)[0])
+            with self._pool().lease(config) as zygote:
+                execution = Execution(zygote, workspace, limits, listener)
+                return await execution.complete(job, imports_of(job.source)[0])
 
         # An asyncio semaphore would belong to one loop.
-        while not self._places.acquire(blocking=False):
+        while not self._slots.acquire(blocking=False):
             await asyncio.sleep(0.01)
         try:
             return await attempt()
@@ -233,41 +238,23 @@ class Sandbox:
             # Something may have killed the zygote or its spare worker while they were idle.
             return await attempt()
         finally:
-            self._places.release()
+            self._slots.release()
 
 
 def _job(kind: str, program: Program, **details: Any) -> Job:
     if not program.name.isidentifier() or keyword.iskeyword(program.name):
         raise ToolError(f"{program.name[:80]!r} cannot be the name of a Python function")
     job = Job(kind=kind, name=program.name, source=program.source, **details)
-    if max(len(job.source), len(job.tests)) > _MAX_SOURCE:
-        raise ToolError(f"a tool or test file may have at most {_MAX_SOURCE:,} characters")
+    if max(len(job.source), len(job.tests)) > _MAX_SOURCE_CHARACTERS:
+        raise ToolError(
+            f"a tool or test file may have at most {_MAX_SOURCE_CHARACTERS:,} characters"
+        )
     return job
 
 
-@functools.lru_cache(maxsize=64)
-def imports_of(source: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Modules of the standard library, and those of packages. A wrong guess only costs time."""
-    names: list[str] = []
-    for plain, parent, members in _STATEMENT.findall(source):
-        listed = [
-            each.split()[0] for each in (plain or members.lstrip("(")).split(",") if each.strip()
-        ]
-        names += [parent, *(f"{parent}.{each}" for each in listed)] if parent else listed
-    if "strptime" in source:
-        names.append("_strptime")
-    if "async def" in source:
-        names.append("asyncio")
-    wanted = [name for name in dict.fromkeys(names) if _is_passive(name)][:_MOST]
-    standard = tuple(name for name in wanted if name.partition(".")[0] in sys.stdlib_module_names)
-    return standard, tuple(name for name in wanted if name not in standard)
+class _ReportBuilder(Listener):
+    """Builds a report from the messages of a test run, and ends a run that hangs."""
 
-
-def _is_passive(name: str) -> bool:
-    return len(name) <= _LONGEST and "__" not in name and name.partition(".")[0] not in _ACTIVE
-
-
-class ReportBuilder(Listener):
     def __init__(self, test_seconds: float) -> None:
         self._test_seconds = test_seconds
         self._cases: list[CaseResult] = []
@@ -278,7 +265,7 @@ class ReportBuilder(Listener):
     def ready(self, descriptor: int | None) -> None:
         self._since = time.monotonic()
 
-    def hear(self, kind: str, body: Any) -> None:
+    def on_message(self, kind: str, body: Any) -> None:
         self._since = time.monotonic()
         if kind == "collected" and not self._collected:
             self._collected = msgspec.convert(body, int)
@@ -288,10 +275,10 @@ class ReportBuilder(Listener):
             self._cases.append(msgspec.convert(body | {"name": self._running}, CaseResult))
             self._running = None
         else:
-            super().hear(kind, body)
+            super().on_message(kind, body)
 
     def check(self) -> None:
-        if self._since and time.monotonic() - self._since > self._test_seconds + _GRACE:
+        if self._since and time.monotonic() - self._since > self._test_seconds + _GRACE_SECONDS:
             what = "loading the tool and its tests" if self._running is None else "the test"
             raise ToolError(f"{what} was still running after {self._test_seconds:g} s")
 

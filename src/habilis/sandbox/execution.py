@@ -1,4 +1,4 @@
-"""See one job through one worker. All that the worker sends is treated as hostile."""
+"""Run one job on one worker, within its limits. All that the worker sends is treated as hostile."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,10 @@ from habilis.sandbox.jobs import Limits
 from habilis.sandbox.worker.settings import Job
 from habilis.sandbox.zygotes import Zygote
 
-_TICK, _PATIENCE, _MESSAGE_LIMIT, _ENVELOPE = 0.05, 10, 2500, 1024
+_TICK_SECONDS = 0.05
+_EXIT_WAIT_SECONDS = 10
+_MAX_ERROR_CHARACTERS = 2500
+_FRAMING_BYTES = 1024
 _MESSAGE = msgspec.json.Decoder(tuple[str, Any])
 
 MAX_THREADS = 256
@@ -31,22 +34,28 @@ class NeverStarted(ToolError):
 
 
 class Listener:
-    """Hears what a worker says before its result."""
+    """Receives a worker's messages before its result. This base class expects none."""
 
     def ready(self, descriptor: int | None) -> None:
-        """`descriptor` reports a networked worker's connections. It is closed after the run."""
+        """Note that the worker is confined and is about to run the tool.
 
-    def hear(self, kind: str, body: Any) -> None:
+        `descriptor` reports a networked worker's connections. It is closed after the run.
+        """
+
+    def on_message(self, kind: str, body: Any) -> None:
+        """Handle a message. Raises ValueError for an unexpected one."""
         raise ValueError(f"unexpected message {kind!r}")
 
     def check(self) -> None:
-        """Called every so often. Raises ToolError to end the job."""
+        """Raise ToolError to end the job. This is called periodically."""
 
     def stop(self) -> None:
-        """The worker has ended."""
+        """Note that the worker has ended."""
 
 
 class Execution:
+    """One attempt at a job, on a worker of the given zygote."""
+
     def __init__(
         self, zygote: Zygote, workspace: Workspace, limits: Limits, listener: Listener
     ) -> None:
@@ -60,29 +69,34 @@ class Execution:
         self._descriptors: list[int] = []
         self._result: list[Any] = []
         self._deadline = time.monotonic() + limits.seconds
-        self._next_check = time.monotonic() + _TICK
+        self._next_check = time.monotonic() + _TICK_SECONDS
 
     async def complete(self, job: Job, modules: tuple[str, ...]) -> Any:
-        """The worker is dead on return, so nothing in the workspace can change any more."""
-        with self._workspace.lent_to(self._zygote.calls) as self._lent:
-            job.inputs, job.work = str(self._lent.inputs), str(self._lent.work)
-            job.home, job.token = str(self._lent.home), self._token.decode()
+        """Run the job and return its result.
+
+        The worker is dead on return, so nothing in the workspace can change any more.
+        """
+        with self._workspace.moved_under(self._zygote.calls) as self._moved:
+            job.inputs, job.work = str(self._moved.inputs), str(self._moved.work)
+            job.home = str(self._moved.home)
+            job.token = self._token.decode()
             self._worker = self._zygote.take_worker(modules)
             try:
-                await self._converse(job, modules)
+                await self._exchange(job, modules)
             except ToolError:
-                await self._end()
+                await self._kill_and_wait()
                 # A full disk shows up as all sorts of errors, so it is named first.
-                check_disk(self._lent, self._limits)
+                _check_disk(self._moved, self._limits)
                 raise
             else:
-                await self._end()
-                check_disk(self._lent, self._limits)
+                await self._kill_and_wait()
+                _check_disk(self._moved, self._limits)
             finally:
                 self._release()
         return self._result[0]
 
-    async def _converse(self, job: Job, modules: tuple[str, ...]) -> None:
+    async def _exchange(self, job: Job, modules: tuple[str, ...]) -> None:
+        """Send the job, and read messages until the result comes."""
         try:
             request = msgspec.json.encode(job)
         except (TypeError, ValueError, RecursionError) as error:
@@ -91,29 +105,30 @@ class Execution:
             ) from error
         await self._await_fork()
         await self._send(request)
-        self._zygote.order_spare(modules)
+        self._zygote.prefork(modules)
         while not self._result:
             await _until_ready(self._worker.channel)
             if not self._drain():
                 await self._await_exit()
-                raise self._death()
+                raise self._exit_error()
             if not self._result:
                 self._check()
 
     async def _await_fork(self) -> None:
         while (pid := self._next_status()) is None:
             if (code := self._zygote.exit_code) is not None:
-                reason = self._zygote.last_words() or f"it {_ending(code)}"
+                reason = self._zygote.stderr_tail() or f"it {_describe_exit(code)}"
                 raise NeverStarted(f"Python could not start or load the tool's packages: {reason}")
             if time.monotonic() > self._deadline:
                 self._zygote.kill()
-                raise ToolError(f"{self._out_of_time()} while the tool's packages were loading")
+                raise ToolError(f"{self._time_limit_text()} while the tool's packages were loading")
             await _until_ready(self._worker.status)
         self._pid = pid
-        self._worker.arrived()
+        self._worker.close_far_ends()
 
     async def _send(self, request: bytes) -> None:
-        channel, unsent = self._worker.channel, memoryview(request)
+        channel = self._worker.channel
+        unsent = memoryview(request)
         # If the worker is dead, reading tells how it died.
         with contextlib.suppress(OSError):
             while unsent:
@@ -125,7 +140,7 @@ class Execution:
             channel.shutdown(socket.SHUT_WR)
 
     def _drain(self) -> bool:
-        """Handles all that has arrived. False if the worker closed the channel with no result."""
+        """Handle all that has arrived. Return False if the channel closed with no result."""
         while not self._result:
             try:
                 chunk = self._receive()
@@ -136,7 +151,7 @@ class Execution:
             if not chunk:
                 return False
             self._received += len(chunk)
-            if self._received > (self._limits.result_mb << 20) + _ENVELOPE:
+            if self._received > (self._limits.result_mb << 20) + _FRAMING_BYTES:
                 raise CutOff(f"the result is larger than the limit of {self._limits.result_mb} MB")
             self._buffer += chunk
             if b"\n" in chunk:
@@ -152,12 +167,14 @@ class Execution:
         return chunk
 
     def _handle(self, line: bytearray) -> None:
-        # Paths in a result must still be good once the workspace has moved back.
-        lent, own = (os.fsencode(each.root) for each in (self._lent, self._workspace))
+        # Paths in a result must still be valid once the workspace has moved back.
+        moved, original = (
+            os.fsencode(workspace.root) for workspace in (self._moved, self._workspace)
+        )
         try:
             if not line.startswith(self._token):
                 raise ValueError("it wrote to the sandbox's own channel")
-            self._dispatch(*_MESSAGE.decode(line[len(self._token) :].replace(lent, own)))
+            self._dispatch(*_MESSAGE.decode(line[len(self._token) :].replace(moved, original)))
         except (ValueError, RecursionError) as error:
             raise CutOff(f"the tool's reply cannot be read: {error!s:.200}") from error
 
@@ -170,29 +187,29 @@ class Execution:
         elif kind == "result":
             self._result.append(body)
         elif kind == "error":
-            raise ToolError(str(body)[:_MESSAGE_LIMIT])
+            raise ToolError(str(body)[:_MAX_ERROR_CHARACTERS])
         elif kind == "refused":
-            note_host(self._workspace.refused_hosts, str(body))
+            record_host(self._workspace.refused_hosts, str(body))
         else:
-            self._listener.hear(kind, body)
+            self._listener.on_message(kind, body)
 
     def _check(self) -> None:
         now = time.monotonic()
         if now > self._deadline:
-            raise CutOff(self._out_of_time())
+            raise CutOff(self._time_limit_text())
         self._listener.check()
         if now >= self._next_check:
-            check_running(self._pid, self._lent, self._limits)
+            _check_running(self._pid, self._moved, self._limits)
             # Measuring many files must not take over the event loop.
-            self._next_check = now + max(_TICK, 4 * (time.monotonic() - now))
+            self._next_check = now + max(_TICK_SECONDS, 4 * (time.monotonic() - now))
 
-    def _out_of_time(self) -> str:
+    def _time_limit_text(self) -> str:
         return f"the time limit of {self._limits.seconds:g} s was reached"
 
-    def _death(self) -> ToolError:
+    def _exit_error(self) -> ToolError:
         if not self._ready:
-            return NeverStarted(f"the worker {_ending(self._exit_code)} before the tool ran")
-        return CutOff(f"the tool {_ending(self._exit_code)} before it returned")
+            return NeverStarted(f"the worker {_describe_exit(self._exit_code)} before the tool ran")
+        return CutOff(f"the tool {_describe_exit(self._exit_code)} before it returned")
 
     def _next_status(self) -> int | None:
         with contextlib.suppress(BlockingIOError, ConnectionError, TimeoutError, struct.error):
@@ -200,42 +217,42 @@ class Execution:
         return None
 
     async def _await_exit(self) -> None:
-        """A dying worker closes its channel a moment before it has an exit code."""
+        """Wait for the exit code, which comes a moment after a dying worker's channel closes."""
         await _until_ready(self._worker.status)
-        await self._end()
+        await self._kill_and_wait()
 
-    async def _end(self) -> None:
+    async def _kill_and_wait(self) -> None:
         if self._pid and not self._ended:
             self._zygote.kill_worker(self._pid)
-            await _until_ready(self._worker.status, _PATIENCE)
-            self._confirm_end()
+            await _until_ready(self._worker.status, _EXIT_WAIT_SECONDS)
+            self._read_exit_code()
 
-    def _confirm_end(self) -> None:
+    def _read_exit_code(self) -> None:
         self._ended = True
         self._exit_code = self._next_status()
         if self._exit_code is None:
             self._zygote.kill()
 
     def _release(self) -> None:
-        """Does not await, so that it also serves a task that is being cancelled."""
+        """Kill the worker and close its sockets. This never awaits, so it survives cancelling."""
         if self._pid and not self._ended:
             self._zygote.kill_worker(self._pid)
-            self._worker.status.settimeout(_PATIENCE)
-            self._confirm_end()
+            self._worker.status.settimeout(_EXIT_WAIT_SECONDS)
+            self._read_exit_code()
         self._listener.stop()
         self._worker.close()
         for descriptor in self._descriptors:
             os.close(descriptor)
 
 
-def note_host(hosts: list[str], host: str) -> None:
-    """Keeps a few distinct names, free of anything that a terminal would act on."""
-    name = "".join(each for each in host[:260] if each.isalnum() or each in ".-_:[]")
+def record_host(hosts: list[str], host: str) -> None:
+    """Add a name to a short list, without anything that a terminal would act on."""
+    name = "".join(char for char in host[:260] if char.isalnum() or char in ".-_:[]")
     if name and name not in hosts and len(hosts) < 10:
         hosts.append(name)
 
 
-def _ending(code: int | None) -> str:
+def _describe_exit(code: int | None) -> str:
     if code is None:
         return "was lost"
     if -signal.NSIG < code < 0:
@@ -243,8 +260,10 @@ def _ending(code: int | None) -> str:
     return f"exited with status {code}"
 
 
-async def _until_ready(link: socket.socket, seconds: float = _TICK, to_write: bool = False) -> None:
-    """Returns when the socket is ready or the time is up, whichever is first."""
+async def _until_ready(
+    link: socket.socket, seconds: float = _TICK_SECONDS, to_write: bool = False
+) -> None:
+    """Wait until the socket is ready or the time is up, whichever is first."""
     loop = asyncio.get_running_loop()
     woken = asyncio.Event()
     add: Callable[..., None] = loop.add_writer if to_write else loop.add_reader
@@ -257,7 +276,8 @@ async def _until_ready(link: socket.socket, seconds: float = _TICK, to_write: bo
         (loop.remove_writer if to_write else loop.remove_reader)(link.fileno())
 
 
-def check_disk(workspace: Workspace, limits: Limits, unlisted: int = 0) -> None:
+def _check_disk(workspace: Workspace, limits: Limits, unlisted: int = 0) -> None:
+    """Raise CutOff if the workspace, with `unlisted` more bytes, is over the disk limit."""
     try:
         written = bytes_written(workspace) + unlisted
     except OSError as error:
@@ -266,21 +286,22 @@ def check_disk(workspace: Workspace, limits: Limits, unlisted: int = 0) -> None:
         raise CutOff(f"the tool went past the disk limit of {limits.disk_mb} MB")
 
 
-def check_running(pid: int, workspace: Workspace, limits: Limits) -> None:
+def _check_running(pid: int, workspace: Workspace, limits: Limits) -> None:
+    """Raise CutOff if a running worker is over a limit that the kernel does not enforce."""
     if sys.platform == "darwin":
-        check_disk(workspace, limits)
+        _check_disk(workspace, limits)
         resident, threads = _task_info(pid)
         if resident > limits.memory_mb << 20:
             raise CutOff(f"the memory limit of {limits.memory_mb} MB was reached")
     else:
-        check_disk(workspace, limits, _deleted_but_open(pid))
+        _check_disk(workspace, limits, _deleted_but_open(pid))
         threads = len(_listing(f"/proc/{pid}/task"))
     if threads > MAX_THREADS:
         raise CutOff(f"the tool went past the limit of {MAX_THREADS} threads")
 
 
 def _listing(folder: str) -> list[str]:
-    """Empty once the process has ended."""
+    """List a folder in /proc, which is empty once the process has ended."""
     try:
         return os.listdir(folder)
     except OSError:
@@ -288,6 +309,7 @@ def _listing(folder: str) -> list[str]:
 
 
 def _deleted_but_open(pid: int) -> int:
+    """Count the bytes in files that the process has deleted and still holds open."""
     sizes = {}
     for descriptor in _listing(f"/proc/{pid}/fd"):
         with contextlib.suppress(OSError):
@@ -298,11 +320,11 @@ def _deleted_but_open(pid: int) -> int:
 
 
 def _task_info(pid: int) -> tuple[int, int]:
-    """Resident bytes and threads, from macOS's `struct proc_taskinfo`."""
+    """Read resident bytes and threads from macOS's `struct proc_taskinfo`."""
     import ctypes
-    import struct
 
-    layout, proc_pidtaskinfo = struct.Struct("6Q12i"), 4
+    layout = struct.Struct("6Q12i")
+    proc_pidtaskinfo = 4
     info = ctypes.create_string_buffer(layout.size)
     ctypes.CDLL(None).proc_pidinfo(pid, proc_pidtaskinfo, ctypes.c_uint64(0), info, layout.size)
     fields = layout.unpack(info.raw)

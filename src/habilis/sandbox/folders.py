@@ -1,4 +1,4 @@
-"""Scratch folders: made for a call, measured while it runs, and removed whatever it did."""
+"""Make a call's scratch folders, measure them while it runs, and remove them whatever it did."""
 
 import contextlib
 import errno
@@ -15,8 +15,8 @@ MAX_ENTRIES, MAX_DEPTH = 20_000, 32
 class Workspace:
     """One call's folders. It may read `inputs`, and runs and writes in `work`.
 
-    `refused_hosts` and `unreachable_hosts` name what it tried in vain, even if it hid the error.
-    `contacted_host` says that it got through to a host.
+    `refused_hosts` and `unreachable_hosts` name the hosts that it failed to reach, even if it hid
+    the error. `contacted_host` says that it got through to a host.
     """
 
     def __init__(self, root: Path) -> None:
@@ -27,8 +27,8 @@ class Workspace:
         self.contacted_host = False
 
     @contextlib.contextmanager
-    def lent_to(self, folder: Path) -> Iterator["Workspace"]:
-        """Move under the one folder that a zygote can reach. A link keeps the old paths good."""
+    def moved_under(self, folder: Path) -> Iterator["Workspace"]:
+        """Move under the one folder that a zygote can reach. A link keeps the old paths valid."""
         moved = Workspace(folder / self.root.name)
         self.root.rename(moved.root)
         try:
@@ -40,7 +40,7 @@ class Workspace:
 
 
 class Scratch:
-    """One host's folder. The host holds a lock on it, so a free lock marks leftovers."""
+    """One Habilis process's scratch folder. It stays locked, so a free lock marks leftovers."""
 
     def __init__(self, parent: Path) -> None:
         import fcntl
@@ -48,14 +48,15 @@ class Scratch:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         parent = parent.resolve()
         self.canary = parent / "lock"
-        with self.canary.open("a") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            _sweep(parent)
+        with self.canary.open("a") as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_EX)
+            _remove_leftovers(parent)
             self.root = _new_folder(parent)
             self._lock = os.open(self.root, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
 
     def folder(self) -> Path:
+        """Make a new private folder."""
         return _new_folder(self.root)
 
     @contextlib.contextmanager
@@ -74,6 +75,7 @@ class Scratch:
 
 
 def try_lock(descriptor: int) -> bool:
+    """Take an exclusive lock on a file without waiting, and say whether that worked."""
     import fcntl
 
     try:
@@ -89,7 +91,7 @@ def _new_folder(parent: Path) -> Path:
     return folder
 
 
-def _sweep(parent: Path) -> None:
+def _remove_leftovers(parent: Path) -> None:
     for folder in parent.iterdir():
         with contextlib.suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -101,7 +103,10 @@ def _sweep(parent: Path) -> None:
 
 
 def remove(root: Path) -> None:
-    """Unlike `shutil.rmtree`, copes with any mode and, by moving folders up, with any depth."""
+    """Delete a folder tree.
+
+    Unlike `shutil.rmtree`, copes with any mode and, by moving folders up, with any depth.
+    """
     top = os.fspath(root)
     pending = [top] if os.path.isdir(top) else []
     while pending:
@@ -117,7 +122,7 @@ def remove(root: Path) -> None:
 
 
 def _empty(folder: str, top: str) -> list[str]:
-    """Deletes the files in `folder`, and returns its folders, which are now directly in `top`."""
+    """Delete the files in `folder`, move its subfolders directly into `top`, and return them."""
     os.chmod(folder, 0o700)
     inner = []
     for entry in list(os.scandir(folder)):
@@ -133,7 +138,10 @@ def _empty(folder: str, top: str) -> list[str]:
 
 
 def bytes_written(workspace: Workspace) -> int:
-    """Also gives the owner back any access that the tool withheld, so that nothing is hidden."""
+    """Add up the sizes of the tool's files. Raises ToolError if there are too many.
+
+    This also gives the owner back any access that the tool withheld, so that nothing is hidden.
+    """
     total = count = 0
     pending = [(os.fspath(workspace.work), 0), (os.fspath(workspace.home), 0)]
     while pending:
@@ -153,7 +161,7 @@ def bytes_written(workspace: Workspace) -> int:
 
 
 def _entries(folder: str) -> Iterator[tuple[str, os.stat_result]]:
-    """The tool may be moving and deleting things meanwhile."""
+    """Yield a folder's entries, while the tool may be moving and deleting them."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
         for entry in entries:
             with contextlib.suppress(FileNotFoundError):

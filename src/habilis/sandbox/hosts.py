@@ -1,4 +1,8 @@
-"""Which hosts a call was granted, and which addresses count as the public internet."""
+"""Parse and match host patterns, and tell public addresses from private ones.
+
+`Target` is the only parser, and `Target.covers` the only matching rule. Admission, grants and the
+proxy all use them, so a host that can be declared can also be granted and reached.
+"""
 
 import asyncio
 import ipaddress
@@ -62,7 +66,7 @@ class Target(NamedTuple):
         return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
 
     def __str__(self) -> str:
-        """As a grant would spell it."""
+        """Write the host as a grant does, without port 80 or 443."""
         return self.authority.rpartition(":")[0] if self.port in _WEB_PORTS else self.authority
 
 
@@ -72,11 +76,50 @@ class AllowedHosts:
     def __init__(self, hosts: Iterable[str]) -> None:
         self._granted = [Target.pattern(host) for host in hosts]
 
-    def cover(self, target: Target) -> bool:
+    def allows(self, target: Target) -> bool:
+        """Whether the call may connect to this one host, which cannot be a wildcard."""
         return "*" not in target.name and any(grant.covers(target) for grant in self._granted)
 
 
+def checked_host(host: str) -> str:
+    """Return a declared host in lower case. Raises NotAdmitted unless the sandbox can grant it."""
+    if not (_DECLARABLE.fullmatch(host) and _parse_or_none(host)):
+        raise NotAdmitted(
+            f"{host!r} is not a host. Write api.example.com, *.example.com or example.com:8443."
+        )
+    return host.lower()
+
+
+def covers(granted: Iterable[str], wanted: str) -> bool:
+    """Whether the granted patterns allow all that the pattern `wanted` does."""
+    target = _parse_or_none(wanted)
+    return any(
+        text == wanted or (target and (pattern := _parse_or_none(text)) and pattern.covers(target))
+        for text in granted
+    )
+
+
+def is_localhost(host: str) -> bool:
+    """Whether a host pattern names `localhost` or a name under it."""
+    return (target := _parse_or_none(host)) is not None and target.is_localhost
+
+
+def is_numeric(host: str) -> bool:
+    """Whether a host pattern is an IP address, with or without a port."""
+    return (target := _parse_or_none(host)) is not None and is_address(target.name)
+
+
+def is_plainly_private(host: str) -> bool:
+    """Whether the host's spelling alone shows that it is on this machine or a private network."""
+    if (target := _parse_or_none(host)) is None:
+        return False
+    if is_address(target.name):
+        return not is_public(target.name)
+    return target.is_localhost or "." not in target.name or target.name.endswith(_PRIVATE_DOMAINS)
+
+
 def is_address(name: str) -> bool:
+    """Whether a bare name is an IP address."""
     try:
         ipaddress.ip_address(name)
     except ValueError:
@@ -85,6 +128,7 @@ def is_address(name: str) -> bool:
 
 
 def is_public(text: str) -> bool:
+    """Whether an IP address is on the public internet, even if IPv6 wraps an IPv4 one."""
     address = ipaddress.ip_address(text)
     if isinstance(address, ipaddress.IPv6Address):
         if address in _NAT64:
@@ -96,45 +140,10 @@ def is_public(text: str) -> bool:
     return address.is_global and not address.is_multicast
 
 
-def checked_host(host: str) -> str:
-    """Return a declared host in lower case. Raises NotAdmitted unless the sandbox can grant it."""
-    if not (_DECLARABLE.fullmatch(host) and _parsed(host)):
-        raise NotAdmitted(
-            f"{host!r} is not a host. Write api.example.com, *.example.com or example.com:8443."
-        )
-    return host.lower()
-
-
-def covers(granted: Iterable[str], wanted: str) -> bool:
-    """Whether the granted patterns allow all that the pattern `wanted` does."""
-    target = _parsed(wanted)
-    return any(
-        text == wanted or (target and (pattern := _parsed(text)) and pattern.covers(target))
-        for text in granted
-    )
-
-
-def is_localhost(host: str) -> bool:
-    return (target := _parsed(host)) is not None and target.is_localhost
-
-
-def is_numeric(host: str) -> bool:
-    return (target := _parsed(host)) is not None and is_address(target.name)
-
-
-def is_plainly_private(host: str) -> bool:
-    """Whether the host's spelling alone shows that it is on this machine or a private network."""
-    if (target := _parsed(host)) is None:
-        return False
-    if is_address(target.name):
-        return not is_public(target.name)
-    return target.is_localhost or "." not in target.name or target.name.endswith(_PRIVATE_DOMAINS)
-
-
 async def private_addresses(hosts: Iterable[str]) -> dict[str, str]:
     """Look the hosts up, and return an address for each that has only private ones."""
     named = list(hosts)
-    found = await asyncio.gather(*map(_addresses, named))
+    found = await asyncio.gather(*map(_look_up_declared, named))
     return {
         host: addresses[0]
         for host, addresses in zip(named, found, strict=True)
@@ -142,18 +151,22 @@ async def private_addresses(hosts: Iterable[str]) -> dict[str, str]:
     }
 
 
-async def _addresses(host: str) -> list[str]:
-    target = _parsed(host)
+async def look_up(name: str, port: int | None = None) -> list[str]:
+    """Resolve a name to its addresses for TCP. Raises OSError."""
+    found = await asyncio.get_running_loop().getaddrinfo(name, port, type=socket.SOCK_STREAM)
+    return [str(entry[4][0]) for entry in found]
+
+
+async def _look_up_declared(host: str) -> list[str]:
+    target = _parse_or_none(host)
     if target and "*" not in target.name and not target.name.endswith(".invalid"):
         with suppress(OSError):  # A name that cannot be resolved now is taken to be public.
             async with asyncio.timeout(LOOKUP_SECONDS):
-                loop = asyncio.get_running_loop()
-                found = await loop.getaddrinfo(target.name, None, type=socket.SOCK_STREAM)
-                return [str(entry[4][0]) for entry in found]
+                return await look_up(target.name)
     return []
 
 
-def _parsed(host: str) -> Target | None:
+def _parse_or_none(host: str) -> Target | None:
     try:
         return Target.pattern(host)
     except ValueError:

@@ -1,4 +1,4 @@
-"""What goes into the sandbox and what comes out."""
+"""Define what goes into the sandbox and what comes out."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -88,5 +88,5 @@ class Report(Struct, frozen=True):
 # "constant" lets the tool return once and gives that same result to every later call.
 TestMode = Literal["real", "constant"]
 
-# Takes a line for the person to read while packages are installed.
+# Takes a line for the user to read while packages are installed.
 Progress = Callable[[str], None]

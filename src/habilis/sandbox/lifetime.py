@@ -1,4 +1,4 @@
-"""Tie processes to the host's life."""
+"""Make sure that child processes end when the Habilis process (the host) does."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def tied_to_host(target: int) -> Iterator[None]:
-    """On Linux the kernel kills a process, or the group -target, when this or the host ends.
+    """Have Linux kill a process, or the group -target, when this block or the host ends.
 
     The host holds both ends of a pipe, each set to send SIGKILL when the other closes. Unlike
     PR_SET_PDEATHSIG, this follows no thread and covers forks that do not cooperate.
@@ -29,17 +29,17 @@ def tied_to_host(target: int) -> Iterator[None]:
             os.close(end)
 
 
-class Lifeline:
-    """A group of processes that ends when it is cut, or when the host does, however it ends."""
+class ProcessGroup:
+    """A group of processes that ends on `kill`, or when the host does, however it ends."""
 
     def __init__(self, group: int) -> None:
         self._group = group
-        self._tie = contextlib.ExitStack()
-        self._tie.enter_context(tied_to_host(-group))
+        self._exit_stack = contextlib.ExitStack()
+        self._exit_stack.enter_context(tied_to_host(-group))
 
-    def cut(self, *, reaped: bool) -> None:
-        """Once its leader is `reaped`, the group's number may belong to someone else."""
+    def kill(self, *, reaped: bool) -> None:
+        """Kill the group. Once its leader is `reaped`, its number may belong to someone else."""
         if not reaped:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._group, signal.SIGKILL)
-        self._tie.close()
+        self._exit_stack.close()

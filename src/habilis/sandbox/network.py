@@ -1,4 +1,8 @@
-"""Give one call a proxy of its own, and the certificate authorities that the user trusts."""
+"""Give one call its network: a proxy of its own, and the user's certificate authorities.
+
+On Linux the worker cannot connect anywhere itself. The kernel passes each connect() to this module,
+which answers with a socket to the proxy.
+"""
 
 import asyncio
 import contextlib
@@ -15,7 +19,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from habilis.errors import Outage, SandboxUnavailable, ToolError
-from habilis.sandbox.execution import Listener, note_host
+from habilis.sandbox.execution import Listener, record_host
 from habilis.sandbox.folders import Workspace
 from habilis.sandbox.jobs import Access
 from habilis.sandbox.proxy import Proxy
@@ -29,7 +33,60 @@ _NOTIFICATION = struct.Struct("=QII iIQ I44x")
 _REPLACE = 1
 
 
-class Gateway(Listener):
+@contextlib.asynccontextmanager
+async def network_access(job: Job, access: Access, workspace: Workspace) -> AsyncIterator[Listener]:
+    """Point the job at its proxy, and explain a failure by what the proxy saw."""
+    try:
+        proxy = Proxy(access)
+    except ValueError as error:
+        raise ToolError(f"a granted host is not valid: {error}") from error
+    listener = _ProxyListener(proxy)
+    job.proxy_port = listener.address[1]
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
+        job.variables[name] = f"http://127.0.0.1:{job.proxy_port}"
+    try:
+        yield listener
+    except SandboxUnavailable:
+        raise
+    except ToolError as error:
+        if proxy.refused:
+            reasons = "; ".join(f"{host} {reason}" for host, reason in proxy.refused.items())
+            raise type(error)(f"the sandbox refused a host: {reasons}\n{error}") from error
+        if failed := proxy.unreachable or dict.fromkeys(proxy.pending, "no answer in time"):
+            reasons = "; ".join(f"{host} ({reason})" for host, reason in failed.items())
+            what = "no good reply from" if proxy.contacted else "could not reach"
+            raise Outage(f"{what} {reasons}\n{error}") from error
+        raise
+    finally:
+        workspace.contacted_host = proxy.contacted
+        for host in proxy.refused:
+            record_host(workspace.refused_hosts, host)
+        for host in proxy.unreachable:
+            record_host(workspace.unreachable_hosts, host)
+        await listener.close()
+
+
+def ca_bundle() -> bytes:
+    """Gather the trusted authorities into one bundle, as each client reads another variable."""
+    defaults = ssl.get_default_verify_paths()
+    named = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
+    paths = (defaults.cafile or "/etc/ssl/cert.pem", defaults.capath, *named)
+    present = [Path(path) for path in paths if path and os.path.exists(path)]
+    return _read_certificates(tuple((path, path.stat().st_mtime_ns) for path in present))
+
+
+@functools.lru_cache(maxsize=2)
+def _read_certificates(paths: tuple[tuple[Path, int], ...]) -> bytes:
+    """Read only the certificates, because the same files sometimes hold private keys."""
+    found: dict[bytes, None] = {}
+    for path, _ in paths:
+        for file in sorted(path.glob("*.[0-9]")) if path.is_dir() else [path]:
+            with contextlib.suppress(OSError):
+                found |= dict.fromkeys(_CERTIFICATE.findall(file.read_bytes()))
+    return b"\n".join(found)
+
+
+class _ProxyListener(Listener):
     """Accepts the worker's connections on a loopback port that lasts for one call."""
 
     def __init__(self, proxy: Proxy) -> None:
@@ -60,7 +117,7 @@ class Gateway(Listener):
         await asyncio.gather(*self._connections, return_exceptions=True)
 
     def _redirect(self, descriptor: int) -> None:
-        if not answer(descriptor, self.address):
+        if not _answer_connect(descriptor, self.address):
             self.stop()
 
     def _accept(self) -> None:
@@ -77,82 +134,32 @@ class Gateway(Listener):
         task.add_done_callback(lambda _: connection.close())
 
 
-@contextlib.asynccontextmanager
-async def connected(job: Job, access: Access, workspace: Workspace) -> AsyncIterator[Listener]:
-    """Points the job at its proxy, and explains a failure by what the proxy saw."""
-    try:
-        proxy = Proxy(access)
-    except ValueError as error:
-        raise ToolError(f"a granted host is not valid: {error}") from error
-    gateway = Gateway(proxy)
-    job.proxy_port = gateway.address[1]
-    for name in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
-        job.variables[name] = f"http://127.0.0.1:{job.proxy_port}"
-    try:
-        yield gateway
-    except SandboxUnavailable:
-        raise
-    except ToolError as error:
-        if proxy.refused:
-            reasons = "; ".join(f"{host} {reason}" for host, reason in proxy.refused.items())
-            raise type(error)(f"the sandbox refused a host: {reasons}\n{error}") from error
-        if failed := proxy.unreachable or dict.fromkeys(proxy.dialling, "no answer in time"):
-            reasons = "; ".join(f"{host} ({reason})" for host, reason in failed.items())
-            what = "no good reply from" if proxy.contacted else "could not reach"
-            raise Outage(f"{what} {reasons}\n{error}") from error
-        raise
-    finally:
-        workspace.contacted_host = proxy.contacted
-        for host in proxy.refused:
-            note_host(workspace.refused_hosts, host)
-        for host in proxy.unreachable:
-            note_host(workspace.unreachable_hosts, host)
-        await gateway.close()
-
-
-def authorities() -> bytes:
-    """One bundle for every client library, since each reads a different variable."""
-    defaults = ssl.get_default_verify_paths()
-    named = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
-    places = (defaults.cafile or "/etc/ssl/cert.pem", defaults.capath, *named)
-    present = [Path(place) for place in places if place and os.path.exists(place)]
-    return _bundle(tuple((place, place.stat().st_mtime_ns) for place in present))
-
-
-@functools.lru_cache(maxsize=2)
-def _bundle(places: tuple[tuple[Path, int], ...]) -> bytes:
-    """Takes the certificates alone: the same files sometimes hold private keys."""
-    found: dict[bytes, None] = {}
-    for place, _ in places:
-        for file in sorted(place.glob("*.[0-9]")) if place.is_dir() else [place]:
-            with contextlib.suppress(OSError):
-                found |= dict.fromkeys(_CERTIFICATE.findall(file.read_bytes()))
-    return b"\n".join(found)
-
-
-def answer(listener: int, proxy: tuple[str, int]) -> bool:
+def _answer_connect(notifications: int, proxy: tuple[str, int]) -> bool:
     """Answer a Linux worker's connect() with a socket that is already connected to its proxy.
 
-    The address that the worker asked for is never read, so it cannot be changed after a check.
-    Handles one waiting call. False once the worker is gone.
+    The address that the worker asked for is never read, so it cannot be changed after a check. This
+    handles one waiting call, and returns False once the worker is gone.
     """
     events = select.poll()
-    events.register(listener, select.POLLIN)
-    happened = dict(events.poll(0)).get(listener, 0)
+    events.register(notifications, select.POLLIN)
+    happened = dict(events.poll(0)).get(notifications, 0)
     # Receiving with nothing pending would block.
     if not happened & select.POLLIN:
         return not happened
     # The worker can be interrupted or killed at any of these steps.
     with contextlib.suppress(OSError):
         notification = bytearray(_NOTIFICATION.size)
-        fcntl.ioctl(listener, _RECEIVE, notification)
+        fcntl.ioctl(notifications, _RECEIVE, notification)
         request, thread, *_, descriptor = _NOTIFICATION.unpack(notification)
-        error = _swap(listener, request, thread, descriptor, proxy)
-        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", request, 0, -error, 0))
+        error = _replace_socket(notifications, request, thread, descriptor, proxy)
+        fcntl.ioctl(notifications, _SEND, struct.pack("QqiI", request, 0, -error, 0))
     return True
 
 
-def _swap(listener: int, request: int, thread: int, descriptor: int, proxy: tuple[str, int]) -> int:
+def _replace_socket(
+    notifications: int, request: int, thread: int, descriptor: int, proxy: tuple[str, int]
+) -> int:
+    """Put a connection to the proxy in place of the worker's socket. Return an errno, or 0."""
     try:
         details = Path(f"/proc/{thread}/fdinfo/{descriptor}").read_text()
         flags = int(re.findall(r"flags:\s*([0-7]+)", details)[0], 8)
@@ -162,7 +169,7 @@ def _swap(listener: int, request: int, thread: int, descriptor: int, proxy: tupl
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.setblocking(not flags & os.O_NONBLOCK)
             swap = (request, _REPLACE, connection.fileno(), descriptor, os.O_CLOEXEC)
-            fcntl.ioctl(listener, _ADD_DESCRIPTOR, struct.pack("QIIII", *swap))
+            fcntl.ioctl(notifications, _ADD_DESCRIPTOR, struct.pack("QIIII", *swap))
     except OSError as error:
         return error.errno or errno.ETIMEDOUT
     return 0

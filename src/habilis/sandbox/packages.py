@@ -1,4 +1,7 @@
-"""Lock a tool's packages and build their environment, without running any of their code."""
+"""Lock a tool's packages and build their environment, without running any of their code.
+
+uv does the work. It uses the user's uv index settings or, if there are none, pip's.
+"""
 
 import asyncio
 import configparser
@@ -15,16 +18,17 @@ from urllib.parse import unquote, urlsplit
 from habilis.errors import Outage, PackageError, SandboxUnavailable, UsageError
 from habilis.sandbox.folders import remove, try_lock
 from habilis.sandbox.jobs import Progress
-from habilis.sandbox.lifetime import Lifeline
+from habilis.sandbox.lifetime import ProcessGroup
 from habilis.sandbox.requirements import parse_requirement, without_logins
 
-MAX_REQUIREMENTS, _SECONDS = 50, 900
+MAX_REQUIREMENTS = 50
+_TIMEOUT_SECONDS = 900
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,98}[A-Za-z0-9])?"
 _VERSION = r"[0-9][A-Za-z0-9.!+*]{0,50}"
 _PIN = re.compile(rf"{_NAME}=={_VERSION}")
-_INDEX_TROUBLE = re.compile(r"401 Unauthorized|403 Forbidden|network was disabled")
-_WRITERS_FAULT = re.compile(r"No solution found|Couldn't parse requirement|Failed to parse:")
+_INDEX_FAILURE = re.compile(r"401 Unauthorized|403 Forbidden|network was disabled")
+_BAD_REQUIREMENT = re.compile(r"No solution found|Couldn't parse requirement|Failed to parse:")
 
 _UV_INDEX_VARIABLES = (
     "UV_INDEX",
@@ -37,7 +41,7 @@ _UV_INDEX_KEY = re.compile(
     r"^\s*(\[\[index\]\]|(index|(extra-|no-)?index(-url)?|find-links)\s*=)", re.M
 )
 # Each pip setting, with uv's variable and the separator of its values.
-_TRANSLATIONS = {
+_PIP_TO_UV = {
     "index-url": ("UV_DEFAULT_INDEX", " "),
     "extra-index-url": ("UV_INDEX", " "),
     "find-links": ("UV_FIND_LINKS", ","),
@@ -46,7 +50,7 @@ _TRANSLATIONS = {
 
 
 async def resolve(requirements: Sequence[str], progress: Progress) -> str:
-    """One `name==version` on each line."""
+    """Resolve requirements to a lock, with one `name==version` on each line."""
     if len(requirements) > MAX_REQUIREMENTS:
         raise PackageError(f"a tool may declare at most {MAX_REQUIREMENTS} packages")
     try:
@@ -61,19 +65,23 @@ async def resolve(requirements: Sequence[str], progress: Progress) -> str:
 
 
 def location(environments: Path, lock: str) -> Path:
+    """Return the folder for this lock's environment on this interpreter."""
     interpreter = f"{sys.implementation.cache_tag}{sys.abiflags}-{os.uname().machine}"
     return environments / f"{interpreter}-{hashlib.sha256(lock.encode()).hexdigest()[:20]}"
 
 
 async def build(folder: Path, lock: str, progress: Progress) -> None:
-    """The folder appears whole or not at all. Other builders wait their turn, and then find it."""
+    """Install a lock into `folder`, which appears whole or not at all.
+
+    Other builders of the same folder wait, and then find it there.
+    """
     pins = [line for line in lock.splitlines() if line]
     _require_pins(pins, "a pinned version, so the tool's lock is damaged")
     partial = folder.with_suffix(".partial")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with folder.with_suffix(".lock").open("a") as turn:
-            while not try_lock(turn.fileno()):
+        with folder.with_suffix(".lock").open("a") as lock_file:
+            while not try_lock(lock_file.fileno()):
                 await asyncio.sleep(0.05)
             if folder.is_dir():
                 return
@@ -88,7 +96,8 @@ async def build(folder: Path, lock: str, progress: Progress) -> None:
 
 
 async def _install(target: Path, pins: list[str], progress: Progress) -> None:
-    progress(f"Installing {', '.join(pins[:6])}{f' and {len(pins) - 6} more' * (len(pins) > 6)}")
+    more = f" and {len(pins) - 6} more" if len(pins) > 6 else ""
+    progress(f"Installing {', '.join(pins[:6])}{more}")
     target.mkdir()
     options = ["-r", "-", "--no-deps", "--no-compile-bytecode", "--target", str(target)]
     await _uv("install", options, "\n".join(pins))
@@ -108,22 +117,23 @@ def _require_pins(lines: list[str], expected: str) -> None:
 
 
 async def _uv(verb: str, options: list[str], requirements: str) -> str:
+    """Run `uv pip VERB` on wheels only, and return its output. Raises PackageError or Outage."""
     import uv
 
-    variables, index_options = index_settings()
+    variables, index_options = _index_settings()
     command = [uv.find_uv_bin(), "pip", verb, *options, *index_options, "--only-binary", ":all:"]
     command += ["--python", sys.executable, "--project", "/", "--quiet", "--color", "never"]
     code, output, errors = await _run(command, requirements, variables)
     if not code:
         return output
     reason = " ".join(without_logins(errors).split()).removeprefix("error: ")[:1200]
-    if _WRITERS_FAULT.search(reason) and not _INDEX_TROUBLE.search(reason):
+    if _BAD_REQUIREMENT.search(reason) and not _INDEX_FAILURE.search(reason):
         raise PackageError(f"the packages cannot be installed from wheels: {reason}")
     raise Outage(f"the packages could not be fetched: {reason}")
 
 
 async def _run(command: list[str], text: str, variables: dict[str, str]) -> tuple[int, str, str]:
-    """Runs at the root, where no project's settings or modules can be picked up."""
+    """Run a command in the root folder, where no project's settings or modules are picked up."""
     pipe = subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         *command,
@@ -134,27 +144,32 @@ async def _run(command: list[str], text: str, variables: dict[str, str]) -> tupl
         env=os.environ | variables,
         start_new_session=True,
     )
-    lifeline = Lifeline(process.pid)
+    group = ProcessGroup(process.pid)
     try:
-        async with asyncio.timeout(_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             output, errors = await process.communicate(text.encode())
     except TimeoutError:
-        raise Outage(f"the packages were not installed within {_SECONDS} s") from None
+        raise Outage(f"the packages were not installed within {_TIMEOUT_SECONDS} s") from None
     finally:
-        lifeline.cut(reaped=process.returncode is not None)
+        group.kill(reaped=process.returncode is not None)
         code = await process.wait()
     return code, output.decode(errors="replace"), errors.decode(errors="replace")
 
 
-def index_settings() -> tuple[dict[str, str], list[str]]:
-    """Variables and options for uv. Variables keep an index's password out of process listings."""
+def _index_settings() -> tuple[dict[str, str], list[str]]:
+    """Translate pip's index settings into variables and options for uv.
+
+    Variables keep an index's password out of process listings.
+    """
     if _uv_has_an_index():
         return {}, []
     settings = _pip_settings()
     variables = {
         variable: separator.join(values)
-        for name, (variable, separator) in _TRANSLATIONS.items()
-        if (values := [each for each in settings.get(name, "").split() if _usable(name, each)])
+        for name, (variable, separator) in _PIP_TO_UV.items()
+        if (
+            values := [value for value in settings.get(name, "").split() if _is_usable(name, value)]
+        )
     }
     if "UV_INDEX" in variables:
         # pip draws on all its indexes. uv would stop at the first that knows the name, even if
@@ -166,15 +181,15 @@ def index_settings() -> tuple[dict[str, str], list[str]]:
     return variables, ["--no-index"] if no_index else []
 
 
-def _usable(name: str, value: str) -> bool:
-    """pip passes over an extra folder that is missing, where uv would stop."""
+def _is_usable(name: str, value: str) -> bool:
+    """Whether to pass a value on. pip skips a missing extra folder, where uv would stop."""
     url = urlsplit(value)
     is_extra_folder = name in ("find-links", "extra-index-url") and url.scheme in ("", "file")
     return not is_extra_folder or os.path.exists(unquote(url.path))
 
 
 def _config_folders() -> list[Path]:
-    """The system's, then the user's."""
+    """List the system's configuration folders, and then the user's."""
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
     return [*map(Path, system), Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")]
 
@@ -190,7 +205,7 @@ def _uv_has_an_index() -> bool:
 
 
 def _pip_files() -> list[Path]:
-    """In pip's order, where later files win."""
+    """List pip's configuration files in its own order, where later files win."""
     chosen = os.environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return []

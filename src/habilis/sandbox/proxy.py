@@ -1,4 +1,4 @@
-"""The HTTP proxy that is a call's only way out. One connection leads to one granted host."""
+"""Serve the HTTP proxy that is a call's only way out. One connection leads to one granted host."""
 
 import asyncio
 import base64
@@ -9,25 +9,31 @@ import urllib.request
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from habilis.sandbox.hosts import AllowedHosts, Target, is_address, is_public
+from habilis.sandbox.hosts import AllowedHosts, Target, is_address, is_public, look_up
 from habilis.sandbox.jobs import Access
 
-_CONNECT_SECONDS, _CHUNK, _KEPT = 8, 1 << 16, 10
+_CONNECT_SECONDS = 8
+_CHUNK_BYTES = 1 << 16
+_MAX_REASONS = 10
 _REQUEST = re.compile(r"([A-Z]{1,20}) ([!-~]+) HTTP/1\.[01]")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([\t -~\x80-\xff]*)", re.ASCII)
-_OURS_TO_SET = ("host", "connection", "keep-alive", "upgrade", "content-length")
+_SET_BY_PROXY = ("host", "connection", "keep-alive", "upgrade", "content-length")
 
 Reader = asyncio.StreamReader
 Writer = asyncio.StreamWriter
-Link = tuple[Reader, Writer]
+Connection = tuple[Reader, Writer]
 
 
-class Refused(Exception):
+class _Refused(Exception):
     """The host is not granted, or not at this address."""
 
 
-class ProxyRequest(NamedTuple):
-    """A CONNECT has no `path`. Other requests are rebuilt, so that each is read in one way."""
+class _Request(NamedTuple):
+    """A request to the proxy.
+
+    A CONNECT has no `path`. Other requests are rebuilt, so that no server can read them another
+    way.
+    """
 
     method: str
     target: Target
@@ -36,129 +42,136 @@ class ProxyRequest(NamedTuple):
     length: int = 0
 
     @classmethod
-    def parse(cls, head: bytes) -> "ProxyRequest":
+    def parse(cls, head: bytes) -> "_Request":
+        """Parse a request's line and headers. Raises ValueError."""
         first, *lines = head.decode("latin-1").removesuffix("\r\n\r\n").split("\r\n")
         fields = [field for line in lines if (field := _HEADER.fullmatch(line))]
         if not (match := _REQUEST.fullmatch(first)) or len(fields) < len(lines):
             raise ValueError("the request is malformed")
         if match[1] == "CONNECT":
             return cls("CONNECT", Target.parse(match[2], 443))
-        url, named = urlsplit(match[2]), {field[1].lower(): field[2] for field in fields}
+        url = urlsplit(match[2])
+        named = {field[1].lower(): field[2] for field in fields}
         if url.scheme != "http":
             raise ValueError("use a client that honours HTTP_PROXY and HTTPS_PROXY")
         length = named.get("content-length", "0").strip()
         if "transfer-encoding" in named or not length.isdecimal():
             raise ValueError("a request body over plain HTTP needs a Content-Length")
         target = Target.parse(url.netloc.rpartition("@")[2], 80)
-        headers = [each[0] for each in fields if not _is_ours(each[1].lower())]
+        headers = [field[0] for field in fields if not _is_set_by_proxy(field[1].lower())]
         headers += [f"Host: {target.authority.removesuffix(':80')}", "Connection: close"]
         if "content-length" in named:
             headers.append(f"Content-Length: {int(length)}")
         path = (url.path or "/") + (f"?{url.query}" if url.query else "")
         return cls(match[1], target, path, tuple(headers), int(length))
 
-    def head(self, company: SplitResult | None) -> bytes:
-        headers, authority = (
-            list(self.headers or [f"Host: {self.target.authority}"]),
-            self.target.authority,
-        )
-        place = self.path
-        if company:
-            place = f"http://{authority.removesuffix(':80')}{self.path}" if self.path else authority
-        if company and company.username:
-            login = f"{unquote(company.username)}:{unquote(company.password or '')}"
+    def head(self, outer_proxy: SplitResult | None) -> bytes:
+        """Write the request's line and headers, for the host or for the user's own proxy."""
+        authority = self.target.authority
+        headers = list(self.headers or [f"Host: {authority}"])
+        request_target = self.path
+        if outer_proxy:
+            request_target = (
+                f"http://{authority.removesuffix(':80')}{self.path}" if self.path else authority
+            )
+        if outer_proxy and outer_proxy.username:
+            login = f"{unquote(outer_proxy.username)}:{unquote(outer_proxy.password or '')}"
             headers.append(
                 f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}"
             )
-        return "\r\n".join([f"{self.method} {place} HTTP/1.1", *headers, "", ""]).encode("latin-1")
+        return "\r\n".join([f"{self.method} {request_target} HTTP/1.1", *headers, "", ""]).encode(
+            "latin-1"
+        )
 
 
-def _is_ours(header: str) -> bool:
-    return header in _OURS_TO_SET or header.startswith("proxy-")
+def _is_set_by_proxy(header: str) -> bool:
+    return header in _SET_BY_PROXY or header.startswith("proxy-")
 
 
 class Proxy:
-    """`refused` and `unreachable` map a host to the reason. `dialling` have not yet answered.
+    """Relays one call's connections to its granted hosts, and records what went wrong.
 
+    `refused` and `unreachable` map a host to the reason. `pending` hosts have not yet answered.
     `contacted` says that the call got through to some host, so that bytes may have left.
     """
 
     def __init__(self, access: Access) -> None:
         self.refused: dict[str, str] = {}
         self.unreachable: dict[str, str] = {}
-        self.dialling: list[str] = []
+        self.pending: list[str] = []
         self.contacted = False
         self._granted = AllowedHosts((*access.hosts, *access.internal_hosts))
         self._internal = AllowedHosts(access.internal_hosts)
 
     async def serve(self, connection: socket.socket) -> None:
-        with contextlib.ExitStack() as links, contextlib.suppress(OSError, EOFError):
-            reader, writer = _held(links, await asyncio.open_connection(sock=connection))
+        """Read one request from the worker, and relay it if its host is granted."""
+        with contextlib.ExitStack() as stack, contextlib.suppress(OSError, EOFError):
+            reader, writer = _abort_on_exit(stack, await asyncio.open_connection(sock=connection))
             try:
-                request = ProxyRequest.parse(await reader.readuntil(b"\r\n\r\n"))
+                request = _Request.parse(await reader.readuntil(b"\r\n\r\n"))
             except (ValueError, asyncio.LimitOverrunError) as error:
                 writer.write(_reply("400 Bad Request", str(error)))
                 return
-            if upstream := await self._open(request, writer, links):
+            if upstream := await self._open(request, writer, stack):
                 await self._relay(request, (reader, writer), upstream)
 
     async def _open(
-        self, request: ProxyRequest, client: Writer, links: contextlib.ExitStack
-    ) -> Link | None:
-        self.dialling.append(str(request.target))
+        self, request: _Request, client: Writer, stack: contextlib.ExitStack
+    ) -> Connection | None:
+        """Connect to the request's host, or answer the client with an error and return None."""
+        self.pending.append(str(request.target))
         try:
-            company = self._route(request)
-            if company:
-                upstream = _held(links, await _dial_company(company))
+            outer_proxy = self._check_and_route(request)
+            if outer_proxy:
+                upstream = _abort_on_exit(stack, await _connect_outer_proxy(outer_proxy))
             else:
-                upstream = _held(links, await self._dial(request.target))
-            if company or request.path:
-                upstream[1].write(request.head(company))
-            if company and not request.path:
+                upstream = _abort_on_exit(stack, await self._connect_direct(request.target))
+            if outer_proxy or request.path:
+                upstream[1].write(request.head(outer_proxy))
+            if outer_proxy and not request.path:
                 async with asyncio.timeout(2 * _CONNECT_SECONDS):
                     _require_tunnel(await upstream[0].readuntil(b"\r\n\r\n"))
-        except Refused as reason:
-            _note(self.refused, request.target, str(reason))
+        except _Refused as reason:
+            _record_reason(self.refused, request.target, str(reason))
             client.write(_reply("403 Forbidden", f"{request.target} {reason}"))
         except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
-            _note(self.unreachable, request.target, str(error) or "no answer in time")
+            _record_reason(self.unreachable, request.target, str(error) or "no answer in time")
             client.write(_reply("502 Bad Gateway", f"{request.target} cannot be reached"))
         else:
             self.contacted = True
             return upstream
         finally:
-            self.dialling.remove(str(request.target))
+            self.pending.remove(str(request.target))
         return None
 
-    def _route(self, request: ProxyRequest) -> SplitResult | None:
-        """The company's proxy, if the user's environment names one for this host."""
+    def _check_and_route(self, request: _Request) -> SplitResult | None:
+        """Refuse a host that is not granted. Return the user's own proxy for it, if any."""
         target = request.target
-        if not self._granted.cover(target):
-            raise Refused("is not among the granted hosts")
-        if target.is_localhost and not self._internal.cover(target):
-            raise Refused("is this machine, and was not granted as internal")
+        if not self._granted.allows(target):
+            raise _Refused("is not among the granted hosts")
+        if target.is_localhost and not self._internal.allows(target):
+            raise _Refused("is this machine, and was not granted as internal")
         proxies = urllib.request.getproxies_environment()
         url = proxies.get("http" if request.path else "https") or proxies.get("all")
         if not url or urllib.request.proxy_bypass_environment(target.authority, proxies):  # type: ignore[attr-defined]
             return None
         return urlsplit(url if "://" in url else f"http://{url}")
 
-    async def _dial(self, target: Target) -> Link:
-        """Connects to the very address that was checked, so a second look-up cannot change it."""
-        found = await asyncio.get_running_loop().getaddrinfo(*target, type=socket.SOCK_STREAM)
-        addresses = [str(entry[4][0]) for entry in found]
-        if not (is_address(target.name) or self._internal.cover(target)):
+    async def _connect_direct(self, target: Target) -> Connection:
+        """Connect to the very address that was checked, so a second look-up cannot change it."""
+        addresses = await look_up(target.name, target.port)
+        if not (is_address(target.name) or self._internal.allows(target)):
             addresses = [address for address in addresses if is_public(address)]
         if not addresses:
-            raise Refused("resolves to a private address, and was not granted as internal")
+            raise _Refused("resolves to a private address, and was not granted as internal")
         # The families take turns, because one of them is often broken as a whole.
-        *others, last = _alternate(addresses)[:3]
+        *others, last = _interleave_families(addresses)[:3]
         for address in others:
             with contextlib.suppress(OSError):
                 return await _connect(address, target.port, _CONNECT_SECONDS / 3)
         return await _connect(last, target.port, _CONNECT_SECONDS)
 
-    async def _relay(self, request: ProxyRequest, client: Link, upstream: Link) -> None:
+    async def _relay(self, request: _Request, client: Connection, upstream: Connection) -> None:
         if not request.path:
             client[1].write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         # Past its body, a plain request could hold a second one for another host.
@@ -174,37 +187,42 @@ class Proxy:
 
     async def _first_bytes(self, target: Target, upstream: Reader) -> bytes:
         """Read the start of a plain HTTP reply, and note a server's failure."""
-        self.dialling.append(str(target))
+        self.pending.append(str(target))
         try:
-            status = await upstream.read(_CHUNK)
+            status = await upstream.read(_CHUNK_BYTES)
         except OSError:
             status = b""
         finally:
-            self.dialling.remove(str(target))
+            self.pending.remove(str(target))
         if not status or re.match(rb"HTTP/1\.. (5..|407)", status):
-            _note(self.unreachable, target, f"it answered {status[9:12].decode() or 'nothing'}")
+            _record_reason(
+                self.unreachable, target, f"it answered {status[9:12].decode() or 'nothing'}"
+            )
         return status
 
 
-def _held(links: contextlib.ExitStack, link: Link) -> Link:
-    """With no buffer, all that was drained has been sent, so an abort loses nothing."""
-    link[1].transport.set_write_buffer_limits(1, 0)
+def _abort_on_exit(stack: contextlib.ExitStack, connection: Connection) -> Connection:
+    """Abort the connection when `stack` closes.
+
+    With no buffer, all that was drained has been sent, so an abort loses nothing.
+    """
+    connection[1].transport.set_write_buffer_limits(1, 0)
     # The callback holds the writer, which would close its transport if it were collected.
-    links.callback(lambda: link[1].transport.abort())
-    return link
+    stack.callback(lambda: connection[1].transport.abort())
+    return connection
 
 
-def _alternate(addresses: list[str]) -> list[str]:
+def _interleave_families(addresses: list[str]) -> list[str]:
     six, four = [a for a in addresses if ":" in a], [a for a in addresses if ":" not in a]
-    return sorted(addresses, key=lambda each: (six if ":" in each else four).index(each))
+    return sorted(addresses, key=lambda address: (six if ":" in address else four).index(address))
 
 
-async def _connect(host: str, port: int, seconds: float, tls: bool = False) -> Link:
+async def _connect(host: str, port: int, seconds: float, tls: bool = False) -> Connection:
     async with asyncio.timeout(seconds):
         return await asyncio.open_connection(host, port, ssl=tls or None)
 
 
-async def _dial_company(proxy: SplitResult) -> Link:
+async def _connect_outer_proxy(proxy: SplitResult) -> Connection:
     if proxy.scheme not in ("http", "https") or not proxy.hostname:
         raise ConnectionError("the proxy in the environment is not an http or https URL")
     tls = proxy.scheme == "https"
@@ -219,7 +237,7 @@ def _require_tunnel(head: bytes) -> None:
 
 async def _copy(source: Reader, sink: Writer, limit: int | None) -> None:
     with contextlib.suppress(OSError):
-        while limit != 0 and (chunk := await source.read(min(limit or _CHUNK, _CHUNK))):
+        while limit != 0 and (chunk := await source.read(min(limit or _CHUNK_BYTES, _CHUNK_BYTES))):
             limit = limit and limit - len(chunk)
             sink.write(chunk)
             await sink.drain()
@@ -227,8 +245,8 @@ async def _copy(source: Reader, sink: Writer, limit: int | None) -> None:
             sink.write_eof()
 
 
-def _note(reasons: dict[str, str], target: Target, reason: str) -> None:
-    if len(reasons) < _KEPT:
+def _record_reason(reasons: dict[str, str], target: Target, reason: str) -> None:
+    if len(reasons) < _MAX_REASONS:
         reasons.setdefault(str(target), reason[:200])
 
 

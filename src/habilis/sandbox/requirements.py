@@ -1,4 +1,4 @@
-"""The one parser for the packages that a tool declares and a person grants."""
+"""Parse the packages that a tool declares and the user grants."""
 
 import re
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Start zygotes, ask them for workers, and keep a few for next time."""
+"""Start zygotes, ask them for workers, and keep a few idle ones for later jobs."""
 
 import contextlib
 import importlib.util
@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from habilis.errors import SandboxUnavailable
 from habilis.sandbox.folders import Scratch, remove
-from habilis.sandbox.lifetime import Lifeline
+from habilis.sandbox.lifetime import ProcessGroup
 
 MAX_IDLE = 6
 _FOR_CALLS = ("msgspec",)
@@ -54,7 +54,7 @@ class ZygoteConfig(Struct, frozen=True, kw_only=True):
 
 
 class WorkerProcess:
-    """The host's ends of a worker's sockets. On `status` come its id, then its exit code."""
+    """The host's ends of a worker's sockets. `status` carries its pid, then its exit code."""
 
     def __init__(self, control: socket.socket, modules: tuple[str, ...]) -> None:
         self.channel, far_channel = socket.socketpair()
@@ -66,22 +66,25 @@ class WorkerProcess:
         self.status.setblocking(False)
         # A dead or stuck zygote is noticed by whoever waits for this worker.
         with contextlib.suppress(OSError):
-            socket.send_fds(control, [b"w"], [each.fileno() for each in self._in_transit])
+            socket.send_fds(control, [b"w"], [end.fileno() for end in self._in_transit])
 
-    def arrived(self) -> None:
-        for each in self._in_transit:
-            each.close()
+    def close_far_ends(self) -> None:
+        """Close the host's copies of the worker's ends, once the worker has them."""
+        for end in self._in_transit:
+            end.close()
 
     def close(self) -> None:
-        self.arrived()
+        self.close_far_ends()
         self.channel.close()
         self.status.close()
 
 
 class Zygote:
-    def __init__(self, profile: ZygoteConfig, scratch: Scratch) -> None:
+    """The host's handle on one zygote process, which it starts. `users` counts its jobs."""
+
+    def __init__(self, config: ZygoteConfig, scratch: Scratch) -> None:
         self.users = 0
-        self._profile = profile
+        self._config = config
         self._lock = threading.Lock()
         self._spare: WorkerProcess | None = None
         self._folder = scratch.folder()
@@ -89,7 +92,7 @@ class Zygote:
         self._log, self._certificates = self._folder / "log", self._folder / "authorities.pem"
         self.calls.mkdir()
         self._home.mkdir()
-        self._certificates.write_bytes(profile.certificates)
+        self._certificates.write_bytes(config.certificates)
         self._control, far = socket.socketpair()
         self._control.setblocking(False)
         with far:
@@ -109,27 +112,27 @@ class Zygote:
                 pass_fds=[control],
                 start_new_session=True,
             )
-        self._lifeline: Lifeline | None = Lifeline(self._process.pid)
+        self._group: ProcessGroup | None = ProcessGroup(self._process.pid)
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:
             pipe.write(settings)
 
     def _settings(self, control: int, canary: Path) -> dict[str, object]:
-        profile = self._profile
+        config = self._config
         return {
             "control": control,
-            "borrowed": {
-                name: _locate(name) for name in (_FOR_TESTS if profile.testing else _FOR_CALLS)
+            "host_packages": {
+                name: _package_path(name) for name in (_FOR_TESTS if config.testing else _FOR_CALLS)
             },
-            "environment": profile.environment,
+            "environment": config.environment,
             "home": str(self._home),
             "calls": str(self.calls),
             "canary": str(canary),
             "certificates": str(self._certificates),
-            "testing": profile.testing,
-            "networked": profile.networked,
-            "memory_mb": profile.memory_mb,
-            "disk_mb": profile.disk_mb,
+            "testing": config.testing,
+            "networked": config.networked,
+            "memory_mb": config.memory_mb,
+            "disk_mb": config.disk_mb,
         }
 
     def _variables(self) -> dict[str, str]:
@@ -137,27 +140,28 @@ class Zygote:
             name: os.environ[name] for name in _INHERITED if name in os.environ
         }
         variables |= dict.fromkeys(("HOME", "TMPDIR", "MPLCONFIGDIR"), str(self._home))
-        if not self._profile.networked:
+        if not self._config.networked:
             # With no proxy variable, urllib asks macOS for its settings, which can crash a fork.
             variables["no_proxy"] = "*"
-        if self._profile.certificates:
+        if self._config.certificates:
             readers = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "HTTPLIB2_CA_CERTS")
             variables |= dict.fromkeys(readers, str(self._certificates))
         return variables
 
     def take_worker(self, modules: tuple[str, ...]) -> WorkerProcess:
+        """Return the spare worker, or ask for a new one that has `modules` loaded."""
         with self._lock:
             spare, self._spare = self._spare, None
-            return spare or WorkerProcess(self._control, modules + self._profile.packages)
+            return spare or WorkerProcess(self._control, modules + self._config.packages)
 
-    def order_spare(self, modules: tuple[str, ...]) -> None:
-        """The next worker is forked and made ready while this one works."""
+    def prefork(self, modules: tuple[str, ...]) -> None:
+        """Ask for a spare worker, which gets ready while the present one works."""
         with self._lock:
-            if self._lifeline and not self._spare:
+            if self._group and not self._spare:
                 self._spare = WorkerProcess(self._control, modules)
 
     def kill_worker(self, pid: int) -> None:
-        """On Linux the id comes from a process that has run packages, so it is checked."""
+        """Kill a worker. On Linux its pid came from a process that ran packages, so check it."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if sys.platform != "linux" or (pid > 0 and os.getpgid(pid) == self._process.pid):
                 os.kill(pid, signal.SIGKILL)
@@ -166,18 +170,20 @@ class Zygote:
     def exit_code(self) -> int | None:
         return self._process.poll()
 
-    def last_words(self) -> str:
-        """What it wrote before any package or tool was loaded."""
+    def stderr_tail(self) -> str:
+        """Return the last line that the zygote wrote before any package or tool was loaded."""
         return self._log.read_text(errors="replace").strip().rpartition("\n")[2][:500]
 
     def kill(self) -> None:
+        """Kill the zygote and its workers, and wait for it."""
         with self._lock:
-            if self._lifeline:
-                self._lifeline.cut(reaped=self._process.returncode is not None)
-                self._lifeline = None
+            if self._group:
+                self._group.kill(reaped=self._process.returncode is not None)
+                self._group = None
         self._process.wait()
 
     def close(self) -> None:
+        """Kill the zygote, and release its sockets and its folder."""
         self.kill()
         self._control.close()
         if self._spare:
@@ -185,7 +191,7 @@ class Zygote:
         remove(self._folder)
 
 
-def _locate(name: str) -> str:
+def _package_path(name: str) -> str:
     spec = importlib.util.find_spec(name)
     if not spec or not spec.origin:
         raise SandboxUnavailable(f"the package {name} is missing. Install Habilis again")
@@ -193,7 +199,7 @@ def _locate(name: str) -> str:
 
 
 class Pool:
-    """Zygotes by profile, the least recently used first."""
+    """Holds a zygote for each config, the least recently used first."""
 
     def __init__(self, scratch: Scratch) -> None:
         self.scratch = scratch
@@ -202,29 +208,30 @@ class Pool:
         self._owner = os.getpid()
 
     @contextlib.contextmanager
-    def lease(self, profile: ZygoteConfig) -> Iterator[Zygote]:
+    def lease(self, config: ZygoteConfig) -> Iterator[Zygote]:
+        """Yield a live zygote for `config`. Afterwards, close the idle ones past `MAX_IDLE`."""
         with self._lock:
-            zygote = self._zygotes.pop(profile, None)
+            zygote = self._zygotes.pop(config, None)
             if zygote and zygote.exit_code is not None:
                 if not zygote.users:
                     zygote.close()
                 zygote = None
-            zygote = self._zygotes[profile] = zygote or Zygote(profile, self.scratch)
+            zygote = self._zygotes[config] = zygote or Zygote(config, self.scratch)
             zygote.users += 1
         try:
             yield zygote
         finally:
             with self._lock:
                 zygote.users -= 1
-                if not zygote.users and self._zygotes.get(profile) is not zygote:
+                if not zygote.users and self._zygotes.get(config) is not zygote:
                     zygote.close()
-                idle = [key for key, each in self._zygotes.items() if not each.users]
+                idle = [key for key, other in self._zygotes.items() if not other.users]
                 for key in idle[:-MAX_IDLE]:
                     self._zygotes.pop(key).close()
 
     @property
     def is_inherited(self) -> bool:
-        """A fork of the host has this object too, and must neither use nor end what it holds."""
+        """Whether this process is a fork, which must neither use nor end the parent's zygotes."""
         return os.getpid() != self._owner
 
     def close(self) -> None:

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
 
-class Borrowed:
-    """Finds the few packages lent by the host's environment, and none of their neighbours."""
+class HostPackageFinder:
+    """Finds the few named packages in the host's environment, and none of their neighbours."""
 
     def __init__(self, locations: dict[str, str]) -> None:
         self._locations = locations
@@ -25,8 +25,8 @@ class Borrowed:
 
 def main() -> None:
     settings = marshal.load(sys.stdin.buffer)
-    sys.meta_path.append(Borrowed(settings["borrowed"]))
-    # Empty stand-ins keep the host's half of Habilis from being imported.
+    sys.meta_path.append(HostPackageFinder(settings["host_packages"]))
+    # Empty placeholder packages keep the host's half of Habilis from being imported.
     folder = os.path.dirname(__file__)
     for name in ("habilis.sandbox", "habilis"):
         folder = os.path.dirname(folder)

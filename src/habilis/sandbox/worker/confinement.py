@@ -1,4 +1,4 @@
-"""What confinement means on every platform: what stays readable, and the proof that it holds."""
+"""Hold what all platforms share: the paths that stay readable, and the self-test of confinement."""
 
 import _socket
 import os
@@ -28,30 +28,34 @@ class Unconfined(Exception):
 
 
 class Confinement(Protocol):
+    """One platform's way to confine a zygote and its workers."""
+
     description: str
     confines_zygote: bool
 
-    def enter_zygote(self) -> None: ...
+    def enter_zygote(self) -> None:
+        """Confine the zygote, where the platform allows that."""
 
     def prepare_worker(self) -> list[int]:
-        """Do what needs no job, ahead of time. Returns descriptors to hand to the host."""
+        """Do what needs no job, ahead of time. Return descriptors to pass to the host."""
 
-    def enter_worker(self, job: Job) -> None: ...
+    def enter_worker(self, job: Job) -> None:
+        """Confine the worker to the job's workspace."""
 
 
-def readable(settings: Settings, system: tuple[str, ...]) -> tuple[list[str], list[str]]:
-    """What exists of Python and the system, and what was given to this zygote in particular."""
+def readable_paths(settings: Settings, system: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """Return the existing Python and system paths, and those given to this zygote alone."""
     # conda's Python looks for time zones under its own prefix.
-    own = [os.path.join(sys.base_prefix, folder) for folder in ("lib", "share/zoneinfo")]
-    shared = [*sys.path, *own, *system, *_SHARED_DATA]
-    given = [*settings.borrowed.values(), settings.environment, settings.certificates]
+    python_folders = [os.path.join(sys.base_prefix, folder) for folder in ("lib", "share/zoneinfo")]
+    shared = [*sys.path, *python_folders, *system, *_SHARED_DATA]
+    given = [*settings.host_packages.values(), settings.environment, settings.certificates]
     found = {os.path.realpath(path) for path in shared if os.path.exists(path)}
-    outermost = [path for path in found if not any(is_beneath(path, each) for each in found)]
+    outermost = [path for path in found if not any(is_beneath(path, other) for other in found)]
     return outermost, [os.path.realpath(path) for path in given if path]
 
 
 def site_packages() -> list[str]:
-    """The interpreter's own packages lie inside the standard library but are no part of it."""
+    """Return the interpreter's package folders, which lie inside the standard library's."""
     return [os.path.realpath(path) for path in site.getsitepackages([sys.base_prefix])]
 
 
@@ -59,7 +63,8 @@ def is_beneath(path: str, folder: str) -> bool:
     return path.startswith(folder + "/")
 
 
-def prove_zygote(settings: Settings) -> None:
+def verify_zygote(settings: Settings) -> None:
+    """Raise Unconfined if this process can read the Habilis home or signal its parent."""
     _must_fail(
         "read the Habilis home. Keep HABILIS_HOME outside the system's and Python's own folders",
         lambda: os.close(os.open(settings.canary, os.O_RDONLY)),
@@ -70,9 +75,9 @@ def prove_zygote(settings: Settings) -> None:
     )
 
 
-def prove_worker(settings: Settings) -> None:
-    """Cheap enough to run before every job."""
-    prove_zygote(settings)
+def verify_worker(settings: Settings) -> None:
+    """Raise Unconfined unless the worker is confined. This is cheap enough for every job."""
+    verify_zygote(settings)
     remedy = "Use a standard kernel, or a virtual machine that runs one"
     _must_fail(f"see other calls' files. {remedy}", lambda: os.listdir(settings.calls))
     _must_fail(f"use the network. {remedy}", _bind_udp)

@@ -1,4 +1,4 @@
-"""Landlock, which decides the files that a process may open. Each new layer can only narrow."""
+"""Limit the files that a process may open, with Landlock. Each new layer can only narrow."""
 
 import os
 import stat
@@ -18,6 +18,7 @@ WRITE = READ | _OF_FILES | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_FILE |
 
 
 def version() -> int:
+    """Return the kernel's Landlock ABI. Raises OSError if it has none."""
     return libc.call("syscall", _CREATE_RULESET, None, 0, 1)
 
 
@@ -32,6 +33,7 @@ class Ruleset:
         self._descriptor = libc.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
 
     def allow(self, path: str, rights: int) -> None:
+        """Allow `rights` on a file, or on everything beneath a folder."""
         target = os.open(path, os.O_PATH)
         try:
             if not stat.S_ISDIR(os.fstat(target).st_mode):
@@ -42,5 +44,6 @@ class Ruleset:
             os.close(target)
 
     def enforce(self) -> None:
+        """Apply the rules to this process for good."""
         libc.call("syscall", _RESTRICT_SELF, self._descriptor, 0)
         os.close(self._descriptor)

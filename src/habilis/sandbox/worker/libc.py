@@ -1,4 +1,4 @@
-"""Calls into the C library that the standard library does not wrap."""
+"""Call functions of the C library that the standard library does not wrap."""
 
 import ctypes
 import os
@@ -7,8 +7,13 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
-    """Raises OSError. Integers go as longs, which variadic functions such as `syscall` read."""
-    widened = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    """Call a C function, and raise OSError if it fails.
+
+    Integers are passed as longs, which variadic functions such as `syscall` read.
+    """
+    widened = [
+        ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments
+    ]
     result: int = getattr(_libc, function)(*widened)
     if result < 0:
         number = ctypes.get_errno()

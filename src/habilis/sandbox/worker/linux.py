@@ -1,11 +1,11 @@
-"""Confinement on Linux: no capabilities, Landlock and seccomp."""
+"""Confine a process on Linux: no capabilities, Landlock and seccomp."""
 
 import os
 import struct
 import sys
 
-from habilis.sandbox.worker import landlock, libc, renaming, seccomp
-from habilis.sandbox.worker.confinement import Unconfined, is_beneath, readable, site_packages
+from habilis.sandbox.worker import compat, landlock, libc, seccomp
+from habilis.sandbox.worker.confinement import Unconfined, is_beneath, readable_paths, site_packages
 from habilis.sandbox.worker.settings import Job, Settings
 
 _SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache")
@@ -13,7 +13,9 @@ _PACKAGE_STORES = ("/nix/store", "/home/linuxbrew/.linuxbrew/Cellar")
 _PR_SET_NO_NEW_PRIVS, _CAPABILITY_VERSION = 38, 0x20080522
 
 
-class Linux:
+class LinuxConfinement:
+    """The `Confinement` for Linux. Raises Unconfined if this machine cannot provide it."""
+
     confines_zygote = True
 
     def __init__(self, settings: Settings) -> None:
@@ -33,7 +35,7 @@ class Linux:
                 "without gVisor. On a Mac, where a container's kernel may lack it, run Habilis "
                 "outside the container"
             ) from error
-        self._shared, self._given = readable(settings, _SYSTEM + _PACKAGE_STORES)
+        self._shared, self._given = readable_paths(settings, _SYSTEM + _PACKAGE_STORES)
         self._worker_filter = seccomp.worker_filter(self._machine, settings.networked)
         self.description = f"Landlock (ABI {self._abi}), seccomp and rlimits on {self._machine}"
 
@@ -66,7 +68,7 @@ class Linux:
         self._worker_rules.allow(job.home, landlock.WRITE)
         self._worker_rules.enforce()
         if self._abi == 1:
-            renaming.copy_between_folders()
+            compat.patch_rename()
 
     def _ruleset(self, to_read: list[str]) -> landlock.Ruleset:
         rules = landlock.Ruleset(self._abi)
@@ -77,10 +79,13 @@ class Linux:
 
 
 def _allow_reading(rules: landlock.Ruleset, path: str, hidden: list[str]) -> None:
-    """Landlock cannot leave out a subfolder, so its siblings are allowed one by one."""
+    """Allow reading `path`, except for the `hidden` folders beneath it.
+
+    Landlock cannot leave out a subfolder, so its siblings are allowed one by one.
+    """
     if path in hidden:
         return
-    if not any(is_beneath(each, path) for each in hidden):
+    if not any(is_beneath(folder, path) for folder in hidden):
         rules.allow(path, landlock.READ)
         return
     rules.allow(path, landlock.LIST)

@@ -1,10 +1,10 @@
-"""Confinement on macOS. Seatbelt cannot be applied twice, so only workers are confined."""
+"""Confine a process on macOS. Seatbelt cannot be applied twice, so only workers are confined."""
 
 import ctypes
 import os
 import sys
 
-from habilis.sandbox.worker.confinement import Unconfined, readable, site_packages
+from habilis.sandbox.worker.confinement import Unconfined, readable_paths, site_packages
 from habilis.sandbox.worker.settings import Job, Settings
 
 _SYSTEM = (
@@ -36,11 +36,13 @@ _BASE = """(version 1)
 
 
 class Seatbelt:
+    """The `Confinement` for macOS."""
+
     confines_zygote = False
     description = "Seatbelt, rlimits and a memory watchdog on macOS"
 
     def __init__(self, settings: Settings) -> None:
-        self._shared, self._given = readable(settings, _SYSTEM)
+        self._shared, self._given = readable_paths(settings, _SYSTEM)
 
     def enter_zygote(self) -> None:
         self._library = ctypes.CDLL("/usr/lib/libSystem.B.dylib")
@@ -58,7 +60,7 @@ class Seatbelt:
             )
 
     def profile(self, job: Job) -> str:
-        """Of the rules that match, the last one decides."""
+        """Write the job's Seatbelt profile. Of the rules that match, the last one decides."""
         own = _beneath([job.work, job.home])
         rules = [
             _BASE,

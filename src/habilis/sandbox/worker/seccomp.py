@@ -1,4 +1,4 @@
-"""The system call filters: an allow-list for a zygote, and what each worker gives up on top.
+"""Build the system call filters: a zygote's allow-list, and what each worker gives up on top.
 
 A rule is classic BPF that ends in a verdict. Where two filters differ, the stricter one wins.
 """
@@ -9,11 +9,11 @@ import os
 import struct
 
 from habilis.sandbox.worker import libc
-from habilis.sandbox.worker.syscalls import EXAMINED, HARMLESS
+from habilis.sandbox.worker.syscalls import FILTERED, HARMLESS
 
 MACHINES = ("x86_64", "aarch64")
 _AUDIT_ARCHES = (0xC000003E, 0xC00000B7)
-_NUMBERS = HARMLESS | EXAMINED
+_NUMBERS = HARMLESS | FILTERED
 
 Rule = list[tuple[int, int, int, int]]
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
@@ -56,15 +56,20 @@ def _when(
 
 
 def _open(flags: int) -> Rule:
-    """Before Linux 6.2, Landlock lets O_TRUNC empty a file that is opened only for reading."""
+    """Allow opening a file, except with O_TRUNC when it is not opened for writing.
+
+    Before Linux 6.2, Landlock lets O_TRUNC empty a file that is opened only for reading.
+    """
     return _when(flags, (_O_TRUNC, _O_TRUNC | _O_ACCMODE), _DENY, _ALLOW, _O_TRUNC | _O_ACCMODE)
 
 
 def _threads_or(otherwise: Rule) -> Rule:
+    """Allow a clone() that starts a thread, and apply `otherwise` to any other."""
     return _when(0, (_CLONE_THREAD,), _ALLOW, otherwise, ~_CLONE_THREAD_OPTIONS)
 
 
 def zygote_filter(machine: str, networked: bool) -> bytes:
+    """Build the allow-list that a zygote and all its workers run under."""
     rules = dict.fromkeys(HARMLESS, _ALLOW) | {
         "open": _open(1),
         "openat": _open(2),
@@ -92,6 +97,7 @@ def zygote_filter(machine: str, networked: bool) -> bytes:
 
 
 def worker_filter(machine: str, networked: bool) -> bytes:
+    """Build the filter that stops a worker from forking, and sends its connect() to the host."""
     rules = {"clone": _threads_or(_DENY), "seccomp": _DENY}
     return _assemble(machine, rules | ({"connect": _ASK_HOST} if networked else {}), _ALLOW)
 
@@ -106,7 +112,7 @@ def _assemble(machine: str, rules: dict[str, Rule], unlisted: Rule) -> bytes:
 
 
 def install(program: bytes, *, listen: bool = False) -> int:
-    """With `listen`, returns the descriptor on which the host is asked."""
+    """Apply a filter. With `listen`, return the descriptor on which the host is asked."""
     code = ctypes.create_string_buffer(program, len(program))
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
     number = _NUMBERS["seccomp"][MACHINES.index(os.uname().machine)]

@@ -1,4 +1,4 @@
-"""What the host tells a zygote and a worker."""
+"""Define the messages that the host sends to a zygote and to a worker."""
 
 from typing import Any
 
@@ -6,10 +6,10 @@ from msgspec import Struct
 
 
 class Settings(Struct):
-    """One zygote's set-up. Workspaces appear under `calls`; `canary` must be unreadable."""
+    """One zygote's settings. Workspaces appear under `calls`; `canary` must be unreadable."""
 
     control: int
-    borrowed: dict[str, str]
+    host_packages: dict[str, str]
     environment: str
     home: str
     calls: str

@@ -1,4 +1,4 @@
-"""System call numbers on x86-64 and on aarch64, which lacks the older calls."""
+"""List the system call numbers on x86-64 and on aarch64, which lacks the older calls."""
 
 Numbers = dict[str, tuple[int, int | None]]
 
@@ -129,7 +129,7 @@ HARMLESS: Numbers = {
 }
 
 # These have rules of their own in the filter.
-EXAMINED: Numbers = {
+FILTERED: Numbers = {
     "open": (2, None),
     "openat": (257, 56),
     "fcntl": (72, 25),

@@ -1,4 +1,4 @@
-"""Load a tool from its source, call or describe it, and put its failures into words."""
+"""Load a tool from its source, call or describe it, and explain its failures."""
 
 import errno
 import inspect
@@ -24,11 +24,12 @@ _WHAT_IS_ALLOWED = (
 )
 
 
-class Fault(Exception):
-    """A problem that the message explains in full."""
+class JobError(Exception):
+    """A problem that the message explains in full, so no traceback is added."""
 
 
-def load(job: Job) -> Callable[..., Any]:
+def load_function(job: Job) -> Callable[..., Any]:
+    """Run the tool's source as a module, and return its function."""
     module = sys.modules[job.name] = ModuleType(job.name)
     module.__file__ = file = f"{job.name}.py"
     source = job.source.removeprefix("\ufeff")
@@ -36,55 +37,59 @@ def load(job: Job) -> Callable[..., Any]:
     exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     function: Callable[..., Any] | None = vars(module).get(job.name)
     if function is None or not inspect.isroutine(function):
-        raise Fault(f"{file} defines no function named {job.name}")
+        raise JobError(f"{file} defines no function named {job.name}")
     return function
 
 
 def describe(job: Job, send: Send) -> object:
-    function = load(job)
+    """Return the function's JSON Schema and docstring."""
+    function = load_function(job)
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.annotation is parameter.empty:
-            raise Fault(f"parameter {name!r} has no type annotation")
+            raise JobError(f"parameter {name!r} has no type annotation")
     return {"parameters": Signature(function).schema(), "docstring": inspect.getdoc(function) or ""}
 
 
 def call(job: Job, send: Send) -> object:
-    function = load(job)
+    """Call the function with the job's arguments, and return its result as JSON."""
+    function = load_function(job)
     signature = Signature(function)
     try:
         inspect.signature(function).bind(**job.arguments)
         arguments = signature.bind(job.arguments)
     except (TypeError, ValueError, KeyError) as error:
-        raise Fault(f"the arguments do not fit {job.name}: {error}") from error
+        raise JobError(f"the arguments do not fit {job.name}: {error}") from error
     result = function(**arguments)
     if inspect.iscoroutine(result):
         import asyncio
 
         result = asyncio.run(result)
-    return msgspec.Raw(encode(result, _locate))
+    return msgspec.Raw(encode(result, _absolute_if_written))
 
 
-def _locate(path: PurePath) -> str:
-    """Spell out the path of what the tool wrote, so that the host can tell it from mere text."""
+def _absolute_if_written(path: PurePath) -> str:
+    """Make the path of what the tool wrote absolute, so that the host can tell it from text."""
     is_inside = path.parts and not path.is_absolute() and ".." not in path.parts
     return os.path.abspath(path) if is_inside and os.path.exists(path) else str(path)
 
 
-def encode(result: object, spell_path: Callable[[PurePath], str] = str) -> bytes:
+def encode(result: object, path_to_text: Callable[[PurePath], str] = str) -> bytes:
+    """Encode a value as JSON. Raises JobError if it has no JSON form."""
     try:
-        return msgspec.json.encode(to_json(result, spell_path))
+        return msgspec.json.encode(to_json(result, path_to_text))
     except (TypeError, ValueError, RecursionError) as error:
-        raise Fault(f"the result is not JSON: {error}") from error
+        raise JobError(f"the result is not JSON: {error}") from error
 
 
-def explain(error: BaseException, job: Job) -> str:
-    """The exception and the last line of the tool that it passed through."""
-    if isinstance(error, Fault):
+def explain_error(error: BaseException, job: Job) -> str:
+    """Describe an exception, with the last line of the tool that it passed through."""
+    if isinstance(error, JobError):
         return shorten(str(error))
-    return shorten(headline(error)) + _place(error, f"{job.name}.py")
+    return shorten(error_summary(error)) + _location(error, f"{job.name}.py")
 
 
-def headline(error: BaseException) -> str:
+def error_summary(error: BaseException) -> str:
+    """Give an exception's type and message, and name any sandbox limit behind it."""
     if isinstance(error, SystemExit):
         return f"SystemExit: the code exited with {error.code!r} instead of returning"
     if isinstance(error, MemoryError):
@@ -100,12 +105,13 @@ def headline(error: BaseException) -> str:
 
 
 def shorten(text: str, limit: int = MESSAGE_LIMIT) -> str:
-    """Also makes it valid UTF-8."""
+    """Cut a text to `limit` characters, and make it valid UTF-8."""
     cut = text if len(text) <= limit else text[:limit] + "…"
     return cut.encode(errors="backslashreplace").decode()
 
 
-def line_in(error: BaseException, file: str) -> int | None:
+def last_line_in(error: BaseException, file: str) -> int | None:
+    """Return the number of the last line of `file` that the exception passed through."""
     line = error.lineno if isinstance(error, SyntaxError) and error.filename == file else None
     entry = error.__traceback__
     while entry:
@@ -115,7 +121,7 @@ def line_in(error: BaseException, file: str) -> int | None:
     return line
 
 
-def _place(error: BaseException, file: str) -> str:
-    if not (line := line_in(error, file)):
+def _location(error: BaseException, file: str) -> str:
+    if not (line := last_line_in(error, file)):
         return ""
     return f"\n  at {file} line {line}: {shorten(linecache.getline(file, line).strip(), 200)}"

@@ -1,4 +1,4 @@
-"""The process that forks workers. It never sees a job, so no tool can leave anything in it."""
+"""Run the process that forks workers. It never sees a job, so no tool can leave anything in it."""
 
 import _socket
 import contextlib
@@ -12,19 +12,22 @@ import struct
 import sys
 from typing import Any, NoReturn
 
-from habilis.sandbox.worker.confinement import Confinement, Unconfined, prove_zygote
-from habilis.sandbox.worker.serving import Channel, Handler, handlers, refuse, serve
+from habilis.sandbox.worker.confinement import Confinement, Unconfined, verify_zygote
+from habilis.sandbox.worker.lifecycle import Channel, Handler, load_handlers, refuse, serve
 from habilis.sandbox.worker.settings import Settings
 
 _OPEN_FILES = 1024
 
 
 class Zygote:
-    """Each request brings two sockets: the worker's channel, and one for its id and its end."""
+    """Confines itself, and then forks a worker for each of the host's requests.
+
+    Each request brings two sockets: the worker's channel, and one for its pid and exit code.
+    """
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = Settings(**settings)
-        self._handlers: dict[str, Handler] = handlers(self._settings)
+        self._handlers: dict[str, Handler] = load_handlers(self._settings)
         self._workers: dict[int, int] = {}
         self._tried: set[str] = set()
         self._confinement: Confinement | Unconfined
@@ -39,23 +42,24 @@ class Zygote:
             )
 
     def serve(self) -> NoReturn:
+        """Fork workers and report their exits until the host is gone."""
         # The host's number for it may be too high for select().
         control = _socket.socket(fileno=os.dup(self._settings.control))
         os.close(self._settings.control)
-        woken, wake = os.pipe()
-        os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake)
+        wakeup_read, wakeup_write = os.pipe()
+        os.set_blocking(wakeup_write, False)
+        signal.set_wakeup_fd(wakeup_write)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        self._private = [control.fileno(), woken, wake]
+        self._own_descriptors = [control.fileno(), wakeup_read, wakeup_write]
         while True:
-            ready, _, _ = select.select([control.fileno(), woken], [], [])
-            if woken in ready:
-                os.read(woken, 4096)
+            ready, _, _ = select.select([control.fileno(), wakeup_read], [], [])
+            if wakeup_read in ready:
+                os.read(wakeup_read, 4096)
                 self._reap()
             if control.fileno() in ready:
-                self._answer(control)
+                self._fork_worker(control)
 
-    def _answer(self, control: _socket.socket) -> None:
+    def _fork_worker(self, control: _socket.socket) -> None:
         request, attached, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(8))
         if not request:
             self._exit()
@@ -69,9 +73,10 @@ class Zygote:
                 os._exit(1)
         os.close(channel)
         self._workers[pid] = status
-        _tell(status, pid)
+        _send_status(status, pid)
 
     def _preload(self, modules: list[str]) -> None:
+        """Import modules for all later workers, if this process is confined."""
         if isinstance(self._confinement, Unconfined) or not self._confinement.confines_zygote:
             return
         for module in modules:
@@ -84,7 +89,7 @@ class Zygote:
     def _become_worker(self, descriptor: int, status: int) -> None:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for inherited in (status, *self._private, *self._workers.values()):
+        for inherited in (status, *self._own_descriptors, *self._workers.values()):
             os.close(inherited)
         channel = Channel(descriptor)
         if isinstance(self._confinement, Unconfined):
@@ -94,18 +99,18 @@ class Zygote:
     def _reap(self) -> None:
         while self._workers and (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if status := self._workers.pop(ended[0], None):
-                _tell(status, os.waitstatus_to_exitcode(ended[1]))
+                _send_status(status, os.waitstatus_to_exitcode(ended[1]))
                 os.close(status)
 
     def _exit(self) -> NoReturn:
-        """The host is gone. On Linux the lifeline has already ended every worker."""
+        """Kill the workers and exit. On Linux the kernel has killed them already."""
         for pid in self._workers:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         os._exit(0)
 
 
-def _tell(status: int, number: int) -> None:
+def _send_status(status: int, number: int) -> None:
     with contextlib.suppress(ConnectionError):
         os.write(status, struct.pack("i", number))
 
@@ -114,32 +119,32 @@ def _confine(settings: Settings) -> Confinement:
     if sys.platform == "darwin":
         from habilis.sandbox.worker.seatbelt import Seatbelt as Platform
     else:
-        from habilis.sandbox.worker.linux import Linux as Platform
+        from habilis.sandbox.worker.linux import LinuxConfinement as Platform
 
     confinement = Platform(settings)
-    _forget_habilis()
+    _unload_habilis()
     sys.dont_write_bytecode = True
     _set_limits(settings)
     confinement.enter_zygote()
     if confinement.confines_zygote:
-        prove_zygote(settings)
-    _silence()
+        verify_zygote(settings)
+    _discard_output()
     # A package's .pth files run code, so they wait for confinement.
     if confinement.confines_zygote and settings.environment:
         site.addsitedir(settings.environment)
     return confinement
 
 
-def _forget_habilis() -> None:
+def _unload_habilis() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == "habilis"]:
         del sys.modules[name]
 
 
-def _silence() -> None:
-    nowhere = os.open(os.devnull, os.O_RDWR)
+def _discard_output() -> None:
+    null = os.open(os.devnull, os.O_RDWR)
     for standard in range(3):
-        os.dup2(nowhere, standard)
-    os.close(nowhere)
+        os.dup2(null, standard)
+    os.close(null)
 
 
 def _set_limits(settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""Stand between the tests and the tool, to record each call and hold its result to JSON."""
+"""Wrap the tool under test, to record each call and check that its result is plain JSON data."""
 
 import codecs
 import contextlib
@@ -16,28 +16,32 @@ import msgspec
 import pytest
 
 from habilis.sandbox.worker.settings import Job
-from habilis.sandbox.worker.tool import Fault, encode, explain, headline, shorten
+from habilis.sandbox.worker.tool import JobError, encode, error_summary, explain_error, shorten
 
 _KEPT_CALLS, _ARGUMENT_BYTES, _SHOWN_CHARACTERS, _FILE_BYTES = 20, 4096, 500, 400
 _TEXT_BYTES = 1000
 
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = _brief.maxlong = _SHOWN_CHARACTERS
-_brief.maxlist = _brief.maxtuple = _brief.maxdict = _brief.maxset = 30
+_short_repr = reprlib.Repr()
+_short_repr.maxstring = _short_repr.maxother = _short_repr.maxlong = _SHOWN_CHARACTERS
+_short_repr.maxlist = _short_repr.maxtuple = _short_repr.maxdict = _short_repr.maxset = 30
 
 
 class Observer:
-    """`faults` fail the test whatever it catches, so `pytest.raises` cannot excuse them."""
+    """Records the calls that tests make to a tool.
+
+    `violations` fail the test whatever it catches, so `pytest.raises` cannot excuse them.
+    """
 
     def __init__(self, function: Callable[..., Any], job: Job) -> None:
         self.observations: list[dict[str, Any]] = []
-        self.faults: list[str] = []
+        self.violations: list[str] = []
         self._function, self._job = function, job
         self._signature = inspect.signature(function)
         self._first_result: list[Any] = []
         self._thread = threading.local()
 
     def wrapped(self) -> Callable[..., Any]:
+        """Return the function that tests call. A tool's calls to itself are not recorded."""
         function = self._function
 
         def plain(*args: Any, **kwargs: Any) -> Any:
@@ -62,16 +66,19 @@ class Observer:
 
     @contextlib.contextmanager
     def _watch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[list[Any]]:
-        """Yields a list for the result. In constant mode it already holds the first one."""
+        """Record one call, and yield a list for its result.
+
+        In constant mode the list already holds the first result.
+        """
         record = self._begin(args, kwargs)
         result = copy.deepcopy(self._first_result)
         self._thread.inside = True
         try:
             yield result
         except BaseException as error:
-            record(f"raised {shorten(headline(error), _SHOWN_CHARACTERS)}", True)
+            record(f"raised {shorten(error_summary(error), _SHOWN_CHARACTERS)}", True)
             if isinstance(error, pytest.exit.Exception) or not isinstance(error, Exception):
-                self.faults.append(explain(error, self._job))
+                self.violations.append(explain_error(error, self._job))
             raise
         finally:
             self._thread.inside = False
@@ -81,7 +88,7 @@ class Observer:
             self._first_result = copy.deepcopy(result)
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[str, bool], None]:
-        """Notes the arguments now, because the tool may change them."""
+        """Note the arguments before the tool can change them. Return the outcome's recorder."""
         if len(self.observations) >= _KEPT_CALLS:
             # The last call is the likeliest to have failed, so it takes the last place.
             self.observations.pop()
@@ -89,11 +96,11 @@ class Observer:
             named = dict(self._signature.bind_partial(*args, **kwargs).arguments)
         except TypeError:
             named = {str(index): value for index, value in enumerate(args)} | kwargs
-        arguments = {name: _in_json(value) for name, value in named.items()}
+        arguments = {name: _json_argument(value) for name, value in named.items()}
         listed = ", ".join(f"{name}={_show(value)}" for name, value in named.items())
         call = f"{self._job.name}({shorten(listed)})"
-        files = "".join(_start_of(value) for value in named.values())
-        texts = {name: text for name, value in named.items() if (text := _text_of(value))}
+        files = "".join(_file_preview(value) for value in named.values())
+        texts = {name: text for name, value in named.items() if (text := _short_file_text(value))}
 
         def record(outcome: str, raised: bool) -> None:
             shown = f"{call} {outcome}{shorten(files)}"
@@ -106,21 +113,24 @@ class Observer:
     def _check(self, result: object) -> None:
         try:
             encode(result)
-            _require_honest_equality(result, f"{self._job.name}.py")
-        except Fault as fault:
-            self.faults.append(str(fault))
+            _require_plain_equality(result, f"{self._job.name}.py")
+        except JobError as error:
+            self.violations.append(str(error))
             raise
 
 
-def _require_honest_equality(value: Any, tool_file: str) -> None:
-    """A subclass of dict or a dataclass has a JSON form, yet can claim to equal anything."""
+def _require_plain_equality(value: Any, tool_file: str) -> None:
+    """Refuse a result with its own `==`.
+
+    A subclass of dict or a dataclass has a JSON form, yet can claim to equal anything.
+    """
     if value is None or type(value) in (str, int, float, bool) or type(value).__module__ == "numpy":
         return
     code = getattr(type(value).__eq__, "__code__", None)
     if (code and code.co_filename == tool_file) or value == object():
-        raise Fault(f"the result is not plain data: {type(value).__name__} defines its own ==")
+        raise JobError(f"the result is not plain data: {type(value).__name__} defines its own ==")
     for part in _parts(value):
-        _require_honest_equality(part, tool_file)
+        _require_plain_equality(part, tool_file)
 
 
 def _parts(value: Any) -> list[Any]:
@@ -131,9 +141,9 @@ def _parts(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | set | frozenset) else []
 
 
-def _in_json(value: object) -> object:
-    """An argument that is too large, or has no JSON form, is given as the start of its repr."""
-    with contextlib.suppress(Fault):
+def _json_argument(value: object) -> object:
+    """Return an argument as JSON, or the start of its repr if it is too large or has none."""
+    with contextlib.suppress(JobError):
         if len(encoded := encode(value)) <= _ARGUMENT_BYTES:
             return msgspec.Raw(encoded)
     return _show(value)
@@ -143,19 +153,19 @@ def _show(value: object) -> str:
     if isinstance(value, Path):
         return shorten(f"Path({value.name!r})")
     try:
-        return shorten(_brief.repr(value), _SHOWN_CHARACTERS)
+        return shorten(_short_repr.repr(value), _SHOWN_CHARACTERS)
     except ValueError:
         return f"<a very large {type(value).__name__}>"
 
 
-def _text_of(value: object) -> str:
+def _short_file_text(value: object) -> str:
     with contextlib.suppress(OSError, ValueError):
         if isinstance(value, Path) and value.is_file() and value.stat().st_size <= _TEXT_BYTES:
             return value.read_bytes().decode()
     return ""
 
 
-def _start_of(value: object) -> str:
+def _file_preview(value: object) -> str:
     if not isinstance(value, Path) and not (isinstance(value, str) and value.startswith("/")):
         return ""
     try:

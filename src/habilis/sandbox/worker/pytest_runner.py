@@ -13,9 +13,17 @@ from types import CodeType, ModuleType
 import pytest
 from _pytest.assertion.rewrite import rewrite_asserts
 
-from habilis.sandbox.worker.observing import Observer
+from habilis.sandbox.worker.observer import Observer
 from habilis.sandbox.worker.settings import Job
-from habilis.sandbox.worker.tool import Fault, Send, explain, headline, line_in, load, shorten
+from habilis.sandbox.worker.tool import (
+    JobError,
+    Send,
+    error_summary,
+    explain_error,
+    last_line_in,
+    load_function,
+    shorten,
+)
 
 _UNUSED_PLUGINS = "cacheprovider stepwise doctest junitxml pastebin faulthandler debugging"
 _OPTIONS = [
@@ -32,12 +40,21 @@ _OPTIONS = [
 ]
 
 
-class TimeLimit(BaseException):
-    """Not an Exception, so that a tool's own handlers let it through."""
+def run_tests(job: Job, send: Send) -> str:
+    """Run the job's tests. Return why the run did not reach its end, or an empty text."""
+    file = Path(job.home, f"test_{job.name}.py")
+    file.touch()
+    plugin = _Plugin(job, send, file)
+    # The observer's frames must not cost a recursive tool its depth.
+    sys.setrecursionlimit(3000)
+    signal.signal(signal.SIGALRM, plugin.interrupt)
+    folders = [f"--rootdir={job.home}", f"--confcutdir={job.home}", f"--basetemp={job.home}/tmp"]
+    pytest.main([*_OPTIONS, "-c", os.devnull, *folders, str(file)], plugins=[plugin])
+    return plugin.problem
 
 
 def warm_up(home: str) -> None:
-    """One run in the zygote makes pytest's late imports once for all."""
+    """Run pytest once in the zygote, so that no worker pays for its late imports."""
     source = "def rehearse(): return [1]"
     tests = "from rehearse import rehearse\ndef test(tmp_path): assert rehearse() == [2]"
     modules, path = {"rehearse", "test_rehearse"}, list(sys.path)
@@ -51,20 +68,7 @@ def warm_up(home: str) -> None:
         del sys.modules[module]
 
 
-def run_tests(job: Job, send: Send) -> str:
-    """Returns why the run did not reach its end, if it did not."""
-    file = Path(job.home, f"test_{job.name}.py")
-    file.touch()
-    examination = Examination(job, send, file)
-    # The observer's frames must not cost a recursive tool its depth.
-    sys.setrecursionlimit(3000)
-    signal.signal(signal.SIGALRM, examination.interrupt)
-    places = [f"--rootdir={job.home}", f"--confcutdir={job.home}", f"--basetemp={job.home}/tmp"]
-    pytest.main([*_OPTIONS, "-c", os.devnull, *places, str(file)], plugins=[examination])
-    return examination.problem
-
-
-class Examination:
+class _Plugin:
     """The pytest plugin that reports each test to the host as it ends."""
 
     def __init__(self, job: Job, send: Send, file: Path) -> None:
@@ -74,9 +78,9 @@ class Examination:
         self._passed = self._timed_out = self._in_setup = False
         self._code = self._compile()
         try:
-            self._observer = Observer(load(job), job)
+            self._observer = Observer(load_function(job), job)
         except BaseException as error:
-            raise Fault(f"the tool could not be loaded: {explain(error, job)}") from error
+            raise JobError(f"the tool could not be loaded: {explain_error(error, job)}") from error
         setattr(sys.modules[job.name], job.name, self._observer.wrapped())
 
     def interrupt(self, *_: object) -> None:
@@ -90,12 +94,12 @@ class Examination:
             rewrite_asserts(tree, source.encode())
             return compile(tree, self._file, "exec", dont_inherit=True)
         except (SyntaxError, ValueError, RecursionError) as error:
-            raise Fault(self._not_collected(error)) from error
+            raise JobError(self._not_collected(error)) from error
 
     def _not_collected(self, error: BaseException) -> str:
-        line = line_in(error, str(self._file))
+        line = last_line_in(error, str(self._file))
         place = f" (line {line})" if line else ""
-        return f"the test file could not be collected{place}: {explain(error, self._job)}"
+        return f"the test file could not be collected{place}: {explain_error(error, self._job)}"
 
     def _import_tests(self) -> ModuleType:
         module = sys.modules[self._file.stem] = ModuleType(self._file.stem)
@@ -104,7 +108,7 @@ class Examination:
             exec(self._code, vars(module))
         except BaseException as error:
             self.problem = self._not_collected(error)
-            raise Fault(self.problem) from None
+            raise JobError(self.problem) from None
         return module
 
     def pytest_pycollect_makemodule(self, module_path: Path, parent: pytest.Collector) -> object:
@@ -121,10 +125,10 @@ class Examination:
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if not isinstance(excinfo.value, pytest.Session.Interrupted):
-            self.problem = f"the run was ended early by {explain(excinfo.value, self._job)}"
+            self.problem = f"the run was ended early by {explain_error(excinfo.value, self._job)}"
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.problem = f"pytest failed: {shorten(headline(excinfo.value))}"
+        self.problem = f"pytest failed: {shorten(error_summary(excinfo.value))}"
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -133,12 +137,12 @@ class Examination:
         self._observer.observations.clear()
         os.chdir(tempfile.mkdtemp(dir=self._job.work))
         outcome = yield
-        problems = self._observer.faults + self._messages
+        problems = self._observer.violations + self._messages
         passed = self._passed and not problems and not self._timed_out
         message = "" if passed else next(iter(problems), "the test did not finish in time")
         result = {"passed": passed, "message": message, "in_setup": self._in_setup}
         self._send("finished", result | {"observations": self._observer.observations})
-        self._observer.faults.clear()
+        self._observer.violations.clear()
         if self._timed_out:
             self.problem = "the run stopped at a test that ran out of time"
         if self._timed_out or (self._job.stop_early and not passed):
@@ -160,27 +164,40 @@ class Examination:
         if report.skipped or hasattr(report, "wasxfail"):
             self._messages.append("the test was skipped or expected to fail, which is no pass")
         elif report.failed:
-            error = call.excinfo.value if call.excinfo else Fault("the test was expected to fail")
-            self._messages.append(self._explain(error))
+            error = (
+                call.excinfo.value if call.excinfo else JobError("the test was expected to fail")
+            )
+            self._messages.append(self._failure_message(error))
         elif report.when == "call":
             self._passed = True
         return report
 
     def _is_in_setup(self, error: BaseException) -> bool:
-        """Once the tool has been called, most errors could come from reading a wrong result."""
-        if self._observer.faults or line_in(error, f"{self._job.name}.py"):
+        """Whether the test's own code failed, in a way that no result of the tool caused.
+
+        Once the tool has been called, most errors could come from reading a wrong result.
+        """
+        if self._observer.violations or last_line_in(error, f"{self._job.name}.py"):
             return False
         if self._observer.observations:
             return isinstance(error, NameError | ImportError | PermissionError)
         return not isinstance(error, AssertionError | pytest.fail.Exception)
 
-    def _explain(self, error: BaseException) -> str:
+    def _failure_message(self, error: BaseException) -> str:
         if isinstance(error, pytest.FixtureLookupError):
             return f"fixture {error.argname!r} not found"
-        lines = explain(error, self._job).replace("AssertionError: assert", "assert", 1).split("\n")
+        lines = (
+            explain_error(error, self._job)
+            .replace("AssertionError: assert", "assert", 1)
+            .split("\n")
+        )
         return "\n".join(
             line for line in lines if line.strip() not in ("", "Use -v to get more diff")
         )
+
+
+class TimeLimit(BaseException):
+    """Ends a slow test. It is not an Exception, so that a tool's own handlers let it through."""
 
 
 @contextlib.contextmanager
