@@ -17,7 +17,7 @@ from habilis.library.store import readable_version
 from habilis.library.version import Version
 from habilis.store import Database, Journal, Transaction
 from habilis.store.database import mark_changed
-from habilis.store.sqlite import check_length, connect, enter_wal
+from habilis.store.sqlite import check_length, connect, enter_wal, is_busy, when_free
 from habilis.tools.index import FORMAT, Document, SearchIndex
 from habilis.tools.words import terms
 
@@ -41,14 +41,14 @@ class ToolSearch:
         """With a journal, `query` is the person's request, and is read in its context."""
         try:
             try:
-                return await self._search(query, limit, journal)
+                return await when_free(lambda: self._search(query, limit, journal))
             except sqlite3.Error as error:
-                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                if is_busy(error):
                     raise
             except (ValueError, IndexError, TypeError):
                 pass  # SQLite has no checksums, so damage can also come back as wrong data.
             self._discard()
-            return await self._search(query, limit, journal)
+            return await when_free(lambda: self._search(query, limit, journal))
         except (sqlite3.Error, OSError) as error:
             raise StoreError(
                 f"Cannot use {self._folder}, which is safe to delete: {error}"
@@ -111,15 +111,19 @@ class ToolSearch:
         if indexed != latest:
             since = indexed if indexed < latest else 0  # A backup has been restored.
             documents, gone = await self._changes(since)
-            with self._lock, self._connection as connection:
-                index = self._index
-                connection.execute("BEGIN IMMEDIATE")
-                if connection.execute("PRAGMA user_version").fetchone() == (indexed,):
-                    if not since:
-                        index.clear()
-                    index.remove(gone)
-                    index.put(documents)
-                    connection.execute(f"PRAGMA user_version = {latest}")
+
+            async def update() -> None:
+                with self._lock, self._connection as connection:
+                    index = self._index
+                    connection.execute("BEGIN IMMEDIATE")
+                    if connection.execute("PRAGMA user_version").fetchone() == (indexed,):
+                        if not since:
+                            index.clear()
+                        index.remove(gone)
+                        index.put(documents)
+                        connection.execute(f"PRAGMA user_version = {latest}")
+
+            await when_free(update)
         return True
 
     async def _changes(self, since: int) -> tuple[list[Document], list[str]]:

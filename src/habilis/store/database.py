@@ -30,7 +30,7 @@ class Database(Protocol):
         """Who this process is to it. Empty if it has only one user."""
 
     def shared_steps(self, conversation: str) -> "SharedSteps | None":
-        """None if only this home writes to it, and a write never yields to the event loop."""
+        """None if only this home writes to it."""
 
     async def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 
@@ -39,6 +39,9 @@ class Database(Protocol):
 
         Any commit survives the end of the process. A durable one survives a power cut too.
         """
+
+    async def sync(self) -> None:
+        """Make the commits so far durable."""
 
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` as one durable transaction, with no other such transaction beside it.

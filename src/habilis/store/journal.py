@@ -1,5 +1,6 @@
 """One conversation's append-only record, and the state that follows from it."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -102,6 +103,7 @@ class Journal:
         self._call_count = 0
         self._steps = 0
         self._saved = 0
+        self._turn = asyncio.Lock()
 
     @classmethod
     async def load(cls, database: Database, conversation: str) -> "Journal":
@@ -136,21 +138,21 @@ class Journal:
         if self._shared:
             await self._shared.save(self.entries, self._is_row)
             return
-        number, saved = self._steps, self._saved
-        new = self.entries[saved:]
-        step = _encode(new).decode()
-        self._steps, self._saved = number + 1, len(self.entries)
-        try:
-            if not await self.database.write(
-                _INSERT,
-                (self.conversation, number, time.time(), step, *columns(new, number, self._is_row)),
-                durable=durable,
-            ):
-                raise taken_over(self.conversation)
-        except StoreError:
-            # Staying on the same number keeps a writer that lost its place from ever regaining it.
-            self._steps, self._saved = number, saved
-            raise
+        wanted = len(self.entries)
+        is_empty = wanted == self._saved
+        # A write may wait for a lock. Saves that wait together become one step, and the entries
+        # of one that fails or is cancelled go with the next.
+        async with self._turn:
+            if is_empty or self._saved < wanted:
+                number, new = self._steps, self.entries[self._saved :]
+                row = time.time(), _encode(new).decode(), *columns(new, number, self._is_row)
+                if not await self.database.write(_INSERT, (self.conversation, number, *row)):
+                    # Staying on this number keeps a writer that lost its place from regaining it.
+                    raise taken_over(self.conversation)
+                self._steps += 1
+                self._saved += len(new)
+        if durable:
+            await self.database.sync()
 
     @property
     def in_flight(self) -> list[ContextOpened | ToolModelRequest]:

@@ -164,6 +164,9 @@ class PostgresDatabase:
         """A transaction that others may run beside."""
         return await self._use(lambda session: session.transact(work, None))
 
+    async def sync(self) -> None:
+        """Do nothing: every commit is durable."""
+
     async def scrub(self) -> None:
         await self.read("VACUUM (SKIP_LOCKED) steps, served, runs, events, files")
 
