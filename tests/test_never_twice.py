@@ -28,6 +28,11 @@ def post(text: str) -> None:
     connection.request("POST", "/", text)
     assert connection.getresponse().status == 200
 '''
+TUNNEL_RAISING = "import urllib.error\n" + TUNNEL.replace(
+    "assert connection.getresponse().status == 200",
+    """if (status := connection.getresponse().status) != 200:
+        raise urllib.error.HTTPError("HOST", status, "", None, None)""",
+)
 
 
 @pytest.fixture
@@ -120,6 +125,23 @@ async def test_a_failure_inside_a_tunnel_is_in_doubt(server):
     server.faults.append(500)
     assert (await direct("post", HELLO)).calls[0].in_doubt
     assert server.posts == 1
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize(
+    ("read_only", "expected"), [(True, (2, None, False)), (False, (1, "outage", True))]
+)
+async def test_an_outage_inside_a_tunnel_repeats_only_a_read_only_tool(
+    server, monkeypatch, status, read_only, expected
+):
+    monkeypatch.setattr(stored_tool, "RETRY_SECONDS", (0, 0, 0))
+    source = TUNNEL_RAISING.replace("HOST", server.host)
+    declared = header(hosts=[server.host], **({"read_only": True} if read_only else {}))
+    await add("post", declared + source, allow=Allow(hosts=(server.host,)))
+    server.open()
+    server.faults.append(status)
+    [made] = (await direct("post", HELLO)).calls
+    assert (server.posts, made.error_kind, made.in_doubt) == expected
 
 
 async def test_a_plan_may_catch_a_refusal_but_not_send_it_again(server):

@@ -17,6 +17,7 @@ import ssl
 import struct
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any
 
 from habilis.errors import Outage, SandboxUnavailable, ToolError
 from habilis.sandbox.execution import Listener, record_host
@@ -26,8 +27,11 @@ from habilis.sandbox.proxy import Proxy
 from habilis.sandbox.worker.settings import Job
 
 MAX_CONNECTIONS = 64
+# The statuses with which a server or its gateway says to try again later.
+_OUTAGE_STATUSES = (429, 502, 503, 504)
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
+# The kernel's seccomp notification interface: its ioctls, its record and the flag SETFD.
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _NOTIFICATION = struct.Struct("=QII iIQ I44x")
 _REPLACE = 1
@@ -56,6 +60,10 @@ async def network_access(job: Job, access: Access, workspace: Workspace) -> Asyn
             reasons = "; ".join(f"{host} ({reason})" for host, reason in failed.items())
             what = "no good reply from" if proxy.contacted else "could not reach"
             raise Outage(f"{what} {reasons}\n{error}") from error
+        # The proxy cannot see inside TLS, so this is the worker's word. A false claim is harmless:
+        # only a tool that the user accepted as read-only is tried again after an outage.
+        if proxy.contacted and listener.http_status in _OUTAGE_STATUSES:
+            raise Outage(f"a host answered {listener.http_status}\n{error}") from error
         raise
     finally:
         workspace.contacted_host = proxy.contacted
@@ -97,12 +105,19 @@ class _ProxyListener(Listener):
         self.address: tuple[str, int] = self._server.getsockname()
         self._connections: set[asyncio.Task[None]] = set()
         self._notifications: int | None = None
+        self.http_status = 0
         self._loop.add_reader(self._server, self._accept)
 
     def ready(self, descriptor: int | None) -> None:
         self._notifications = descriptor
         if descriptor is not None:
             self._loop.add_reader(descriptor, self._redirect, descriptor)
+
+    def on_message(self, kind: str, body: Any) -> None:
+        if kind == "http_status" and isinstance(body, int):
+            self.http_status = body
+        else:
+            super().on_message(kind, body)
 
     def stop(self) -> None:
         if self._notifications is not None:

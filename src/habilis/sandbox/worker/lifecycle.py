@@ -12,7 +12,7 @@ import msgspec
 from habilis.sandbox.worker import compat
 from habilis.sandbox.worker.confinement import Confinement, Unconfined, verify_worker
 from habilis.sandbox.worker.settings import Job, Settings
-from habilis.sandbox.worker.tool import Send, call, describe, explain_error
+from habilis.sandbox.worker.tool import Send, call, describe, explain_error, http_status
 
 Handler = Callable[[Job, Send], object]
 _JOB = msgspec.json.Decoder(Job)
@@ -43,6 +43,8 @@ def serve(
         result = confinement.description if checking else handlers[job.kind](job, channel.send)
         channel.send("result", result)
     except BaseException as error:
+        if settings.networked and (status := http_status(error)):
+            channel.send("http_status", status)
         channel.send("error", explain_error(error, job))
     os._exit(0)
 

@@ -7,6 +7,8 @@ import os
 import resource
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
@@ -22,6 +24,13 @@ _WHAT_IS_ALLOWED = (
     " (the sandbox lets a tool read its inputs, write in its working folder and reach granted"
     " hosts; it cannot start programs, make links or change file modes)"
 )
+# Each HTTP client's error for a bad status: its module, its class and where it keeps the status.
+_HTTP_ERRORS = (
+    ("urllib.error", "HTTPError", "code"),
+    ("requests", "HTTPError", "response.status_code"),
+    ("httpx", "HTTPStatusError", "response.status_code"),
+)
+_MAX_CAUSES = 10
 
 
 class JobError(Exception):
@@ -86,6 +95,21 @@ def explain_error(error: BaseException, job: Job) -> str:
     if isinstance(error, JobError):
         return shorten(str(error))
     return shorten(error_summary(error)) + _location(error, f"{job.name}.py")
+
+
+def http_status(error: BaseException) -> int | None:
+    """Return the status of the HTTP client's error that this exception is, or was raised from.
+
+    An exception that only arose while one was handled does not count: it may be the tool's bug.
+    """
+    cause: BaseException | None = error
+    for _ in range(_MAX_CAUSES):
+        for module, name, attribute in _HTTP_ERRORS:
+            if isinstance(cause, getattr(sys.modules.get(module), name, ())):
+                with suppress(Exception):  # One that the tool built itself may hold anything.
+                    return int(attrgetter(attribute)(cause))
+        cause = getattr(cause, "__cause__", None)
+    return None
 
 
 def error_summary(error: BaseException) -> str:
