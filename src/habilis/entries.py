@@ -23,11 +23,11 @@ BudgetLimits = tuple[int | None, float | None, float | None]  # Tokens, dollars 
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
-    pass
+    """The base of what is stored as JSON. A field at its default is left out."""
 
 
 class Allow(Record, frozen=True):
-    """What the person permits ahead of time, so that an unattended run need not pause."""
+    """What the user permits ahead of time, so that an unattended run need not pause."""
 
     hosts: tuple[str, ...] = ()
     internal_hosts: tuple[str, ...] = ()
@@ -110,7 +110,7 @@ class Question(Record, frozen=True):
 
 
 class RunRequested(Record, frozen=True, tag="asked"):
-    """The start of a run: the person's own words, files, permissions and limits.
+    """The start of a run: the user's own words, files, permissions and limits.
 
     A `direct` run is one tool call with no model; "person" if they typed it themselves.
     """
@@ -193,7 +193,7 @@ class CallFinished(Record, frozen=True, tag="finished"):
 class ToolModelRequest(Record, frozen=True, tag="consulting"):
     """A tool is about to send a model a message of that many `characters`.
 
-    `files` are the person's files that go with it whole. The text itself is not kept.
+    `files` are the user's files that go with it whole. The text itself is not kept.
     """
 
     call: str
@@ -243,7 +243,7 @@ class Checkpoint(Record, frozen=True, tag="noted"):
 class BotState(Record, frozen=True):
     """All that a bot's system prompt depends on, so that it stays the same in any process.
 
-    `first` is the path of the bot that the person named, and `path` that of the present one.
+    `first` is the path of the bot that the user named, and `path` that of the present one.
     `back` is the dispatcher to which it may hand back. `hand_overs` counts within one run.
     """
 
@@ -272,6 +272,8 @@ class HandedOver(Record, frozen=True, tag="handed"):
 
 
 class ApprovalAnswered(Record, frozen=True, tag="decided"):
+    """The user's answer to the `Question` with that call and topic."""
+
     call: str
     topic: str
     answer: Approval

@@ -34,7 +34,7 @@ class HabilisError(Exception):
 
 
 class UsageError(HabilisError):
-    """A setting or an argument is wrong. The message says how to put it right."""
+    """A setting or an argument is wrong. The message says how to fix it."""
 
 
 class StoreError(HabilisError):
@@ -87,7 +87,7 @@ class ToolError(HabilisError):
 
 
 class Declined(ToolError):
-    """The person said no to a call."""
+    """The user said no to a call."""
 
 
 class CallRefused(ToolError):
@@ -95,7 +95,7 @@ class CallRefused(ToolError):
 
 
 class NotAdmitted(ToolError):
-    """A tool did not earn its place in the library."""
+    """A tool failed the checks for entering the library."""
 
 
 class PackageError(ToolError):

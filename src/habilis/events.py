@@ -22,12 +22,14 @@ class Retrying(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    """Something that the person should know, though the run goes on."""
+    """Something that the user should know, though the run goes on."""
 
     text: str
 
 
 class RunStarted(Struct, frozen=True):
+    """The first event of every run."""
+
     conversation: str
 
 

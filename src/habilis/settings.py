@@ -17,6 +17,8 @@ Megabytes = Annotated[int, msgspec.Meta(gt=0, le=10**9)]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The settings that agents, libraries and commands share. The manual describes each."""
+
     home: str
     model: str | None = None
     base_url: str | None = None
@@ -35,7 +37,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load_settings(**given: Any) -> Settings:
-    """Values in `given` that are None are left to the other sources."""
+    """Read the settings from all sources. A value in `given` wins, unless it is None."""
     chosen = _prefixed(os.environ, Settings.__struct_fields__)
     chosen |= {name: value for name, value in given.items() if value is not None}
     if "home" in chosen:
@@ -60,7 +62,7 @@ def load_settings(**given: Any) -> Settings:
 
 
 def environment(key_variables: Collection[str]) -> Mapping[str, str]:
-    """The process's environment, with the provider keys that only `.env` has."""
+    """Return the process's environment, with the provider keys that only `.env` has."""
     keys = {name: value for name, value in _dotenv().items() if name in key_variables}
     return keys | dict(os.environ) if keys else os.environ
 

@@ -158,7 +158,7 @@ def test_a_template_is_refused_or_fills_as_python_does(text, value):
 def test_the_terms_of_two_texts_are_those_of_each(text):
     found = words.terms(text)
     assert all(found) and words.terms(f"{text}\n{text}") == found * 2
-    assert words.with_likenesses(found)[: len(found)] == found
+    assert words.with_related_terms(found)[: len(found)] == found
 
 
 @given(st.lists(st.tuples(st.integers(1, 6000), st.integers(1, 20_000)), min_size=1), st.integers())

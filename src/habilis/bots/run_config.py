@@ -1,8 +1,7 @@
 """A bot within one conversation, and the loop that lets it hand over."""
 
 import re
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,11 +11,10 @@ from habilis.bots.handover import transfer_in
 from habilis.bots.manifest import Bot, Manifest
 from habilis.entries import BotActivated, BotState, CallFinished, HandedOver, RunRequested
 from habilis.errors import ModelError, OutputMismatch
-from habilis.events import Event, Notice
+from habilis.events import Notice
 from habilis.gate import Gate
 from habilis.loop import Loop
 from habilis.models import Model
-from habilis.models.protocol import ToolChoice
 from habilis.models.remote import RemoteModel
 from habilis.prompts import prompt
 from habilis.tools.discovery import announce
@@ -64,27 +62,20 @@ class _BotLoop(Loop):
 
     def _take(self, role: BotRunConfig) -> None:
         self._role, self._notice, self._owed = role, role.notice, role.bot.must_call
-        self._gate.catalog = role.catalog
-        self._use_prefix(role.prefix)
+        self.switch_to(role.prefix, role.catalog)
 
-    async def _ask(self, use_tools: ToolChoice = True) -> AsyncGenerator[Event, None]:
-        if notice := self._notice:
-            self._notice = ""
-            yield Notice(notice)
-        try:
-            async with aclosing(super()._ask(self._still_owed() or use_tools)) as events:
-                async for event in events:
-                    yield event
-        except ModelError as error:
-            if not (is_unknown_model(error) and (role := self._role.cast.fall_back(self._role))):
-                raise
-            self._take(role)
+    def pending_notices(self) -> list[Notice]:
+        notice, self._notice = self._notice, ""
+        return [Notice(notice)] if notice else []
 
-    async def _run_calls(self) -> None:
-        journal = self._journal
-        calls = {call_id for call_id, _ in journal.unanswered}
-        await super()._run_calls()
-        if (transfer := transfer_in(journal, calls)) and self._may_load(transfer):
+    def recover(self, error: ModelError) -> bool:
+        if not (is_unknown_model(error) and (role := self._role.cast.fall_back(self._role))):
+            return False
+        self._take(role)
+        return True
+
+    async def after_round(self, calls: Collection[str]) -> None:
+        if (transfer := transfer_in(self.journal, calls)) and self._may_load(transfer):
             await self._hand_over(transfer)
 
     def _may_load(self, transfer: HandedOver) -> bool:
@@ -93,44 +84,44 @@ class _BotLoop(Loop):
         target = cast.bot(Path(transfer.seat.path))
         if cast.may_run_module(target, self._role.seat):
             return True
-        decided = self._journal.decided.items()
+        decided = self.journal.decided.items()
         approved = any(call == transfer.call and said != "no" for (call, _), said in decided)
         starts_command = any(server.entry.command for server in target.servers)
         if starts_command or (target.module and not approved):
-            self._gate.emit(Notice(f"{target.title} does not take over: its code is not approved."))
+            self.gate.emit(Notice(f"{target.title} does not take over: its code is not approved."))
             return False
         return True
 
     async def _hand_over(self, transfer: HandedOver) -> None:
         """The seat and the message are added with the round's results, and saved with them."""
-        giver, journal = self._role.bot, self._journal
+        giver, journal = self._role.bot, self.journal
         self._take(role := self._role.cast.role(transfer.seat))
         journal.add(*role.notes)
-        self._gate.emit(Notice(f"{role.bot.title} takes over."))
+        self.gate.emit(Notice(f"{role.bot.title} takes over."))
         opening = prompt("hand_over").format(giver=giver.name, taker=role.bot.name)
         if transfer.message:
             journal.add(Message(f"{opening} It passes on: {role.worded(transfer.message)}"))
             offers = await role.catalog.search(transfer.message)
             await announce(journal, role.catalog, offers)
             for notice in notices(role.catalog):
-                self._gate.emit(notice)
+                self.gate.emit(notice)
         elif transfer.initiate:
             journal.add(Message(f"{opening} Speak first."))
         else:
             journal.add(Message(opening))
-            self._say(role.bot.intro() or f"{role.bot.title} takes over.")
+            self.say(role.bot.intro() or f"{role.bot.title} takes over.")
 
-    async def _conclude(self, reply: Reply) -> None:
-        could_call = reply.usage.model_calls and self._journal.rounds < self._max_rounds
-        if could_call and (name := self._still_owed()):
+    def accepts_answer(self, reply: Reply) -> bool:
+        could_call = reply.usage.model_calls and self.journal.rounds < self.max_rounds
+        if could_call and (name := self.required_tool()):
             mismatch = OutputMismatch(f"The bot must call {name}, and the model did not.")
-            self._correct(mismatch, f"You must call {name} now.")
-        else:
-            await super()._conclude(reply)
+            self.correct(mismatch, f"You must call {name} now.")
+            return False
+        return True
 
-    def _still_owed(self) -> str | None:
+    def required_tool(self) -> str | None:
         """The bot's `function_call`, until it has been made for this request."""
-        for entry in reversed(self._journal.entries) if self._owed else ():
+        for entry in reversed(self.journal.entries) if self._owed else ():
             if isinstance(entry, CallFinished) and entry.name == self._owed:
                 self._owed = None
             if not self._owed or isinstance(entry, RunRequested | BotActivated):

@@ -1,4 +1,4 @@
-"""Putting a question to the person, or pausing until they can be asked."""
+"""Putting a question to the user, or pausing until they can be asked."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -10,7 +10,7 @@ Approver = Callable[[Question], Approval | bool | Awaitable[Approval | bool]]
 
 
 class Paused(Exception):
-    """Unwinds a run that needs the person. Not a HabilisError, so no tool mistakes it for one."""
+    """Unwinds a run that needs the user. It is no HabilisError, so that no tool catches it."""
 
     def __init__(self, *questions: Question) -> None:
         self.questions = questions
@@ -29,7 +29,7 @@ async def ask(approver: Approver, question: Question) -> Approval:
 
 
 def as_answer(answer: object) -> Approval:
-    """Anything but a clear yes is a no."""
+    """Read an approver's answer. Anything but a clear yes is a no."""
     if answer == "always":
         return "always"
     return "yes" if answer is True or answer == "yes" else "no"

@@ -52,6 +52,8 @@ def with_decimals(arguments: dict[str, Any], parameters: Schema) -> dict[str, An
 
 
 class ArgumentValidator:
+    """Checks arguments against one tool's schema. Raises ToolError if the schema is invalid."""
+
     def __init__(self, schema: Schema) -> None:
         import jsonschema_rs
 
@@ -62,48 +64,50 @@ class ArgumentValidator:
             raise ToolError(f"The tool's own schema is not valid: {error}") from error
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The arguments, mended if that is unambiguous. Raises ToolError naming what is wrong."""
+        """Return valid arguments, coerced where that is unambiguous, or raise ToolError."""
         try:
-            return self._mended(arguments)
+            return self._coerced(arguments)
         except (ValueError, RecursionError) as error:  # Such as half a surrogate pair.
             raise ToolError(f"Invalid arguments: {error}") from error
 
-    def _mended(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _coerced(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if isinstance(arguments, Arguments):
             arguments = with_decimals(arguments, self._schema)
         if self._validator.is_valid(arguments):
             return arguments
-        mended = _mend(as_written(arguments), self._schema, self._schema)
-        _check_depth(mended)
-        mended = with_decimals(mended, self._schema)
+        coerced = _coerce(as_written(arguments), self._schema, self._schema)
+        _check_depth(coerced)
+        coerced = with_decimals(coerced, self._schema)
         problems = [
             f"{'.'.join(map(str, error.instance_path)) or 'arguments'}: {error.message[:300]}"
-            for error in itertools.islice(self._validator.iter_errors(mended), 5)
+            for error in itertools.islice(self._validator.iter_errors(coerced), 5)
         ]
         if problems:
             raise ToolError(f"Invalid arguments. {'; '.join(problems)}")
-        return mended
+        return coerced
 
 
 def alternatives(schema: Any, root: Schema) -> list[Schema]:
-    """The plain schemas that a value may fit, with unions and local references opened."""
-    found, waiting, seen = [], [schema], set()
+    """List the plain schemas that a value may fit, with unions and local references opened."""
+    found = []
+    waiting = [schema]
+    seen = set()
     while waiting:
         # Each is opened once: a recursive union would otherwise double at every level.
-        if not isinstance(each := waiting.pop(), dict) or id(each) in seen:
+        if not isinstance(option := waiting.pop(), dict) or id(option) in seen:
             continue
-        seen.add(id(each))
-        if isinstance(reference := each.get("$ref"), str):
+        seen.add(id(option))
+        if isinstance(reference := option.get("$ref"), str):
             waiting.append(root.get("$defs", {}).get(reference.split("/")[-1]))
-        elif union := each.get("anyOf") or each.get("oneOf"):
+        elif union := option.get("anyOf") or option.get("oneOf"):
             waiting += reversed(union)
         else:
-            found.append(each)
+            found.append(option)
     return found
 
 
 def child_schema(options: list[Schema], key: str | int) -> Schema:
-    """The schema of a container's member, over all that the container may be."""
+    """Return the schema of a container's member, over all that the container may be."""
     found = []
     for option in options:
         if isinstance(key, str):
@@ -114,7 +118,7 @@ def child_schema(options: list[Schema], key: str | int) -> Schema:
     return {"anyOf": found}
 
 
-def _mend(value: Any, schema: Schema, root: Schema) -> Any:
+def _coerce(value: Any, schema: Schema, root: Schema) -> Any:
     """Decode JSON in a string where only a structure fits, and drop nulls that mean "left out"."""
     if not (options := alternatives(schema, root)):
         return value
@@ -125,13 +129,13 @@ def _mend(value: Any, schema: Schema, root: Schema) -> Any:
             return value
         _check_depth(value)
     if isinstance(value, list):
-        return [_mend(each, child_schema(options, at), root) for at, each in enumerate(value)]
+        return [_coerce(item, child_schema(options, at), root) for at, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     return {
-        key: _mend(each, child_schema(options, key), root)
-        for key, each in value.items()
-        if each is not None or not _may_drop(key, options, root)
+        key: _coerce(item, child_schema(options, key), root)
+        for key, item in value.items()
+        if item is not None or not _may_drop(key, options, root)
     }
 
 
@@ -160,7 +164,7 @@ def _types(options: list[Schema]) -> set[str]:
     for option in options:
         kind = option.get("type", "any")
         if "enum" in option:
-            kind = ["null" if each is None else "string" for each in option["enum"]]
+            kind = ["null" if choice is None else "string" for choice in option["enum"]]
         kinds.update([kind] if isinstance(kind, str) else kind)
     return kinds
 

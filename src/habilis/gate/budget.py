@@ -21,6 +21,7 @@ class Budget(Struct, frozen=True):
     seconds: float | None = None
 
     def check(self, spent: Sequence[tuple[str, Usage]], next_model: str) -> None:
+        """Raise BudgetExceeded if the replies so far leave no room for another request."""
         if self.tokens is not None:
             tokens = sum(usage.input_tokens + usage.output_tokens for _, usage in spent)
             if tokens >= self.tokens:
@@ -33,4 +34,5 @@ class Budget(Struct, frozen=True):
                 raise BudgetExceeded(f"The budget of ${self.dollars:g} is spent (${dollars:.4f}).")
 
     def out_of_time(self) -> OutOfTime:
+        """Return the error for a run whose time is spent."""
         return OutOfTime(f"The budget of {self.seconds:g} seconds is spent.")

@@ -1,4 +1,4 @@
-"""What a running tool can do besides compute: call, ask, report and consult a model."""
+"""What a running tool can do besides compute: call tools, report, and ask the user or a model."""
 
 import hashlib
 import time
@@ -65,16 +65,18 @@ class CallContext:
         return decision is None or decision.value is None
 
     def report(self, tool: str, text: str) -> None:
+        """Tell the user how the call is going."""
         self.gate.emit(Progress(self.id, tool, text))
 
     async def call(self, name: str, arguments: Any) -> CallFinished:
+        """Make one inner call, and return its outcome."""
         [finished] = await self.call_many([(name, arguments)])
         return finished
 
     async def call_many(
         self, calls: Sequence[tuple[str | Tool, Any]], *, until_failure: bool = False
     ) -> list[CallFinished]:
-        """In order, but for read-only neighbours, which overlap.
+        """Make inner calls in order, except that read-only neighbours overlap.
 
         Raises ToolError past a limit, and Diverged if these are not the calls made before.
         """
@@ -84,7 +86,8 @@ class CallContext:
             raise ToolError(f"The limit of {MAX_INNER_CALLS:,} tool calls in one plan is reached.")
         if call_ids.depth(self.id) >= MAX_NESTING:
             raise ToolError(f"Plans and routines nest more than {MAX_NESTING} deep.")
-        first, self._children = self._children + 1, self._children + len(calls)
+        first = self._children + 1
+        self._children += len(calls)
         numbered = [
             (inner_id(self.journal, self.id, number), *call)
             for number, call in enumerate(calls, first)
@@ -149,7 +152,7 @@ class CallContext:
         )
 
     async def note(self, key: str, make: Callable[[], Any]) -> Any:
-        """The JSON value that `make` gave the first time that this call asked for `key`."""
+        """Return the JSON value that `make` gave when this call first asked for `key`."""
         if (self.id, key) not in self.journal.noted:
             await self.journal.save(Checkpoint(self.id, key, make()))
         return self.journal.noted[self.id, key].value
@@ -164,7 +167,7 @@ class CallContext:
         characters: int | None = None,
         files: Sequence[str] = (),
     ) -> Reply:
-        """Return the next reply in a context of the tool's own, within the run's budget.
+        """Ask a model for its next reply in the tool's own context, within the run's budget.
 
         The last three arguments are for the log, as in `ToolModelRequest`.
         """
@@ -187,8 +190,9 @@ class CallContext:
                     await self.journal.save(
                         DiscardedReply(model.name, model.endpoint, piece, self.id, key, role=role)
                     )
-                    seconds, began = time.perf_counter() - began, time.perf_counter()
+                    seconds = time.perf_counter() - began
                     self.gate.emit(ModelReplied(model.name, piece, seconds, self.id))
+                    began = time.perf_counter()
         assert isinstance(piece, Reply)
         await self.journal.save(
             ToolModelReply(self.id, key, model.name, model.endpoint, piece.text, piece.usage, role)

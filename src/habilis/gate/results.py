@@ -43,7 +43,7 @@ _KINDS: dict[type[Exception], ErrorKind] = {
 
 
 def save_whole(result: Any, folder: Path) -> str:
-    """Keep a result that is too long to show, and return the file's path."""
+    """Save a result that is too long to show, and return the file's path."""
     make_private_folders(folder)
     path = folder / f"whole-result.{'txt' if isinstance(result, str) else 'json'}"
     with atomic_write(path, private=True) as draft:

@@ -1,7 +1,7 @@
 """Trying a failed composite call again, without repeating the inner calls that finished.
 
-The journal only grows, so the retry is a new call. Notes give it the ids of the inner calls that
-it takes over, and the gate replays those as it does after a pause.
+The journal only grows, so the retry is a new call. Checkpoints give it the ids of the inner calls
+that it takes over, and the gate replays those as it does after a pause.
 """
 
 from collections.abc import Iterator
@@ -16,13 +16,14 @@ IN_DOUBT = "in doubt"  # An earlier attempt at this call may have taken effect.
 
 
 def inner_id(journal: Journal, parent: str, number: int) -> str:
+    """Return the id of a call's inner call, or of the earlier one that it takes over."""
     earlier = journal.noted.get((parent, TAKEN_OVER))
     own = call_ids.child(parent, number)
     return earlier.value.get(str(number), own) if earlier else own
 
 
 def inner_calls(journal: Journal, parent: str) -> dict[str, CallFinished]:
-    """The finished calls that `parent` made or took over, by number and in order."""
+    """Return the finished calls that `parent` made or took over, by number and in order."""
     own = (call_id for call_id in journal.finished if call_ids.parent(call_id) == parent)
     ids = {str(call_ids.positions(call_id)[-1]): call_id for call_id in own}
     if earlier := journal.noted.get((parent, TAKEN_OVER)):
@@ -31,11 +32,12 @@ def inner_calls(journal: Journal, parent: str) -> dict[str, CallFinished]:
 
 
 def can_retry(journal: Journal, call_id: str) -> bool:
+    """Tell whether a failed call can be tried again with its finished inner calls replayed."""
     return any((call_id, key) in journal.noted for key in (FAILED_AT, TAKEN_OVER))
 
 
 def retries_on_resume(journal: Journal) -> bool:
-    """Whether the run is a direct call that has failed, and that a resume would make again."""
+    """Tell whether the run is a failed direct call that a resume would make again."""
     ended = journal.ended
     if not (journal.asked.direct and ended and ended.status == "failed") or journal.unanswered:
         return False
@@ -44,7 +46,7 @@ def retries_on_resume(journal: Journal) -> bool:
 
 
 def can_resume(journal: Journal) -> bool:
-    """Whether a resume would take the latest run any further."""
+    """Tell whether a resume would take the latest run any further."""
     ended = journal.ended
     if ended is None or journal.unanswered:
         return True
@@ -52,12 +54,12 @@ def can_resume(journal: Journal) -> bool:
 
 
 def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Checkpoint]:
-    """What makes the call `new` carry on from the failed call `old`."""
+    """Yield the checkpoints that make the call `new` carry on from the failed call `old`."""
     # A hook sees the new call afresh, unless inner calls were made with the arguments it chose.
     dropped = {FAILED_AT, TAKEN_OVER, AFTER_CALL}
     if not can_retry(journal, old):
         dropped.add(BEFORE_CALL)
-    # Notes further down are for inner calls that the last attempt never got to.
+    # Checkpoints further down are for inner calls that the last attempt never got to.
     for (call, key), note in journal.noted.items():
         unreached = call_ids.is_under(call, old) and call not in journal.finished
         if unreached or (call == old and key not in dropped):

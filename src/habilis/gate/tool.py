@@ -38,15 +38,16 @@ class Tool:
         raise NotImplementedError
 
     async def authorize(self, arguments: dict[str, Any], context: "CallContext") -> None:
-        """Ask the person whatever must be asked. This may be repeated, so it runs nothing."""
+        """Ask the user whatever must be asked. This may be repeated, so it runs nothing."""
         if self.needs_approval and not context.typed_by_person:
             await context.confirm_call(self.spec.name, arguments, kind="call")
 
     def is_read_only(self, arguments: dict[str, Any], context: "CallContext") -> bool:
+        """Tell whether this call changes nothing, so that it may be repeated."""
         return self.read_only
 
     def may_overlap(self, arguments: dict[str, Any], context: "CallContext") -> bool:
-        """For a read-only call: whether no neighbour could depend on it."""
+        """Tell whether a read-only call may run beside others, since none can depend on it."""
         return True
 
     @cached_property
@@ -55,6 +56,7 @@ class Tool:
 
 
 def show_call(name: str, arguments: Any) -> str:
+    """Write a call as Python would, such as `add(a=1, b=2)`."""
     if not isinstance(arguments, dict):
         return f"{name}({arguments})"
     pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
@@ -77,10 +79,12 @@ class Source(Protocol):
     async def search(
         self, query: str, limit: int, journal: Journal | None = None
     ) -> list[SearchHit]:
-        """Good matches, best first. `journal` is given when the query is the person's request."""
+        """Return good matches, best first. `journal` comes with a query that the user wrote."""
 
 
 class Catalog:
+    """The tools that a run can call: those that are always listed, and those in its sources."""
+
     def __init__(self, listed: Iterable[Tool], sources: Sequence[Source] = ()) -> None:
         self.listed: dict[str, Tool] = {}
         self.sources = sources
@@ -93,6 +97,7 @@ class Catalog:
         return "run_plan" in self.listed
 
     async def find(self, name: str) -> Tool | None:
+        """Return the tool with that name, or None. Listed tools come first."""
         if tool := self.listed.get(name):
             return tool
         for source in self.sources:
@@ -101,34 +106,36 @@ class Catalog:
         return None
 
     async def get(self, name: str) -> Tool:
-        """Raises ToolError, with near names, if there is no such tool."""
+        """Return the tool with that name, or raise ToolError with the nearest names."""
         if tool := await self.find(name):
             return tool
         raise ToolError(await self.explain_missing(name))
 
     async def describe(self, names: Iterable[str]) -> list[ToolSpec]:
-        """Specs for tools that search found, with descriptions cut to their first paragraph."""
+        """Return the specs of tools that search found, each described in one paragraph."""
         tools = [await self.find(name) for name in names if name not in self.listed]
         return [
             ToolSpec(tool.spec.name, _summary(tool), tool.spec.parameters) for tool in tools if tool
         ]
 
     async def explain_missing(self, name: str) -> str:
+        """Tell the model that there is no such tool, and which names are near."""
         import difflib
 
-        found = [offer.name for offer in await self.search(name)]
+        found = [hit.name for hit in await self.search(name)]
         near = difflib.get_close_matches(name, [*self.listed, *found], cutoff=0.5) or found
         hint = f" Near names: {', '.join(near)}." if near else ""
         return f"There is no tool named {name!r}.{hint}"
 
     async def search(self, query: str, journal: Journal | None = None) -> list[SearchHit]:
-        offers = [
-            offer
+        """Return the best matches from all sources, without the tools that are listed anyway."""
+        hits = [
+            hit
             for source in self.sources
-            for offer in await source.search(query, MAX_OFFERS, journal)
-            if offer.name not in self.listed
+            for hit in await source.search(query, MAX_OFFERS, journal)
+            if hit.name not in self.listed
         ]
-        return sorted(offers, key=lambda offer: -offer.score)[:MAX_OFFERS]
+        return sorted(hits, key=lambda hit: -hit.score)[:MAX_OFFERS]
 
 
 def _summary(tool: Tool) -> str:

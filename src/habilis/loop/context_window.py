@@ -19,7 +19,7 @@ from habilis.values import clip
 
 RECAP_CHARACTERS = 200_000
 
-# The lengths to try for the agent's own steps, and then for the person's earlier messages.
+# The lengths to try for the agent's own steps, and then for the user's earlier messages.
 STEP_LENGTHS = (12_000, 4000, 1200, 400, 120)
 REQUEST_LENGTHS = (4000, 1000, 400)
 
@@ -28,34 +28,38 @@ class PromptConfig:
     """A model, a system prompt and an agent's own tools, which never change within a context."""
 
     def __init__(self, model: Model, system: str, tools: Sequence[ToolSpec]) -> None:
-        self.model, self.system, self.tools = model, system, tools
+        self.model = model
+        self.system = system
+        self.tools = tools
         fingerprint = hashlib.sha256(msgspec.json.encode([system, tools])).hexdigest()[:16]
         self._identity = model.name, model.endpoint, fingerprint
 
     def opening(self, offered: Sequence[ToolSpec] = ()) -> ContextOpened:
-        """The entry that starts a context, with the offered tools that can join its array."""
+        """Return the entry that starts a context, with the offered tools that can join it."""
         room = max(MAX_LISTED - len(self.tools), 0)
         return ContextOpened(*self._identity, tuple(filter(is_portable, offered))[:room])
 
     def matches(self, opened: ContextOpened | None) -> bool:
-        """Whether that context was started with this model, prompt and tools."""
+        """Tell whether that context was started with this model, prompt and tools."""
         return opened is not None and msgspec.structs.astuple(opened)[:3] == self._identity
 
 
 class ContextWindow:
     """Keeps a model's context in step with the journal.
 
-    Another prefix, or an overflow, starts a fresh context from plain text.
+    Another `PromptConfig`, or an overflow, starts a fresh context from plain text.
     """
 
-    def __init__(self, prefix: PromptConfig, journal: Journal, catalog: Catalog) -> None:
-        self._prefix, self._journal, self._catalog = prefix, journal, catalog
+    def __init__(self, config: PromptConfig, journal: Journal, catalog: Catalog) -> None:
+        self._config = config
+        self._journal = journal
+        self._catalog = catalog
         self._context: ModelContext | None = None
         self._seen = 0
-        self.tools: dict[str, ToolSpec] = {}
-        """Those that the model has been told of in this context, by name."""
+        self.tools: dict[str, ToolSpec] = {}  # Those that the model has been told of, by name.
 
     async def context(self) -> ModelContext:
+        """Return the model's context, with all that the journal has gained added to it."""
         if self._context is None:
             self._context = await self._open()
         for entry in self._journal.entries[self._seen :]:
@@ -85,17 +89,17 @@ class ContextWindow:
         return True
 
     async def _open(self) -> ModelContext:
-        prefix, journal = self._prefix, self._journal
-        if not prefix.matches(journal.opened):
+        config, journal = self._config, self._journal
+        if not config.matches(journal.opened):
             await self._restart(recap(journal, RECAP_CHARACTERS))
         assert journal.opened
         self._seen = self._start()
-        self.tools = {spec.name: spec for spec in (*prefix.tools, *journal.opened.offered)}
-        return prefix.model.open(prefix.system, [*self.tools.values()])
+        self.tools = {spec.name: spec for spec in (*config.tools, *journal.opened.offered)}
+        return config.model.open(config.system, [*self.tools.values()])
 
     async def _restart(self, message: Message, *, declare: bool = True) -> None:
         latest = await self._catalog.describe(list(self._journal.announced)[-MAX_OFFERS:])
-        opened = self._prefix.opening(latest if declare else ())
+        opened = self._config.opening(latest if declare else ())
         undeclared = tuple(spec for spec in latest if spec not in opened.offered)
         self._journal.add(
             opened, message, *([ToolsAnnounced({}, undeclared)] if undeclared else [])
@@ -121,17 +125,18 @@ def _size(item: Item) -> int:
 
 class _Line(NamedTuple):
     text: str
-    by_person: bool = False
+    by_user: bool = False
 
 
 def recap(journal: Journal, characters: int) -> Message:
-    """No model is asked to summarise: it could drop a correction, and the text may not fit it.
+    """Retell a conversation as one message of about that many characters.
 
+    No model is asked to summarise: it could drop a correction, and the text may not fit it.
     The latest request, the files and the announced tools are always kept whole. The agent's
     own steps shrink first, then go, oldest first; only then are long earlier requests clipped.
     """
     lines, media = _lines(journal)
-    latest = max(at for at, line in enumerate(lines) if line.by_person)
+    latest = max(at for at, line in enumerate(lines) if line.by_user)
     facts = [prompt("recap")]
     if journal.files:
         facts += ["Files:", *dict.fromkeys(journal.files)]
@@ -144,18 +149,19 @@ def recap(journal: Journal, characters: int) -> Message:
 def _lines(journal: Journal) -> tuple[list[_Line], tuple[Media, ...]]:
     lines: list[_Line] = []
     media: list[Media] = []
-    asked, previous = None, None
+    asked: RunRequested | None = None
+    previous = None
     for entry in journal.entries:
         match entry:
             case RunRequested():
                 asked = entry
             case Message() if asked:
-                lines.append(_Line(f"Person: {entry.text}", by_person=True))
+                lines.append(_Line(f"Person: {entry.text}", by_user=True))
                 media += entry.media
                 asked = None
-            case Message() if not isinstance(
-                previous, ContextOpened
-            ):  # That would be an older recap.
+            case Message() if isinstance(previous, ContextOpened):
+                pass  # An older recap.
+            case Message():
                 lines.append(_Line(f"Runtime: {entry.text}"))
             case Reply():
                 lines += [_Line(f"You: {entry.text}")] if entry.text else []
@@ -168,9 +174,10 @@ def _lines(journal: Journal) -> tuple[list[_Line], tuple[Media, ...]]:
 
 
 def _fit(lines: list[_Line], latest: int, room: int) -> list[str]:
+    """Shorten and drop lines until they fit in `room` characters."""
     texts = [line.text for line in lines]
-    steps = [at for at, line in enumerate(lines) if not line.by_person]
-    requests = [at for at, line in enumerate(lines) if line.by_person and at != latest]
+    steps = [at for at, line in enumerate(lines) if not line.by_user]
+    requests = [at for at, line in enumerate(lines) if line.by_user and at != latest]
     excess = sum(map(len, texts)) - room
     cuts = [(at, length) for length in STEP_LENGTHS for at in steps[:-1]]
     cuts += [(at, length) for length in STEP_LENGTHS[:-1] for at in steps[-1:]]

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -31,7 +31,7 @@ from habilis.events import (
     RunStarted,
     TextDelta,
 )
-from habilis.gate import Gate, Paused
+from habilis.gate import Catalog, Gate, Paused
 from habilis.gate.hooks import HookFailed
 from habilis.gate.results import UNKNOWN, failed_call, for_model
 from habilis.gate.retry import can_resume
@@ -48,42 +48,88 @@ CUT_OFF = "The reply was cut off during this call, so it was not run. Send a sho
 
 
 class Loop:
-    """
+    """Takes a run to its end, by repeating three steps.
+
     1. Calls that the journal holds unanswered go through the gate.
-    2. If the last word is a reply with no calls, that is the answer.
+    2. If the latest message is a reply with no calls, that is the answer.
     3. Otherwise the model is asked, and its reply is journaled.
 
     A new run and a resumed one differ only in what the journal already holds. Without a
-    `prefix` there is no model, and the run ends with its calls. `read_output` turns the answer
-    into a value, or raises ValueError. A subclass may extend each of the three steps.
+    `config` there is no model, and the run ends with its calls. `read_output` turns the answer
+    into a value, or raises ValueError.
+
+    A subclass overrides the hooks `pending_notices`, `required_tool`, `recover`, `after_round`
+    and `accepts_answer`, and acts through `switch_to`, `say` and `correct`.
     """
 
     def __init__(
         self,
         gate: Gate,
-        prefix: PromptConfig | None,
+        config: PromptConfig | None,
         max_rounds: int = 0,
         read_output: Callable[[str], Any] | None = None,
     ) -> None:
-        self._gate, self._journal = gate, gate.journal
-        self._max_rounds, self._read_output = max_rounds, read_output
-        self._use_prefix(prefix)
+        self.gate = gate
+        self.journal = gate.journal
+        self.max_rounds = max_rounds
+        self._read_output = read_output
+        self._config = config
+        self._window = ContextWindow(config, gate.journal, gate.catalog) if config else None
         self._corrections = 0
         self._asked_for_real_call = False
         self._output: Any = None
 
     def events(self) -> AsyncGenerator[Event, None]:
-        """Ends with RunFinished. After a failure, the error is raised too."""
+        """Run, and yield events that end with RunFinished. After that, a failure is raised."""
         if not tracing.is_wanted():
             return self._events()
-        self._gate.live = True
-        return tracing.traced(self._events(), self._journal)
+        self.gate.live = True
+        return tracing.traced(self._events(), self.journal)
+
+    def pending_notices(self) -> Sequence[Notice]:
+        """Hook: return what the user should be told before the next request to the model."""
+        return ()
+
+    def required_tool(self) -> str | None:
+        """Hook: name the tool that the model must call in its next reply."""
+        return None
+
+    def recover(self, error: ModelError) -> bool:
+        """Hook: deal with a failed request to the model, and return True to send it again."""
+        return False
+
+    async def after_round(self, calls: Collection[str]) -> None:
+        """Hook: act once the calls with these ids have their results."""
+
+    def accepts_answer(self, reply: Reply) -> bool:
+        """Hook: tell whether a reply may end the run. If not, `correct` the model first."""
+        return True
+
+    def switch_to(self, config: PromptConfig, catalog: Catalog) -> None:
+        """Go on with another model, system prompt and set of tools."""
+        self.gate.catalog = catalog
+        self._config = config
+        self._window = ContextWindow(config, self.journal, catalog)
+
+    def say(self, text: str) -> None:
+        """Add a reply in the model's place, at no cost."""
+        self.journal.add(Reply(text, usage=Usage()))
+        if self.gate.stream:
+            self.gate.emit(TextDelta(text))
+
+    def correct(self, error: HabilisError, advice: str) -> None:
+        """Tell the model what to do differently, or raise `error` if it has had its chances."""
+        self._corrections += 1
+        if self._corrections > MAX_CORRECTIONS:
+            raise error
+        self.journal.add(Message(advice))
 
     async def _events(self) -> AsyncGenerator[Event, None]:
-        journal, failure = self._journal, None
+        journal = self.journal
+        failure: HabilisError | None = None
         steps = self._steps()
-        if self._gate.budget.seconds is not None:
-            steps = self._in_time(steps, self._gate.budget.seconds)
+        if self.gate.budget.seconds is not None:
+            steps = self._in_time(steps, self.gate.budget.seconds)
         try:
             yield RunStarted(journal.conversation)
             async with aclosing(steps):
@@ -92,7 +138,8 @@ class Loop:
         except Paused as pause:
             await journal.save(RunEnded("paused", questions=pause.questions))
         except HabilisError as error:
-            failure, error.conversation = error, journal.conversation
+            error.conversation = journal.conversation
+            failure = error
             with suppress(StoreError):
                 await journal.save(RunEnded("failed", error=str(error), reason=_reason(error)))
         except (asyncio.CancelledError, GeneratorExit):
@@ -104,15 +151,11 @@ class Loop:
         if failure:
             raise failure.original() if isinstance(failure, HookFailed) else failure
 
-    def _use_prefix(self, prefix: PromptConfig | None) -> None:
-        self._prefix = prefix
-        self._window = ContextWindow(prefix, self._journal, self._gate.catalog) if prefix else None
-
     async def _steps(self) -> AsyncGenerator[Event, None]:
-        journal, gate = self._journal, self._gate
+        journal, gate = self.journal, self.gate
         while journal.ended is None:
             if journal.unanswered:
-                step = gate.watch(self._run_calls())
+                step = gate.watch(self._run_round())
             elif self._window is None:
                 await journal.save(_direct_ending(journal.calls[-1]))
                 return
@@ -125,17 +168,21 @@ class Loop:
                 async for event in step:
                     yield event
 
-    async def _ask(self, use_tools: ToolChoice = True) -> AsyncGenerator[Event, None]:
-        assert self._prefix and self._window
-        journal, window, model = self._journal, self._window, self._prefix.model.name
-        self._gate.budget.check(journal.usage, model)
-        if journal.rounds >= self._max_rounds:
+    async def _ask(self) -> AsyncGenerator[Event, None]:
+        """Send the model one request, and journal its reply."""
+        for notice in self.pending_notices():
+            yield notice
+        use_tools: ToolChoice = self.required_tool() or True
+        assert self._config and self._window
+        journal, window, model = self.journal, self._window, self._config.model.name
+        self.gate.budget.check(journal.usage, model)
+        if journal.rounds >= self.max_rounds:
             use_tools = False
             journal.add(Message(prompt("round_limit")))
         began = time.perf_counter()
-        pieces = (await window.context()).reply(stream=self._gate.stream, use_tools=use_tools)
+        pieces = (await window.context()).reply(stream=self.gate.stream, use_tools=use_tools)
         # An answer that is to be a typed value is never read as a call.
-        written = WrittenCalls(self._gate, {} if self._read_output else window.tools)
+        written = WrittenCalls(self.gate, {} if self._read_output else window.tools)
         try:
             async with aclosing(pieces):
                 async for piece in pieces:
@@ -155,11 +202,12 @@ class Loop:
                 raise
             yield Notice("The conversation outgrew the model's context and was shortened.")
         except MalformedCall as error:
-            self._correct(error, f"Your tool call was rejected: {error}")
+            self.correct(error, f"Your tool call was rejected: {error}")
         except EmptyReply as error:
-            self._correct(error, "Your reply was empty. Call a tool, or answer in words.")
+            self.correct(error, "Your reply was empty. Call a tool, or answer in words.")
         except ModelError as error:
-            if error.status != 400 or not await window.withdraw_offered():
+            withdrew = error.status == 400 and await window.withdraw_offered()
+            if not (withdrew or self.recover(error)):
                 raise
         else:
             assert isinstance(piece, Reply)
@@ -167,14 +215,14 @@ class Loop:
             rest = (
                 accepted and accepted.text and written.release() + accepted.text[len(piece.text) :]
             )
-            if rest and self._gate.stream:
+            if rest and self.gate.stream:
                 yield TextDelta(rest)
             if accepted is None:
                 yield Retrying("the model wrote a tool call as text, so it is asked again", 0)
             yield ModelReplied(model, piece.usage, time.perf_counter() - began)
 
     async def _accept(self, reply: Reply, written: WrittenCalls) -> Reply | None:
-        """Journal a reply and return it, or its written calls made real. None if it is refused."""
+        """Journal and return a reply, with its written calls made real. None if it is refused."""
         calls, alone = written.find(reply)
         if alone and (real := await written.as_real(reply, calls)):
             reply = real
@@ -183,29 +231,34 @@ class Loop:
             if self._asked_for_real_call:
                 raise MalformedCall("The model writes tool calls as text. Try a stronger one.")
             self._asked_for_real_call = True
-            self._journal.add(Message(prompt("written_call")))
+            self.journal.add(Message(prompt("written_call")))
             return None
         if reply.calls:
-            self._gate.accept(reply)
+            self.gate.accept(reply)
         else:
-            if not self._read_output and (results := figures.left_out(reply, self._journal)):
+            if not self._read_output and (results := figures.left_out(reply, self.journal)):
                 reply = replace(reply, text=f"{reply.text}\n\n{results}")
-            await self._journal.save(reply)
+            await self.journal.save(reply)
         return reply
 
     async def _discard(self, reply: Reply) -> None:
-        assert self._prefix
-        model = self._prefix.model
-        await self._journal.save(
+        assert self._config
+        model = self._config.model
+        await self.journal.save(
             DiscardedReply(model.name, model.endpoint, reply.usage, text=reply.text)
         )
 
+    async def _run_round(self) -> None:
+        calls = [call_id for call_id, _ in self.journal.unanswered]
+        if self._config and self.journal.rounds > self.max_rounds:  # tool_choice was ignored.
+            close_unanswered(self.journal)
+            self.say("The round limit was reached before the work was finished.")
+        else:
+            await self._run_calls()
+        await self.after_round(calls)
+
     async def _run_calls(self) -> None:
-        journal, gate = self._journal, self._gate
-        if self._prefix and journal.rounds > self._max_rounds:  # The server ignored tool_choice.
-            close_unanswered(journal)
-            self._say("The round limit was reached before the work was finished.")
-            return
+        journal, gate = self.journal, self.gate
         waiting = list(journal.unanswered)
         calls = [(call_id, call.name, call.arguments) for call_id, call in waiting]
         last = _last_item(journal)
@@ -218,8 +271,8 @@ class Loop:
         for refused in figures.refuse_miscopies(calls, journal, small_model):
             gate.emit(refused)
         finished = await gate.run(calls)
-        all_well = self._prefix and all(outcome.error is None for outcome in finished)
-        answers = [each.answer for each in finished if all_well and each.answer is not None]
+        all_well = self._config and all(outcome.error is None for outcome in finished)
+        answers = [call.answer for call in finished if all_well and call.answer is not None]
         if small_model and all_well and not (answers or self._read_output):
             answers = figures.as_answers(finished)
         for (_, call), outcome in zip(waiting, finished, strict=True):
@@ -227,37 +280,31 @@ class Loop:
                 outcome = replace(outcome, result="Answered.")  # The text follows as a reply.
             journal.add(_result(journal, call, outcome, gate.catalog.has_plans))
         if answers:
-            self._say("\n".join(answers))
-
-    def _say(self, text: str) -> None:
-        """A reply that cost no model call."""
-        self._journal.add(Reply(text, usage=Usage()))
-        if self._gate.stream:
-            self._gate.emit(TextDelta(text))
+            self.say("\n".join(answers))
 
     async def _conclude(self, reply: Reply) -> None:
+        """End the run with a reply as its answer, unless the model has to try again."""
+        if not self.accepts_answer(reply):
+            return
         if self._read_output:
             try:
                 self._output = self._read_output(reply.text)
             except ValueError as error:
                 mismatch = OutputMismatch(f"The answer does not fit the requested type: {error}")
-                self._correct(mismatch, f"{mismatch}. Reply again with only the JSON.")
+                self.correct(mismatch, f"{mismatch}. Reply again with only the JSON.")
                 return
-        at_limit = self._journal.rounds >= self._max_rounds and bool(reply.usage.model_calls)
-        cut_short = reply.cut_off or at_limit or self._journal.rounds > self._max_rounds
-        unaided = figures.is_unaided(self._journal)
-        await self._journal.save(RunEnded("done", reply.text, cut_short=cut_short, unaided=unaided))
-
-    def _correct(self, error: HabilisError, advice: str) -> None:
-        self._corrections += 1
-        if self._corrections > MAX_CORRECTIONS:
-            raise error
-        self._journal.add(Message(advice))
+        at_limit = self.journal.rounds >= self.max_rounds and bool(reply.usage.model_calls)
+        cut_short = reply.cut_off or at_limit or self.journal.rounds > self.max_rounds
+        unaided = figures.is_unaided(self.journal)
+        await self.journal.save(RunEnded("done", reply.text, cut_short=cut_short, unaided=unaided))
 
     async def _in_time(
         self, steps: AsyncGenerator[Event, None], seconds: float
     ) -> AsyncGenerator[Event, None]:
-        """A timeout must not span a yield, where it would cancel the consumer instead."""
+        """Yield the steps until the time is up.
+
+        The timeout must not span a yield, where it would cancel the consumer instead.
+        """
         deadline = asyncio.get_running_loop().time() + seconds
         async with aclosing(steps):
             while True:
@@ -265,14 +312,14 @@ class Loop:
                     async with asyncio.timeout_at(deadline):
                         event = await anext(steps, None)
                 except TimeoutError:
-                    raise self._gate.budget.out_of_time() from None
+                    raise self.gate.budget.out_of_time() from None
                 if event is None:
                     return
                 yield event
 
 
 def build_result(journal: Journal, output: Any = None) -> Result:
-    """The result of the journal's latest run."""
+    """Build the result of the journal's latest run."""
     ended = journal.ended or RunEnded("failed", error="The run has not reached an end.")
     return Result(
         ended.status,
@@ -298,17 +345,17 @@ def close_unanswered(journal: Journal) -> None:
             journal.add(_result(journal, call, outcome, has_plans=False))
             continue
         inner = [
-            f"{each.name} ({'finished' if each.id in journal.finished else 'outcome unknown'})"
-            for each in journal.started.values()
-            if call_ids.is_under(each.id, call_id)
+            f"{made.name} ({'finished' if made.id in journal.finished else 'outcome unknown'})"
+            for made in journal.started.values()
+            if call_ids.is_under(made.id, call_id)
         ]
         text = f"Stopped after calling: {', '.join(inner)}." if inner else "This call was not run."
         journal.add(ToolResult(call.id, UNKNOWN if call_id in journal.started else text, True))
 
 
 def _result(journal: Journal, call: ToolCall, outcome: CallFinished, has_plans: bool) -> ToolResult:
-    inner = (each for each in journal.calls if call_ids.is_under(each.id, outcome.id))
-    files = [path for each in (*inner, outcome) for path in each.artifacts] if journal.files else []
+    inner = (made for made in journal.calls if call_ids.is_under(made.id, outcome.id))
+    files = [path for made in (*inner, outcome) for path in made.artifacts] if journal.files else []
     return ToolResult(call.id, for_model(outcome, files, has_plans), outcome.error is not None)
 
 

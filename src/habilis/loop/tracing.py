@@ -24,7 +24,7 @@ _PROVIDERS = {"gemini": "gcp.gemini", "azure": "azure.ai.openai"}
 
 
 def is_wanted() -> bool:
-    """Whether the program has loaded the SDK, or the environment asks for traces over OTLP."""
+    """Tell whether the program has loaded the SDK, or the environment asks for OTLP traces."""
     if _SDK in sys.modules:
         return True
     exporters = (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower().split(",")
@@ -34,6 +34,7 @@ def is_wanted() -> bool:
 async def traced(
     events: AsyncGenerator[Event, None], journal: Journal
 ) -> AsyncGenerator[Event, None]:
+    """Pass a run's events on, and record spans for them."""
     spans = _Spans(journal) if _has_provider() else None
     try:
         async with aclosing(events):
@@ -68,17 +69,18 @@ def _has_provider() -> bool:
 
 
 class _Spans:
-    """Keyed by call id, and by "" for the run itself."""
+    """Holds a run's open spans, by call id, and under "" for the run itself."""
 
     def __init__(self, journal: Journal) -> None:
         from opentelemetry import trace
 
-        self._trace, self._tracer = trace, trace.get_tracer("habilis")
+        self._trace = trace
+        self._tracer = trace.get_tracer("habilis")
         self._journal = journal
         self._with_content = os.environ.get(_CONTENT, "").lower() in ("true", "span_only")
         self._open: dict[str, Span] = {}
         self._open[""] = self._start("invoke_agent", "habilis", "", {"agent.name": "habilis"})
-        self._content(self._open[""], {"input.messages": _said("user", journal.asked.text)})
+        self._content(self._open[""], {"input.messages": _message("user", journal.asked.text)})
 
     def record(self, event: Event) -> None:
         match event:
@@ -94,7 +96,7 @@ class _Spans:
             case RunFinished(result):
                 span = self._open.pop("")
                 span.set_attribute("habilis.status", result.status)
-                self._content(span, {"output.messages": _said("assistant", result.answer)})
+                self._content(span, {"output.messages": _message("assistant", result.answer)})
                 self._end(span, "run_failed", result.error)
 
     def close(self) -> None:
@@ -135,14 +137,14 @@ class _Spans:
 
     def _content(self, span: "Span", values: dict[str, Any]) -> None:
         if self._with_content:
-            span.set_attributes({f"gen_ai.{key}": as_text(each) for key, each in values.items()})
+            span.set_attributes({f"gen_ai.{key}": as_text(item) for key, item in values.items()})
 
     def _end(self, span: "Span", kind: str, error: str | None) -> None:
-        if error is not None:  # Its text can quote the person's data, so it counts as content.
+        if error is not None:  # Its text can quote the user's data, so it counts as content.
             span.set_attribute("error.type", kind)
             span.set_status(self._trace.StatusCode.ERROR, error if self._with_content else None)
         span.end()
 
 
-def _said(role: str, text: str) -> list[dict[str, Any]]:
+def _message(role: str, text: str) -> list[dict[str, Any]]:
     return [{"role": role, "parts": [{"type": "text", "content": text}]}]

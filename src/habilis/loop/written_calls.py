@@ -1,4 +1,4 @@
-"""What becomes of a reply in which the model wrote a tool call as text."""
+"""Handling a reply in which the model wrote a tool call as text."""
 
 from collections.abc import Iterator
 
@@ -13,14 +13,16 @@ from habilis.values import as_text
 
 
 class WrittenCalls:
-    """Watches one reply. Streamed text is held back while it may be nothing but a call."""
+    """Finds the written calls in one reply, and holds back streamed text that may be one."""
 
     def __init__(self, gate: Gate, tools: Tools) -> None:
-        self._gate, self._tools = gate, tools
-        self._held, self._passing = "", not tools
+        self._gate = gate
+        self._tools = tools
+        self._held = ""
+        self._passing = not tools
 
     def screen(self, text: str) -> str:
-        """The part of a streamed piece that may be shown now."""
+        """Return the part of a streamed piece that may be shown now."""
         if self._passing:
             return text
         self._held += text
@@ -28,15 +30,17 @@ class WrittenCalls:
         return self.release() if self._passing else ""
 
     def release(self) -> str:
+        """Return the text that was held back, and hold it no longer."""
         held, self._held = self._held, ""
         return held
 
     def restart(self) -> None:
         """Forget a reply that is being asked for again."""
-        self._held, self._passing = "", not self._tools
+        self._held = ""
+        self._passing = not self._tools
 
     def find(self, reply: Reply) -> tuple[list[WrittenCall], bool]:
-        """The reply's written calls, and whether it holds nothing else.
+        """Return the reply's written calls, and whether it holds nothing else.
 
         Prose that recounts calls which this run has made is an answer.
         """
@@ -47,7 +51,7 @@ class WrittenCalls:
         return (calls if alone or any(call.name not in made for call in calls) else []), alone
 
     async def as_real(self, reply: Reply, calls: list[WrittenCall]) -> Reply | None:
-        """The reply with its calls made real, if they are harmless and the model's own idea."""
+        """Turn written calls into real ones, if they are harmless and the model's own idea."""
         real = []
         for call in calls:
             if call.arguments is None or reply.cut_off:
@@ -63,7 +67,7 @@ class WrittenCalls:
 
 
 def _may_be_quoted(name: str, journal: Journal) -> bool:
-    """Whether an attachment or a result names the tool. What an image says cannot be known."""
+    """Tell whether an attachment or a result names the tool. An image always may."""
     if any(isinstance(entry, Message) and entry.media for entry in journal.entries):
         return True
     return any(name in text for text in _outside_texts(journal))

@@ -13,7 +13,10 @@ CONVERSATIONS_RECALLED = 50
 
 
 class ConversationSummary(NamedTuple):
-    """`request` is the first one, or a direct call's tool. `status` is the latest run's."""
+    """One conversation in a list.
+
+    `request` is its first request, or a direct call's tool. `status` is the latest run's.
+    """
 
     conversation: str
     began: float
@@ -26,7 +29,7 @@ class _Named(msgspec.Struct):
     name: str
 
 
-class _Glance(msgspec.Struct):
+class _EntryHead(msgspec.Struct):
     """A few fields of any entry. The rest, such as an attached image, is skipped undecoded."""
 
     type: str
@@ -35,7 +38,7 @@ class _Glance(msgspec.Struct):
     calls: tuple[_Named, ...] = ()
 
 
-_glance = msgspec.json.Decoder(list[_Glance]).decode
+_decode_heads = msgspec.json.Decoder(list[_EntryHead]).decode
 
 
 async def recent(
@@ -46,7 +49,7 @@ async def recent(
         f"SELECT id, began, updated, first_step, status {_latest(chats_only)}", (limit,)
     )
     return [
-        ConversationSummary(conversation, began, updated, _subject(_glance(first)), status)
+        ConversationSummary(conversation, began, updated, _subject(_decode_heads(first)), status)
         for conversation, began, updated, first, status in rows
     ]
 
@@ -59,18 +62,18 @@ async def latest_call(database: Database, digest: str) -> tuple[str, str] | None
 
 
 async def requests(database: Database) -> list[str]:
-    """What was asked in the latest chats, oldest first."""
+    """List what was asked in the latest chats, oldest first."""
     rows = await database.read(
         f"SELECT entries FROM steps WHERE conversation IN (SELECT id {_latest(chats_only=True)}) "
         "AND asks = 1 ORDER BY at",
         (CONVERSATIONS_RECALLED,),
     )
-    entries = (entry for (step,) in rows for entry in _glance(step))
+    entries = (entry for (step,) in rows for entry in _decode_heads(step))
     return [entry.text for entry in entries if entry.type == "asked" and entry.text]
 
 
 async def timeline(database: Database, conversation: str) -> list[tuple[float, Entry]]:
-    """Every entry, with the time at which it was saved."""
+    """Return every entry, with the time at which it was saved."""
     await require(database, conversation)
     rows = await database.read(
         "SELECT at, entries FROM steps WHERE conversation = ? ORDER BY number", (conversation,)
@@ -80,6 +83,7 @@ async def timeline(database: Database, conversation: str) -> list[tuple[float, E
 
 
 async def require(database: Database, conversation: str) -> None:
+    """Raise UsageError if there is no such conversation."""
     if not conversation.isprintable() or not await database.read(
         "SELECT 1 FROM steps WHERE conversation = ? LIMIT 1", (conversation,)
     ):
@@ -87,6 +91,8 @@ async def require(database: Database, conversation: str) -> None:
 
 
 async def delete(database: Database, conversation: str) -> None:
+    """Delete a conversation's rows, and then the copies that the database has kept of them."""
+
     def erase(transaction: Transaction) -> None:
         key = (conversation,)
         transaction.execute(
@@ -111,7 +117,7 @@ def _latest(chats_only: bool) -> str:
     return f"FROM conversations WHERE {wanted} ORDER BY began DESC LIMIT ?"
 
 
-def _subject(entries: list[_Glance]) -> str:
-    asked = next((entry for entry in entries if entry.type == "asked"), _Glance(""))
+def _subject(entries: list[_EntryHead]) -> str:
+    asked = next((entry for entry in entries if entry.type == "asked"), _EntryHead(""))
     called = [f"({call.name}, called directly)" for entry in entries for call in entry.calls]
     return asked.text or ", ".join([*asked.files, *called])

@@ -10,7 +10,7 @@ from typing import Self
 
 
 class Draft:
-    """A hidden file at `path` that `commit` puts in the target's place. On exit it is gone.
+    """A temporary file at `path`, which `commit` puts in the target's place. It is gone on exit.
 
     A `private` file is its owner's alone. Any other gets the mode and owner of the file that it
     replaces, or the usual mode if it is new.

@@ -33,7 +33,7 @@ _KINDS: dict[str, ErrorKind] = {
 
 
 class Upgrader:
-    """Takes one conversation's entries in order. Those that have their fields pass unchanged."""
+    """Upgrades one conversation's entries, given in order. Newer ones pass unchanged."""
 
     def __init__(self) -> None:
         self._started: set[str] = set()

@@ -196,6 +196,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 
 
 def check_not_newer(version: int, location: str) -> None:
+    """Raise StoreError if the database has had migrations that this version does not know."""
     if version > len(MIGRATIONS):
         raise StoreError(
             f"{location} has format {version}, from a newer Habilis; this one reads up to "
@@ -204,6 +205,7 @@ def check_not_newer(version: int, location: str) -> None:
 
 
 def migrate(transaction: Transaction) -> None:
+    """Apply the migrations that the database lacks."""
     transaction.execute("CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
     [(applied,)] = transaction.execute("SELECT count(*) FROM migrations")
     for number, statements in enumerate(MIGRATIONS[applied:], applied + 1):

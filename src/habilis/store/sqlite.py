@@ -66,7 +66,7 @@ async def when_free(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 def check_length(connection: sqlite3.Connection, path: Path) -> None:
-    """Raise if the file ends inside a page, where SQLite would read zeros without a word."""
+    """Raise if the file ends inside a page, where SQLite would read zeros silently."""
     size, log = path.stat().st_size, Path(f"{path}-wal")
     [(page_size,)] = connection.execute("PRAGMA page_size")
     # After a checkpoint that filled the disk, the rest of the page is still in the log.

@@ -15,6 +15,7 @@ OBJECT = {"type": "object", "additionalProperties": True}
 
 
 def parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
+    """Build the schema of a built-in tool's parameters."""
     return {"type": "object", "properties": required | optional, "required": list(required)}
 
 
@@ -31,6 +32,8 @@ async def announce(journal: Journal, catalog: Catalog, offers: Iterable[SearchHi
 
 
 class FindTools(Tool):
+    """Lets the model search for tools."""
+
     spec = ToolSpec(
         "find_tools", "Search the library for more tools.", parameters({"query": STRING})
     )
@@ -44,6 +47,8 @@ class FindTools(Tool):
 
 
 class UseTool(Tool):
+    """Lets the model call a tool that is not in its tools array."""
+
     spec = ToolSpec(
         USE_TOOL,
         "Call a tool that was offered in a message.",
@@ -53,7 +58,7 @@ class UseTool(Tool):
 
 
 def spec_from_docstring(name: str, docstring: str, schema: dict[str, Any]) -> ToolSpec:
-    """Google, NumPy and reST docstrings give each parameter its description."""
+    """Build a spec, with each parameter described from a Google, NumPy or reST docstring."""
     if "\n" not in docstring:
         return ToolSpec(name, docstring, schema)
     import docstring_parser
@@ -69,7 +74,7 @@ def spec_from_docstring(name: str, docstring: str, schema: dict[str, Any]) -> To
 
 
 def one_line(spec: ToolSpec, returns: str = "") -> str:
-    """Such as `is_leap(year: int) -> bool  # Whether a year is a leap year.`"""
+    """Write a tool on one line, such as `is_leap(year: int) -> bool  # Its summary.`"""
     required = spec.parameters.get("required", ())
     parameters = ", ".join(
         f"{name}: {type_name(schema)}{'' if name in required else _default(schema)}"

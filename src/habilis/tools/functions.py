@@ -29,6 +29,8 @@ log = logging.getLogger("habilis.tools")
 
 
 class Options(TypedDict, total=False):
+    """The options of `tool`."""
+
     name: str
     read_only: bool
     needs_approval: bool
@@ -36,7 +38,7 @@ class Options(TypedDict, total=False):
 
 
 class FunctionTool(Tool):
-    """Still callable as the function, or the method, that it wraps."""
+    """A function or a method as a tool. It can still be called as before."""
 
     is_local = True  # Its author answers for that, by calling it read-only.
 
@@ -44,7 +46,8 @@ class FunctionTool(Tool):
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(Options.__annotations__)
             raise UsageError(f"A tool has no option {', '.join(sorted(unknown))}. It has {known}.")
-        self.function, self._options = function, options
+        self.function = function
+        self._options = options
         self.read_only = options.get("read_only", False)
         self.needs_approval = options.get("needs_approval", False)
         self.timeout = options.get("timeout", DEFAULT_TIMEOUT)
@@ -163,12 +166,13 @@ def tool(function: Function | None = None, /, **options: Unpack[Options]) -> Any
     """Give a function options, as a decorator or a call. A plain function needs none.
 
     `read_only` lets calls overlap and be repeated after a crash. `needs_approval` asks the
-    person before each call. `timeout` is in seconds.
+    user before each call. `timeout` is in seconds.
     """
     return FunctionTool(function, **options) if function else partial(FunctionTool, **options)
 
 
 def as_tool(given: Tool | Function) -> Tool:
+    """Wrap a function as a tool, unless it is one already."""
     if isinstance(given, Tool):
         return given
     if not callable(given):
@@ -177,7 +181,10 @@ def as_tool(given: Tool | Function) -> Tool:
 
 
 def in_own_thread(call: Callable[[], Any]) -> "asyncio.Future[Any]":
-    """A pool would let blocked tools starve the others, and would hold up the process's exit."""
+    """Run `call` in a new daemon thread.
+
+    A pool would let blocked tools starve the others, and would hold up the process's exit.
+    """
     outcome: Future[Any] = Future()
 
     def work() -> None:

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from habilis.gate import SearchHit
-from habilis.tools.words import WEIGHTS, kinds_of_value, terms, with_likenesses
+from habilis.tools.words import WEIGHTS, kinds_of_value, terms, with_related_terms
 from habilis.transcript import ToolSpec
 
 # Raise this when terms or weights change, so that stored indexes are built again.
@@ -30,7 +30,7 @@ _SCALE = 255
 
 
 class Document(NamedTuple):
-    """`requests` are things that a person might ask of the tool; `notes` is any other text."""
+    """A tool to index. `requests` are what a user might ask of it; `notes` is any other text."""
 
     spec: ToolSpec
     line: str
@@ -39,7 +39,10 @@ class Document(NamedTuple):
 
 
 class SearchIndex:
-    """A term's row holds the ids of the tools that have it, and a byte each for how strongly."""
+    """An index of tools in an SQLite database.
+
+    A term's row holds the ids of the tools that have it, and a byte each for how strongly.
+    """
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection.execute
@@ -52,7 +55,8 @@ class SearchIndex:
         )
 
     def put(self, documents: list[Document]) -> None:
-        self.remove(each.spec.name for each in documents)
+        """Add tools, in place of any with the same names."""
+        self.remove(document.spec.name for document in documents)
         added: dict[str, dict[int, int]] = defaultdict(dict)
         for document in documents:
             strengths = _strengths(document)
@@ -81,11 +85,12 @@ class SearchIndex:
         self._sql("DELETE FROM terms")
 
     def named(self, names: Iterable[str]) -> list[SearchHit]:
+        """Look tools up by name, with no score."""
         sql = "SELECT name, line, 0 FROM lines WHERE name = ?"
         return [SearchHit(*row) for name in names for row in self._sql(sql, (name,))]
 
     def search(self, query: str, limit: int) -> list[SearchHit]:
-        """Scores are in units of one rare word, so those of different indexes compare."""
+        """Return the best matches. Scores are in units of one rare word, so indexes compare."""
         self._sql("SAVEPOINT search")  # One snapshot, though another process may be writing.
         try:
             return self._search(query[:MAX_QUERY_CHARACTERS], limit)
@@ -94,7 +99,7 @@ class SearchIndex:
 
     def _search(self, query: str, limit: int) -> list[SearchHit]:
         [(count,)] = self._sql("SELECT coalesce(max(id), 0) FROM lines")
-        wanted = set(with_likenesses(terms(query)))
+        wanted = set(with_related_terms(terms(query)))
         scores = [0.0] * (count + 1)
         for term in sorted(wanted):
             weight, postings = self._weighted(term, count)
@@ -137,7 +142,7 @@ class SearchIndex:
 
 
 def _rarity(having: int, count: int) -> float:
-    """In a library of a few tools, a word that two share is still telling."""
+    """Weigh a term by its rarity, padded so that it counts in a library of a few tools too."""
     return math.log((count + 20) / (having + 0.5))
 
 
@@ -153,9 +158,9 @@ def _strengths(document: Document) -> dict[str, int]:
     frequencies: dict[str, float] = defaultdict(float)
     for text, (weight, usual_length) in fields:
         words = terms(text)
-        each = weight / (1 - LENGTH_EFFECT + LENGTH_EFFECT * len(words) / usual_length)
-        for term, count in Counter(with_likenesses(words)).items():
-            frequencies[term] += count * each
+        per_use = weight / (1 - LENGTH_EFFECT + LENGTH_EFFECT * len(words) / usual_length)
+        for term, count in Counter(with_related_terms(words)).items():
+            frequencies[term] += count * per_use
     scale = _SCALE * PER_REQUIRED ** min(len(spec.parameters.get("required", ())), 6)
     return {term: math.ceil(scale * n / (n + SATURATION)) for term, n in frequencies.items()}
 
@@ -163,7 +168,7 @@ def _strengths(document: Document) -> dict[str, int]:
 def _words_in(schema: Any) -> str:
     if not isinstance(schema, dict):
         return ""
-    fields = [f"{name} {_words_in(each)}" for name, each in schema.get("properties", {}).items()]
+    fields = [f"{name} {_words_in(item)}" for name, item in schema.get("properties", {}).items()]
     values = map(str, schema.get("enum", ()))
     return " ".join(
         [str(schema.get("description", "")), *values, *fields, _words_in(schema.get("items"))]

@@ -1,11 +1,11 @@
-"""From English or Japanese text to the terms that search compares."""
+"""Turning English or Japanese text into the terms that search compares."""
 
 import re
 import unicodedata
 from functools import cache, lru_cache
 from pathlib import Path
 
-# Looser likenesses count for less than the word itself.
+# Related terms count for less than the word itself.
 STEM_START, SYNONYM = "^", "@"
 WEIGHTS = {STEM_START: 0.4, SYNONYM: 0.6}
 
@@ -42,7 +42,7 @@ _KINDS_OF_VALUE = {
 
 
 def terms(text: str) -> list[str]:
-    """Stemmed words, and pairs of characters where a script has no spaces."""
+    """Split text into stemmed words, or pairs of characters where a script has no spaces."""
     found: list[str] = []
     plain = _CAMEL_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold()
     for japanese, hiragana, word in _RUN.findall(plain):
@@ -55,10 +55,12 @@ def terms(text: str) -> list[str]:
     return found
 
 
-def with_likenesses(words: list[str]) -> list[str]:
-    found, ideas = words.copy(), _ideas()
+def with_related_terms(words: list[str]) -> list[str]:
+    """Add each word's synonym groups, and its first letters or its kanji."""
+    found = words.copy()
+    groups = _synonym_groups()
     for word in words:
-        found += ideas.get(word, ())
+        found += groups.get(word, ())
         if _IS_KANJI.match(word):
             found += [STEM_START + kanji for kanji in word]
         elif len(word) >= 4 and not word.isdigit():
@@ -67,6 +69,7 @@ def with_likenesses(words: list[str]) -> list[str]:
 
 
 def kinds_of_value(request: str) -> list[str]:
+    """Return terms for the kinds of value in a request, such as "date" for 2024-03-01."""
     plain = unicodedata.normalize("NFKC", request)
     return terms(" ".join(kind for cue, kind in _KINDS_OF_VALUE.items() if re.search(cue, plain)))
 
@@ -85,10 +88,10 @@ def _pairs(run: str) -> list[str]:
 
 
 @cache
-def _ideas() -> dict[str, list[str]]:
-    ideas: dict[str, list[str]] = {}
+def _synonym_groups() -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
     lines = Path(__file__).with_name("synonyms.txt").read_text(encoding="utf-8").splitlines()
     for number, line in enumerate(lines[1:]):
         for word in set(terms(line)):
-            ideas.setdefault(word, []).append(f"{SYNONYM}{number}")
-    return ideas
+            groups.setdefault(word, []).append(f"{SYNONYM}{number}")
+    return groups

@@ -1,4 +1,7 @@
-"""Names that a plan can call: `SERVER__TOOL`, in ASCII letters, digits and underscores."""
+"""Reading MCP servers' settings, and naming their tools.
+
+A name is `SERVER__TOOL`, in ASCII letters, digits and underscores, so that a plan can call it.
+"""
 
 import hashlib
 import os
@@ -35,7 +38,10 @@ _LOGIN = re.compile(r"[^/]+@")  # A proxy's address may have no scheme.
 
 
 def prefix(server: str) -> str:
-    """It never holds the separator or ends in part of one, so a name has only one reading."""
+    """Return the start of the names of a server's tools.
+
+    It never holds the separator or ends in part of one, so a name has only one reading.
+    """
     plain = "_".join(re.findall(r"[A-Za-z0-9]+", server))
     if plain[:1].isalpha() and len(plain) <= MAX_PREFIX and server.isascii():
         return plain
@@ -43,7 +49,7 @@ def prefix(server: str) -> str:
 
 
 def identifiers(server: str, tools: Collection[str]) -> dict[str, str]:
-    """By each tool's own name. Those that would be alike, or too long, end in a digest."""
+    """Map a server's tool names to ours. Any that are alike or too long end in a digest."""
     start = prefix(server) + SEPARATOR
     plain = {tool: start + re.sub(r"\W", "_", tool, flags=re.ASCII) for tool in tools}
     users = Counter(plain.values())
@@ -76,8 +82,9 @@ class ServerEntry(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class ServerConfig(msgspec.Struct, frozen=True):
-    """`entry` has its variables filled in, so it is never shown. `label` is as it was written.
+    """A server that is ready to start.
 
+    `entry` has its variables filled in, so it is never shown. `label` is as it was written.
     Trust is bound to `identity`. `secrets` are kept out of the server's error messages.
     `problem` is why it cannot be started.
     """
@@ -116,17 +123,21 @@ def from_person(given: Given, files_in: Path, run_in: Path) -> list[ServerConfig
 
 
 def from_manifest(given: Mapping[str, Any], folder: Path) -> list[ServerConfig]:
-    """A manifest speaks for its author, not for the person. Raises ValueError."""
+    """Read a bot's servers, which get no trust and no variables. Raises ValueError.
+
+    A manifest speaks for its author, not for the user.
+    """
     entries = _entries(given)
     for name, entry in entries.items():
         if entry.trust:
             raise ValueError(f"{name}: a manifest cannot trust its own server")
         if variable := _VARIABLE.search(msgspec.json.encode(entry).decode()):
             raise ValueError(f"{name}: {variable[0]} is filled in only in your own configuration")
-    return apart(_settled(name, entry, entry, folder) for name, entry in entries.items())
+    return apart(_with_identity(name, entry, entry, folder) for name, entry in entries.items())
 
 
 def apart(configs: Iterable[ServerConfig]) -> list[ServerConfig]:
+    """List the servers, or raise ValueError if two would give their tools the same prefix."""
     by_prefix: dict[str, ServerConfig] = {}
     for config in configs:
         if (other := by_prefix.setdefault(prefix(config.name), config)) is not config:
@@ -241,7 +252,7 @@ def _as_text(value: Any) -> Any:
 
 
 def _expanded(name: str, written: ServerEntry, folder: Path) -> ServerConfig:
-    """An unset variable stops that one server, as any other failure to start does."""
+    """Fill in a server's variables. One that is unset stops that server alone from starting."""
     values, unset = [], []
 
     def value(match: re.Match[str]) -> str:
@@ -266,18 +277,24 @@ def _expanded(name: str, written: ServerEntry, folder: Path) -> ServerConfig:
         headers={key: fill(text) for key, text in written.headers.items()},
     )
     values += [*entry.headers.values(), *_CREDENTIALS.findall(entry.url)]
-    secrets = {each for each in values if len(each) >= 8}
+    secrets = {text for text in values if len(text) >= 8}
     return replace(
-        _settled(name, written, entry, folder),
-        secrets=tuple(sorted(secrets, key=lambda each: (-len(each), each))),
+        _with_identity(name, written, entry, folder),
+        secrets=tuple(sorted(secrets, key=lambda text: (-len(text), text))),
         problem=f"the variable {unset[0]} is not set" if unset else "",
     )
 
 
-def _settled(name: str, written: ServerEntry, entry: ServerEntry, folder: Path) -> ServerConfig:
-    """A command's folder and environment decide what it runs. A renewed key changes nothing."""
+def _with_identity(
+    name: str, written: ServerEntry, entry: ServerEntry, folder: Path
+) -> ServerConfig:
+    """Give a server its label and the identity to which trust is bound.
+
+    A command's folder and environment decide what it runs. A renewed key changes nothing.
+    """
     if written.url:
-        label, bound_to = _CREDENTIALS.sub("", written.url), repr(entry.url)
+        label = _CREDENTIALS.sub("", written.url)
+        bound_to = repr(entry.url)
     else:
         command, cwd = map(os.path.expanduser, (entry.command, entry.cwd))
         entry = replace(entry, command=command, cwd=str(folder / cwd))

@@ -25,7 +25,7 @@ MAX_DESCRIPTION, MAX_LINE, MAX_SCHEMA_BYTES = 4000, 1200, 200_000
 
 
 class Listed(NamedTuple):
-    """`original` is the server's name for it, and `reads_only` the server's claim."""
+    """A server's tool. `original` is the server's name for it, and `reads_only` its claim."""
 
     spec: ToolSpec
     original: str
@@ -35,7 +35,7 @@ class Listed(NamedTuple):
 
 
 class Listing:
-    """`skipped` names the tools whose schemas cannot be used."""
+    """A server's tools, by name. `skipped` names those whose schemas cannot be used."""
 
     def __init__(self, server: str, tools: Sequence["Tool"]) -> None:
         self.at = time.monotonic()
@@ -67,7 +67,7 @@ def _listed(name: str, tool: "Tool") -> Listed:
 
 
 def _document(tool: Listed) -> Document:
-    """Pages of advice on a tool's use would drown the words that say what it does."""
+    """Index a tool mainly by its first sentence, or pages of advice would outweigh it."""
     whole = tool.spec.description
     summary = re.split(r"\n|(?<=\.) ", whole, maxsplit=1)[0][:MAX_SUMMARY]
     spec = msgspec.structs.replace(tool.spec, description=summary)
@@ -75,5 +75,5 @@ def _document(tool: Listed) -> Document:
 
 
 def _as_data(line: str) -> str:
-    """It stays one line, and cannot close the block in which the model reads it."""
+    """Keep a text to one line that cannot close the block in which the model reads it."""
     return re.sub(r"[\s\x00-\x1f]", " ", clip(line, MAX_LINE)).replace("</", "<∕")

@@ -1,4 +1,7 @@
-"""The event loop that holds the connections, so that they outlast each loop of the caller's."""
+"""An MCP server that is in use, and the background event loop that holds its connection.
+
+Connections have a loop of their own so that they outlast each loop of the caller's.
+"""
 
 import asyncio
 import atexit
@@ -26,17 +29,19 @@ T = TypeVar("T")
 CLOSING_SECONDS = 5
 
 # A request waits this long for a list, and then goes on without it.
-PATIENCE_SECONDS = 10
+LIST_WAIT_SECONDS = 10
 # Not every server says when its list changes.
 LIST_SECONDS = 60
 _IN_USE: "weakref.WeakValueDictionary[tuple[int, bytes], Server]" = weakref.WeakValueDictionary()
 
 
 async def run(work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` on the background loop."""
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop()))
 
 
 def loop() -> asyncio.AbstractEventLoop:
+    """Return this process's background loop, which starts on first use."""
     with _starting:
         return _loop_of(os.getpid())  # A fork inherits no thread.
 
@@ -65,7 +70,7 @@ async def _end_tasks() -> None:
 
 
 class Server:
-    """Its public methods may be awaited from any loop. `failure` is why it is out of use."""
+    """Lists and calls one server's tools, from any loop. `failure` is why it is unavailable."""
 
     def __init__(self, config: ServerConfig) -> None:
         self.config = config
@@ -77,20 +82,20 @@ class Server:
 
     @classmethod
     def of(cls, config: ServerConfig) -> "Server":
-        """It runs for as long as an agent holds it."""
+        """Return the shared server for a config. It runs for as long as an agent holds it."""
         key = os.getpid(), repr(msgspec.to_builtins(config)).encode()
         return _IN_USE.get(key) or _IN_USE.setdefault(key, cls(config))
 
     async def for_search(self) -> Listing | None:
-        """One that has failed is tried again meanwhile, and holds up no further request."""
+        """Return the tools for a search. A failed server is retried without being waited for."""
         if not self._is_current():
-            await run(self._read(patiently=False))
+            await run(self._read(wait_to_end=False))
         return self.listing
 
     async def for_call(self, name: str | None = None) -> Listing | None:
-        """A name that is not known may be newer than the server's word of it."""
+        """Return the tools for a call, listed again if `name` is unknown, since it may be new."""
         if not (self._is_current() and self.listing and name in self.listing.tools):
-            await run(self._read(patiently=True))
+            await run(self._read(wait_to_end=True))
         return self.listing
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> "CallToolResult":
@@ -98,7 +103,7 @@ class Server:
 
     async def _call(self, tool: str, arguments: dict[str, Any]) -> "CallToolResult":
         if not (self._session and self._session.usable):
-            await self._read(patiently=True)
+            await self._read(wait_to_end=True)
             if self.failure:
                 raise ToolError(self.failure)
         assert self._session
@@ -111,12 +116,13 @@ class Server:
         fresh = time.monotonic() - listing.at < LIST_SECONDS
         return session.usable and fresh and not session.changed
 
-    async def _read(self, *, patiently: bool) -> None:
-        """Callers share one reading, which goes on if they stop waiting."""
+    async def _read(self, *, wait_to_end: bool) -> None:
+        """List the tools. Callers share one request, which goes on if they stop waiting."""
         if self._reading is None:
-            self._reading, self._reading_since = asyncio.create_task(self._list()), time.monotonic()
-        left = 0 if self.failure else self._reading_since + PATIENCE_SECONDS - time.monotonic()
-        _, pending = await asyncio.wait([self._reading], timeout=None if patiently else left)
+            self._reading = asyncio.create_task(self._list())
+            self._reading_since = time.monotonic()
+        left = 0 if self.failure else self._reading_since + LIST_WAIT_SECONDS - time.monotonic()
+        _, pending = await asyncio.wait([self._reading], timeout=None if wait_to_end else left)
         if pending and not self.failure:
             self.failure = f"The MCP server {self.config.name} is slow to list its tools."
 
@@ -140,5 +146,5 @@ class Server:
             self._session = session = Session(self.config)
             on_loop = asyncio.get_running_loop().call_soon_threadsafe
             retirement = weakref.finalize(self, on_loop, session.retire)
-            session.life.add_done_callback(lambda _: retirement.detach())
+            session.task.add_done_callback(lambda _: retirement.detach())
         return self._session

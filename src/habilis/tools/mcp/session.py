@@ -31,22 +31,26 @@ SIGN_IN = (
 )
 _WATCHDOG = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py"))]
 
-# Failures reach the person as a call's error or a notice, not as tracebacks amid the answer.
+# Failures reach the user as a call's error or a notice, not as tracebacks amid the answer.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Session:
-    """Its methods raise only ToolError. Once it is not `usable`, the next call needs another."""
+    """A connection, whose methods raise only ToolError. Once it is not `usable`, make another."""
 
     def __init__(self, config: ServerConfig) -> None:
-        self.usable, self.changed = True, True
-        self._config, self._entry = config, config.entry
-        self._stderr, self._calls = b"", 0
+        self.usable = True
+        self.changed = True
+        self._config = config
+        self._entry = config.entry
+        self._stderr = b""
+        self._calls = 0
         self._error_status: int | None = None
         self._client: asyncio.Future[Client] = asyncio.Future()
-        self._over, self._stderr_ended = asyncio.Event(), asyncio.Event()
+        self._over = asyncio.Event()
+        self._stderr_ended = asyncio.Event()
         # The SDK's contexts must be entered and left by one task.
-        self.life = asyncio.create_task(self._live())
+        self.task = asyncio.create_task(self._hold_open())
 
     async def list_tools(self) -> list[types.Tool]:
         client = await asyncio.shield(self._client)
@@ -54,7 +58,8 @@ class Session:
         if client.server_capabilities.tools is None:
             return []
         tools: list[types.Tool] = []
-        cursor, seconds = None, self._entry.start_seconds
+        cursor = None
+        seconds = self._entry.start_seconds
         try:
             async with asyncio.timeout(seconds):
                 for _ in range(MAX_TOOLS):
@@ -70,7 +75,8 @@ class Session:
             raise await self._failure("did not list its tools", error, seconds) from None
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        client, seconds = await asyncio.shield(self._client), self._entry.timeout_seconds
+        client = await asyncio.shield(self._client)
+        seconds = self._entry.timeout_seconds
         self._calls += 1
         try:
             async with asyncio.timeout(seconds):
@@ -89,12 +95,12 @@ class Session:
                 self.retire()
 
     def retire(self) -> None:
-        """Calls that are under way may finish first."""
+        """Close the connection, once the calls that are under way have finished."""
         self.usable = False
         if not self._calls:
             self._over.set()
 
-    async def _live(self) -> None:
+    async def _hold_open(self) -> None:
         seconds = self._entry.start_seconds
         try:
             async with asyncio.timeout(seconds) as limit, self._connected() as client:
@@ -144,7 +150,10 @@ class Session:
 
     @asynccontextmanager
     async def _piped(self, server: StdioServerParameters) -> AsyncIterator[Any]:
-        """Standard error explains a failure, and its end tells of a death between calls."""
+        """Start a stdio server, and watch its standard error.
+
+        That explains a failure, and its end shows that the server died between calls.
+        """
         ours, theirs = os.pipe()
         loop = asyncio.get_running_loop()
         loop.add_reader(ours, self._read_stderr, ours)
@@ -163,7 +172,7 @@ class Session:
         self.retire()
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        """The SDK's error leaves it out, and a 401 is the usual reason for one."""
+        """Remember an HTTP error's status, which the SDK leaves out. It is usually a 401."""
         if response.request.method == "POST":
             self._error_status = response.status_code if response.is_error else None
 
@@ -171,7 +180,7 @@ class Session:
         self.changed |= isinstance(message, types.ToolListChangedNotification)
 
     async def _listen(self, client: Client) -> None:
-        """A server need not offer this. Its list is then read again when it is old."""
+        """Listen for changes to the list of tools. Without that, it is read again when old."""
         with suppress(Exception):
             async with client.listen(tools_list_changed=True) as changes:
                 async for _ in changes:
@@ -195,10 +204,10 @@ class Session:
         text = f"The MCP server {self._config.name} {what}: {clip(redact(cause), 2000)}."
         if status == 401:
             return ToolError(f"{text} {SIGN_IN}")
-        said = " ".join(redact(self._stderr.decode(errors="replace")).split())[-MAX_STDERR:]
-        return ToolError(f"{text} It printed: {said}" if said and not self.usable else text)
+        printed = " ".join(redact(self._stderr.decode(errors="replace")).split())[-MAX_STDERR:]
+        return ToolError(f"{text} It printed: {printed}" if printed and not self.usable else text)
 
 
 def _needs_task(tool: types.Tool) -> bool:
-    """Whether the tool refuses an ordinary call. Habilis starts no tasks, so it would fail."""
+    """Tell whether a tool runs only as an MCP task, which Habilis never starts."""
     return tool.execution is not None and tool.execution.task_support == "required"

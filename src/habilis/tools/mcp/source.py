@@ -32,13 +32,14 @@ MAX_FILES = 100
 
 
 class McpTools:
-    """The last of an agent's sources. A name that one of the `earlier` has is not offered."""
+    """The source of MCP tools. A name that one of the `earlier` sources has is not offered."""
 
     def __init__(
         self, configs: Iterable[ServerConfig], database: Database, earlier: Sequence[Source] = ()
     ) -> None:
         self.servers = {prefix(config.name): Server.of(config) for config in configs}
-        self._trust, self._earlier = Trust(database), earlier
+        self._trust = Trust(database)
+        self._earlier = earlier
 
     async def get(self, name: str) -> Tool | None:
         start, separator, _ = name.partition(SEPARATOR)
@@ -46,21 +47,21 @@ class McpTools:
             return None
         listing = await server.for_call(name)
         if server.failure:
-            return _OutOfUse(name, server.failure)
+            return _UnavailableTool(name, server.failure)
         listed = listing.tools.get(name) if listing else None
         return _ServerTool(server, listed, self._trust) if listed else None
 
     async def search(
         self, query: str, limit: int, journal: Journal | None = None
     ) -> list[SearchHit]:
-        listings = await asyncio.gather(*(each.for_search() for each in self.servers.values()))
-        found = [offer for each in listings if each for offer in each.search(query, limit)]
-        return [offer for offer in found if not await self._is_taken(offer.name)]
+        listings = await asyncio.gather(*(server.for_search() for server in self.servers.values()))
+        found = [hit for listing in listings if listing for hit in listing.search(query, limit)]
+        return [hit for hit in found if not await self._is_taken(hit.name)]
 
     def problems(self) -> list[str]:
-        """What the person should know about the servers, as things stand."""
-        told = [server.failure for server in self.servers.values() if server.failure]
-        return told + [
+        """List what the user should know about the servers at present."""
+        failures = [server.failure for server in self.servers.values() if server.failure]
+        return failures + [
             f"These MCP tools have schemas that cannot be used: {clip(', '.join(skipped), 300)}."
             for server in self.servers.values()
             if server.listing and (skipped := server.listing.skipped)
@@ -72,9 +73,12 @@ class McpTools:
 
 class _ServerTool(Tool):
     def __init__(self, server: Server, listed: Listed, trust: Trust) -> None:
-        self.spec, self.checker = listed.spec, listed.checker
+        self.spec = listed.spec
+        self.checker = listed.checker
         self.read_only = listed.reads_only and server.config.entry.trust
-        self._server, self._original, self._trust = server, listed.original, trust
+        self._server = server
+        self._original = listed.original
+        self._trust = trust
 
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
         config = self._server.config
@@ -110,18 +114,19 @@ class _ServerTool(Tool):
         return outcome.with_text()
 
 
-class _OutOfUse(Tool):
+class _UnavailableTool(Tool):
     """Stands for any tool of a server that is down, so that the call fails and says why."""
 
     def __init__(self, name: str, failure: str) -> None:
-        self.spec, self._failure = ToolSpec(name, "", OBJECT), failure
+        self.spec = ToolSpec(name, "", OBJECT)
+        self._failure = failure
 
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
         raise ToolError(f"{self._failure} Nothing ran.")
 
 
 class McpResult(NamedTuple):
-    """`value` is the structured result, or else the text. `extra_text` is what else was said."""
+    """A call's result. `value` is its structured part or its text; `extra_text` is the rest."""
 
     value: Any
     files: list[str]
@@ -164,7 +169,7 @@ def read(reply: "CallToolResult", folder: Path) -> McpResult:
 
 
 def _repeats(text: str, known: set[Any]) -> bool:
-    """Whether a text is blank, one of the `known` scalars, or JSON made only of them."""
+    """Tell whether a text is blank, one of the `known` scalars, or JSON made only of them."""
     if not text.strip() or text in known or text.strip() in known:
         return True
     try:
@@ -196,7 +201,7 @@ def _with_paths(value: Any, saved: dict[str, str]) -> Any:
 
 
 def _part(block: "ContentBlock") -> tuple[str, str | None]:
-    """Text, or base64 and its media type. A link is given as text, and is never followed."""
+    """Return text, or base64 and its media type. A link becomes text, and is never followed."""
     if block.type == "text":
         return block.text, None
     if block.type == "resource_link":

@@ -1,4 +1,4 @@
-"""The tools of MCP servers to which the person has said "always"."""
+"""The tools of MCP servers to which the user has said "always"."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ OWNER_PREFIX = "mcp:"
 
 
 class Trusted(NamedTuple):
-    """`name` is what the model calls it; `server` and `at` are the server's name and label."""
+    """A trusted tool, by the model's name for it. `at` is the label of its `server`."""
 
     name: str
     server: str
@@ -21,6 +21,8 @@ class Trusted(NamedTuple):
 
 
 class Trust:
+    """Stores which MCP tools may run without asking."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -47,12 +49,12 @@ class Trust:
         await self._database.write(sql, (await self._owner(), _encoded(trusted)), durable=True)
 
     async def _key(self, server: ServerConfig, tool: str) -> tuple[str, str, str]:
-        """Others can write to a shared database, so only this home's own rows count there."""
+        """Return a row's key, signed in a shared database so that only this home's rows count."""
         owner, seal = await self._owner(), self._database.seal
         return owner, seal.sign(owner, server.identity, tool) if seal else server.identity, tool
 
     async def _owner(self) -> str:
-        """In a shared database, one person's trust is not another's."""
+        """Name whose trust counts. In a shared database, one user's is not another's."""
         lease = current_lease.get() if self._database.seal else None
         return OWNER_PREFIX + (lease.owner if lease else await self._database.role())
 
