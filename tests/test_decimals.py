@@ -160,5 +160,5 @@ def test_a_reply_whose_arguments_are_an_object_and_not_text(api):
     body = {"content": [call], "choices": [{"message": {"tool_calls": [function]}}]}
     codec = {"anthropic": AnthropicCodec, "chat": ChatCodec}[api]
     reader = codec(api, "model", {}, {}).reader(set())
-    reader.whole(json.dumps(body).replace('"N"', LONG).encode())
+    reader.feed_body(json.dumps(body).replace('"N"', LONG).encode())
     assert reader.reply().calls[0].arguments == f'{{"amount":{LONG}}}'

@@ -1,4 +1,4 @@
-"""The one conversion between JSON and a typed Python function.
+"""Convert between JSON and a typed Python function's arguments and results.
 
 The host uses it for the user's own functions and the sandbox for generated ones, so it imports
 nothing from Habilis.
@@ -23,28 +23,34 @@ Schema = dict[str, Any]
 _WITHOUT_SECONDS = re.compile(r"(\d{4}-\d\d-\d\d[T ])?(\d\d?):(\d\d)(Z|[+-]\d\d:\d\d)?")
 
 
-def to_json(value: object, spell_path: Callable[[PurePath], str] = str) -> Any:
-    """`value` as dicts, lists and scalars. Raises TypeError or ValueError if any would be lost."""
+def to_json(value: object, path_to_text: Callable[[PurePath], str] = str) -> Any:
+    """Convert a value to dicts, lists and scalars.
+
+    Raises TypeError or ValueError if anything would be lost.
+    """
 
     def encode(unknown: object) -> object:
-        return spell_path(unknown) if isinstance(unknown, PurePath) else _encode_unknown(unknown)
+        return path_to_text(unknown) if isinstance(unknown, PurePath) else _encode_unknown(unknown)
 
     plain = msgspec.to_builtins(value, enc_hook=encode)
-    return _checked(plain)
+    return _require_lossless(plain)
 
 
 def from_json(value: object, annotation: Any) -> Any:
-    """Raises `msgspec.ValidationError`, a ValueError, with the place of the mismatch."""
+    """Convert a JSON value to the annotated type.
+
+    Raises `msgspec.ValidationError`, a ValueError, with the place of the mismatch.
+    """
     convert = partial(msgspec.convert, strict=False, dec_hook=_decode_unknown, str_keys=True)
     try:
         return convert(value, annotation)
     except msgspec.ValidationError:
-        return convert(_with_seconds(value, _options(kinds.type_info(annotation))), annotation)
+        return convert(_with_seconds(value, _plain_types(kinds.type_info(annotation))), annotation)
 
 
 def schema_of(annotation: Any) -> Schema:
-    """A JSON Schema with no titles, and no references but those of recursive types."""
-    foreign: Schema = {}
+    """Build a JSON Schema with no titles, and no references but those of recursive types."""
+    pydantic_definitions: Schema = {}
 
     def describe_unknown(kind: Any) -> Schema:
         if issubclass(kind, PurePath):
@@ -54,14 +60,14 @@ def schema_of(annotation: Any) -> Schema:
         if not hasattr(kind, "model_json_schema"):
             raise NotImplementedError
         schema: Schema = kind.model_json_schema()
-        foreign.update(schema.pop("$defs", {}))
+        pydantic_definitions.update(schema.pop("$defs", {}))
         return schema
 
     schema = msgspec.json.schema(annotation, schema_hook=describe_unknown)
-    definitions = foreign | schema.pop("$defs", {})
+    definitions = pydantic_definitions | schema.pop("$defs", {})
     recursive: Schema = {}
     inlined: Schema = _inline(schema, definitions, (), recursive)
-    _restore(inlined, _options(kinds.type_info(annotation)))
+    _restore_details(inlined, _plain_types(kinds.type_info(annotation)))
     return inlined | {"$defs": recursive} if recursive else inlined
 
 
@@ -78,12 +84,15 @@ class Signature:
         ]
         if any(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters):
             raise TypeError("positional-only parameters cannot be passed by name")
-        self._types = {each.name: hints.get(each.name, Any) for each in parameters}
+        self._types = {parameter.name: hints.get(parameter.name, Any) for parameter in parameters}
         self._defaults = {
-            each.name: each.default for each in parameters if each.default is not each.empty
+            parameter.name: parameter.default
+            for parameter in parameters
+            if parameter.default is not parameter.empty
         }
 
     def schema(self) -> Schema:
+        """Build the parameters' JSON Schema. Raises TypeError if one has no JSON form."""
         schema: Schema = {"type": "object", "properties": {}}
         for name, annotation in self._types.items():
             try:
@@ -101,7 +110,7 @@ class Signature:
         return schema | {"additionalProperties": False}
 
     def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Keyword arguments from JSON ones that fit the schema. Raises ValueError."""
+        """Convert JSON arguments that fit the schema to keyword arguments. Raises ValueError."""
         bound = {}
         for name, value in arguments.items():
             try:
@@ -112,10 +121,7 @@ class Signature:
 
 
 def type_hints(function: Callable[..., Any], skip: Collection[str] = ()) -> dict[str, Any]:
-    """Resolve the annotations of a function, a method, a partial or a callable object.
-
-    Those of the parameters in `skip` may name types that only a type checker imports.
-    """
+    """Resolve the annotations of a function, a method, a partial or a callable object."""
     target: Any = getattr(function, "func", function)
     if not inspect.isroutine(target):
         target = type(target).__call__
@@ -184,15 +190,18 @@ def _decode_unknown(kind: type, value: Any) -> object:
     raise TypeError(f"{kind.__name__} cannot be read from JSON")
 
 
-def _checked(value: Any) -> Any:
-    """JSON would turn NaN into null and merge the keys 1 and "1", both without a word."""
+def _require_lossless(value: Any) -> Any:
+    """Return the value with lists for tuples and text for keys, or raise if data is lost.
+
+    JSON would silently turn NaN into null, and merge the keys 1 and "1".
+    """
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"{value} has no JSON form")
     if isinstance(value, list | tuple):
-        return [_checked(each) for each in value]
+        return [_require_lossless(item) for item in value]
     if not isinstance(value, dict):
         return value
-    converted = {_key(key): _checked(each) for key, each in value.items()}
+    converted = {_key(key): _require_lossless(item) for key, item in value.items()}
     if len(converted) < len(value):
         raise ValueError("two keys of a dict are the same in JSON")
     return converted
@@ -204,19 +213,19 @@ def _key(key: object) -> str:
     return key if isinstance(key, str) else msgspec.json.encode(key).decode()
 
 
-def _options(*types: kinds.Type) -> list[kinds.Type]:
-    """The plain types that a value may have, with unions and annotations opened."""
+def _plain_types(*types: kinds.Type) -> list[kinds.Type]:
+    """List the plain types that a value may have, with unions and annotations unwrapped."""
     found: list[kinds.Type] = []
     for kind in types:
         if isinstance(kind, kinds.UnionType):
-            found += _options(*kind.types)
+            found += _plain_types(*kind.types)
         else:
-            found += _options(kind.type) if isinstance(kind, kinds.Metadata) else [kind]
+            found += _plain_types(kind.type) if isinstance(kind, kinds.Metadata) else [kind]
     return found
 
 
-def _member(options: list[kinds.Type], key: int | str) -> list[kinds.Type]:
-    """The types that a container's member may have."""
+def _member_types(options: list[kinds.Type], key: int | str) -> list[kinds.Type]:
+    """List the types that a container's member may have."""
     found: list[kinds.Type] = []
     for kind in options:
         if isinstance(key, str):
@@ -226,15 +235,17 @@ def _member(options: list[kinds.Type], key: int | str) -> list[kinds.Type]:
             found.append(kind.item_type)
         elif isinstance(kind, kinds.TupleType):
             found += kind.item_types[key : key + 1]
-    return _options(*found)
+    return _plain_types(*found)
 
 
 def _with_seconds(value: Any, options: list[kinds.Type]) -> Any:
     """Complete the times that were written as people write them, such as 9:30."""
     if isinstance(value, list):
-        return [_with_seconds(item, _member(options, at)) for at, item in enumerate(value)]
+        return [_with_seconds(item, _member_types(options, at)) for at, item in enumerate(value)]
     if isinstance(value, dict):
-        return {key: _with_seconds(item, _member(options, key)) for key, item in value.items()}
+        return {
+            key: _with_seconds(item, _member_types(options, key)) for key, item in value.items()
+        }
     is_time = any(isinstance(kind, kinds.DateTimeType | kinds.TimeType) for kind in options)
     if is_time and isinstance(value, str) and (short := _WITHOUT_SECONDS.fullmatch(value)):
         day, hour, minute, zone = short.groups("")
@@ -242,10 +253,10 @@ def _with_seconds(value: Any, options: list[kinds.Type]) -> Any:
     return value
 
 
-def _restore(schema: Schema, options: list[kinds.Type]) -> None:
+def _restore_details(schema: Schema, options: list[kinds.Type]) -> None:
     """Put back what msgspec leaves out: that a text is a time, and a TypedDict's key order."""
     for branch in schema.get("anyOf", ()):
-        _restore(branch, options)
+        _restore_details(branch, options)
     for kind in options:
         if isinstance(kind, kinds.DateTimeType | kinds.TimeType) and schema.get("type") == "string":
             is_clock = isinstance(kind, kinds.TimeType)
@@ -260,13 +271,13 @@ def _restore(schema: Schema, options: list[kinds.Type]) -> None:
         ("", schema.get("additionalProperties")),
     ]:
         if isinstance(member, dict):
-            _restore(member, _member(options, key))
+            _restore_details(member, _member_types(options, key))
 
 
 def _inline(node: Any, definitions: Schema, within: tuple[str, ...], recursive: Schema) -> Any:
-    """Some servers do not follow `$ref`, and titles only cost tokens."""
+    """Inline references, which some servers do not follow, and drop titles, which cost tokens."""
     if isinstance(node, list):
-        return [_inline(each, definitions, within, recursive) for each in node]
+        return [_inline(item, definitions, within, recursive) for item in node]
     if not isinstance(node, dict):
         return node
     if node.get("format") == "decimal":  # Models write amounts as numbers as often as strings.

@@ -1,7 +1,7 @@
-"""JSON whose numbers keep the digits that they were written with, for `Decimal` parameters.
+"""Decode JSON so that numbers keep their written digits, for `Decimal` parameters.
 
-A number that a float would respell, such as 1.10 or one with twenty digits, is held as its
-literal, a `msgspec.Raw`, which msgspec writes out again unchanged.
+A number that a float would write differently, such as 1.10 or one with twenty digits, is held as
+its literal, a `msgspec.Raw`, which msgspec writes out again unchanged.
 """
 
 import math
@@ -33,6 +33,7 @@ def as_written(value: Any) -> Any:
 
 
 def has_literals(value: Any) -> bool:
+    """Whether a JSON value holds a number's literal at any depth."""
     if isinstance(value, dict | list):
         return any(map(has_literals, value.values() if isinstance(value, dict) else value))
     return isinstance(value, msgspec.Raw)

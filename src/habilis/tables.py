@@ -1,4 +1,4 @@
-"""Reading a person's file: its text, and its rows if it is a table."""
+"""Read a user's file: its text, and its rows if it is a table."""
 
 import codecs
 import csv
@@ -23,30 +23,33 @@ _PROSE = {".md", ".json", ".jsonl", ".yaml", ".yml", ".html", ".xml", ".py", ".l
 
 
 class Sheet(NamedTuple):
-    """`form` says how it is stored. `separator` is None for a workbook's sheet."""
+    """A table's rows. `form` says how it is stored. `separator` is None for a workbook's sheet."""
 
     form: str
     rows: list[list[str]]
     separator: str | None = None
 
     def show(self, row: list[str]) -> str:
+        """Write a row as one line of at most 500 characters."""
         line = io.StringIO()
         csv.writer(line, delimiter=self.separator or ",", lineterminator="").writerow(row[:501])
         return line.getvalue()[:500]
 
 
 class WorkbookTooLarge(UsageError):
-    """Only a tool, which has limits of its own, may open it."""
+    """A workbook is too large to open here. Only a tool, with its own limits, may."""
 
 
 class Text(NamedTuple):
+    """A file's text. `form` gives its encoding and size. `is_partial` says that more follows."""
+
     text: str
     form: str
     is_partial: bool = False
 
 
 def read_sheets(path: Path, max_bytes: int = MAX_BYTES) -> list[Sheet]:
-    """The rows in about the first `max_bytes`, or nothing if the file is not a table."""
+    """Read the rows in about the first `max_bytes`, or nothing if the file is not a table."""
     if path.suffix.lower() in WORKBOOKS:
         try:
             return read_workbook(path, min(MAX_SHEET_ROWS, max_bytes // 100))
@@ -66,7 +69,7 @@ def read_sheets(path: Path, max_bytes: int = MAX_BYTES) -> list[Sheet]:
 
 
 def preview(path: Path, characters: int) -> str:
-    """What a file or folder is, with about that much of its start and end."""
+    """Describe a file or folder, with about that many characters of its start and end."""
     if path.is_dir():
         names = sorted(name for name in os.listdir(path) if not name.startswith("."))
         return f"{path.name}: a folder of {len(names):,}: {', '.join(names)[:characters]}"
@@ -82,6 +85,7 @@ def preview(path: Path, characters: int) -> str:
 
 
 def read_text(path: Path, max_bytes: int) -> Text | None:
+    """Decode about the first `max_bytes` of a file, or return None if it is not text."""
     from charset_normalizer import from_bytes
 
     if not path.is_file():
@@ -106,7 +110,7 @@ def read_text(path: Path, max_bytes: int) -> Text | None:
 
 
 def _whole_characters(data: bytes) -> bytes:
-    """A very long line, such as minified JSON, may have been cut inside a character."""
+    """Drop a character that was cut in two, as at the end of a very long line."""
     for encoding in _ENCODINGS:
         decoder = codecs.getincrementaldecoder(encoding)()
         with suppress(UnicodeError):
@@ -116,7 +120,10 @@ def _whole_characters(data: bytes) -> bytes:
 
 
 def separator_of(text: str, named_as_table: bool) -> str | None:
-    """The one that gives most lines the same number of cells. `csv.Sniffer` trips on a title."""
+    """Find the separator that gives most lines the same number of cells.
+
+    `csv.Sniffer` is misled by a title line.
+    """
     lines = [line for line in text[:20_000].splitlines()[:60] if line.strip()]
     agreeing = {}
     for separator in SEPARATORS:
@@ -129,6 +136,7 @@ def separator_of(text: str, named_as_table: bool) -> str | None:
 
 
 def read_workbook(path: Path, max_rows: int) -> list[Sheet]:
+    """Read up to `max_rows` from each of a workbook's first ten sheets. Raises UsageError."""
     import openpyxl
 
     try:
@@ -146,7 +154,10 @@ def read_workbook(path: Path, max_rows: int) -> list[Sheet]:
 
 
 def _check_packing(file: BinaryIO, path: Path) -> None:
-    """The sizes that an archive declares can be trusted, since `zipfile` reads no further."""
+    """Refuse a workbook that unpacks to too much.
+
+    The sizes that an archive declares can be trusted, since `zipfile` reads no further.
+    """
     import zipfile
 
     with zipfile.ZipFile(file) as archive:

@@ -1,4 +1,4 @@
-"""What a model reads and writes, in terms that belong to no provider."""
+"""Define what a model reads and writes, independent of any provider, and load attachments."""
 
 import os
 import re
@@ -11,12 +11,13 @@ MAX_SUMMARY = 300
 # What a request shows of an attached file.
 FILE_SAMPLE = re.compile(r"\n<file>\n.*?\n</file>", re.DOTALL)
 
-
 MAX_MEDIA_MB = 20
 _IMAGES = {".jpg": "jpeg", ".jpeg": "jpeg", ".png": "png", ".gif": "gif", ".webp": "webp"}
-_TYPES = {".pdf": "application/pdf"} | {end: f"image/{kind}" for end, kind in _IMAGES.items()}
-# Saved pictures often have the wrong ending, and a provider refuses a type that is not the data's.
-_OPENINGS = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"GIF8": ".gif", b"RIFF": ".webp"}
+_MEDIA_TYPES = {".pdf": "application/pdf"} | {
+    suffix: f"image/{kind}" for suffix, kind in _IMAGES.items()
+}
+# Images often have the wrong extension, and a provider refuses a type that is not the data's.
+_MAGIC_BYTES = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"GIF8": ".gif", b"RIFF": ".webp"}
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -91,7 +92,7 @@ def new_call_id() -> str:
 class Reply(Struct, frozen=True, omit_defaults=True, tag="reply"):
     """One whole reply from a model.
 
-    `text` is what was said to the person. `native` is the reply in its API's own JSON, with
+    `text` is what was said to the user. `native` is the reply in its API's own JSON, with
     reasoning and signatures, to be sent back as it stands. `cut_off` says that the model ran
     out of output tokens. `small_model` says that its copying and its prose need checking.
     """
@@ -116,12 +117,17 @@ Item = Message | Reply | ToolResult
 
 
 def media_in(path: Path) -> Media | None:
-    """None for an empty file or another kind. Raises ValueError for one too large to send."""
-    media_type = _TYPES.get(path.suffix.lower())
+    """Load an image or a PDF, or return None for an empty file or another kind.
+
+    Raises ValueError for one that is too large to send.
+    """
+    media_type = _MEDIA_TYPES.get(path.suffix.lower())
     if not (media_type and path.is_file() and path.stat().st_size):
         return None
     if path.stat().st_size > MAX_MEDIA_MB * 2**20:
         raise ValueError(f"over {MAX_MEDIA_MB} MB, so only tools can read it")
     data = path.read_bytes()
-    found = (_TYPES[end] for opening, end in _OPENINGS.items() if data.startswith(opening))
+    found = (
+        _MEDIA_TYPES[suffix] for magic, suffix in _MAGIC_BYTES.items() if data.startswith(magic)
+    )
     return Media(path.name, next(found, media_type), data)

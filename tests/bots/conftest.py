@@ -16,7 +16,7 @@ def manifest(tmp_path):
 
     def write(name="bot", does=None, **keys):
         if does:
-            keys |= {"functions": [{"name": each} for each in does], "actions": does}
+            keys |= {"functions": [{"name": function} for function in does], "actions": does}
         path = tmp_path / f"{name}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(keys, ensure_ascii=False), encoding="utf-8")

@@ -114,7 +114,7 @@ async def test_a_get_is_sent_once_and_its_reply_is_bounded(act, web, keyed, monk
     assert (await act(rest(silent.url + "/?key={appkey}", **keyed))).in_doubt
     assert len(silent.seen) == 1
     assert "4 MiB" in (await act(rest(web(lambda _: (200, "x" * 2**23, {})).url))).error
-    monkeypatch.setattr("habilis.bots.actions.Rest.timeout", 0.05)
+    monkeypatch.setattr("habilis.bots.actions.RestAction.timeout", 0.05)
     silent.delays["/"] = 0.3
     assert "Timed out" in (await act(rest(silent.url))).error
 

@@ -15,7 +15,7 @@ def test_commands_follow_a_hand_over(habilis, served):
     assert model.requests[-1].last.startswith("Fill the bath")
     assert "c2 fill_bath() → The bath is filling." in ran.err
     shown = '"title": "Home"', "second", "cook: Cooks a dish", '"name": "categorize"'
-    places = [ran.out.index(each) for each in shown]
+    places = [ran.out.index(text) for text in shown]
     assert places == sorted(places)
 
 

@@ -62,7 +62,7 @@ def test_hand_overs_are_limited_in_each_run(manifest, play):
     path = manifest("a", does={"go": emit("b", message="yours")})
     agent, _ = play(path, *[call("go")] * 6, "stuck", call("go"), "fine")
     stuck = agent.run_sync("x")
-    assert [bool(each.error) for each in stuck.calls] == [False] * 5 + [True]
+    assert [bool(made.error) for made in stuck.calls] == [False] * 5 + [True]
     assert "limit of 5" in stuck.calls[-1].error
     assert agent.run_sync("y", conversation=stuck.conversation).calls[0].error is None
 
@@ -81,8 +81,8 @@ def test_a_wrong_target_or_a_second_one_goes_back_to_the_model(manifest, play):
     path = manifest("in/a", does={"go": emit("{to}", initiate=True)})
     names = "../outside", "cook", "jupyter", "b", "a"
     agent, model = play(path, [call("go", to=name) for name in names], "ok")
-    errors = [each.error for each in agent.run_sync("x").calls]
-    assert all("there is no bot" in each for each in errors[:2]) and "notebook" in errors[2]
+    errors = [made.error for made in agent.run_sync("x").calls]
+    assert all("there is no bot" in error for error in errors[:2]) and "notebook" in errors[2]
     assert errors[3] is None and "one bot at a time" in errors[4]
     assert model.requests[1].system.startswith("B")
 
@@ -106,7 +106,7 @@ async def test_a_run_that_stops_at_the_hand_over_resumes_with_the_new_bot(manife
     agent, model = play(path, "ok")
     events = [event async for event in agent.resuming(paused.conversation)]
     assert not any(isinstance(event, CallFinished) for event in events)
-    assert [each.name for each in events[-1].result.calls] == ["go", "slow"]
+    assert [made.name for made in events[-1].result.calls] == ["go", "slow"]
     assert model.requests[0].system.startswith("B") and model.requests[0].text.count("yours") == 1
 
 
@@ -126,6 +126,6 @@ def test_the_command_resumes_and_continues_after_a_hand_over(manifest, habilis, 
     assert paused.code == 3 and "asks for the model gpt-4" in paused.err
     conversation = paused.json["conversation"]
     done = habilis("resume", conversation, "--approve", "c2", "--json").json
-    assert ([each["name"] for each in done["calls"]], done["answer"]) == (["go", "pay"], "paid")
+    assert ([made["name"] for made in done["calls"]], done["answer"]) == (["go", "pay"], "paid")
     assert habilis("run", "y", "--continue", conversation).out == "still B\n"
     assert [request.system[0] == "B" for request in model.requests] == [False, True, True, True]

@@ -156,8 +156,8 @@ def test_the_prompt_is_fixed_within_a_conversation_and_fresh_in_the_next(
     began, continued, *later = (request.system.split()[:4] for request in model.requests)
     assert began == continued and len(model.requests[1].items) == 3
     assert began[1] != began[2] and began[3] == "{other}"
-    assert {each[0] for each in later} == {"20400102T030405Z"}
-    assert len({each[1] for each in later}) > 1
+    assert {parts[0] for parts in later} == {"20400102T030405Z"}
+    assert len({parts[1] for parts in later}) > 1
 
 
 def test_form_and_skip_function_result(manifest, play):
@@ -189,7 +189,7 @@ def test_function_call_is_enforced_once_for_each_request(manifest, play):
 async def test_rejected_settings_give_way_and_stay_out(manifest, provider, forced):
     path = manifest(does={"f": SAY}, function_call="f", temperature="0.5")
     fields = ["temperature", "tool_choice"] if forced else ["temperature"]
-    rejections = [ModelError(f"Unsupported parameter: '{each}'", status=400) for each in fields]
+    rejections = [ModelError(f"Unsupported parameter: '{field}'", status=400) for field in fields]
     bodies = []
     with serve(ScriptedModel(*rejections, *[call("f"), "ok"] * 2), bodies=bodies) as url:
         agent = Agent.from_bot(path, model=f"{provider}:m", base_url=url)
@@ -218,7 +218,7 @@ async def test_a_manifests_model_gives_way_to_the_users(manifest, monkeypatch, w
         said = await notices(Agent.from_bot(path, base_url=url))
         await Agent.from_bot(path, base_url=url, model="openai:mine").run("hi")
     assert [body["model"] for body in bodies] == [*sent, "mine"]
-    assert ["using your openai:mine" in each for each in said] == [True] * (sent[-1] == "mine")
+    assert ["using your openai:mine" in notice for notice in said] == [True] * (sent[-1] == "mine")
 
 
 def test_a_module_gives_schemas_by_its_hints(manifest, play, tmp_path):
@@ -226,11 +226,11 @@ def test_a_module_gives_schemas_by_its_hints(manifest, play, tmp_path):
     steps = [call("weekday", day="2030-01-31"), call("pair", a=2)], call("risky")
     agent, model = play(manifest(module="calendar.py", result_form="<{result}>"), *steps)
     result = agent.run_sync("go")
-    assert [each.result for each in result.calls] == ["<Thursday>", 'Doubling.\n<{"twice":4}>']
+    assert [made.result for made in result.calls] == ["<Thursday>", 'Doubling.\n<{"twice":4}>']
     assert (result.status, result.questions[0].tool) == ("paused", "risky")
     weekday, *others = model.requests[0].tools
     assert (weekday.description, weekday.parameters["required"]) == ("The day's name.", ["day"])
-    assert [each.name for each in others] == ["pair", "risky", "run_plan"]
+    assert [spec.name for spec in others] == ["pair", "risky", "run_plan"]
 
 
 def test_listing_and_checking_run_no_module(manifest, habilis, tmp_path):
@@ -257,11 +257,11 @@ def test_only_a_bot_with_a_library_has_one(manifest, play):
     for keys, has in (({}, False), ({"library": "shop"}, True)):
         agent, model = play(manifest(**keys), "ok")
         agent.run_sync("hi")
-        assert ("make_tool" in [each.name for each in model.requests[0].tools]) == has
+        assert ("make_tool" in [spec.name for spec in model.requests[0].tools]) == has
     assert agent.runtime.settings.toolset == "shop"
 
 
 @pytest.mark.parametrize("key", ["aprove", "approval", "Approve"])
 def test_check_warns_of_a_misspelt_approve(manifest, home, key):
     [report] = check([str(manifest(**{key: ["f"], "approve": []}))], home)
-    assert [each.key for each in report.warnings] == [key]
+    assert [warning.key for warning in report.warnings] == [key]

@@ -48,7 +48,7 @@ DOUBLED = [
 ]
 PREPARING = [
     call("slice_meat", meat="豚こま切れ肉", **ORDER),
-    *(call("chop_vegetable", vegetable=each.split()[1], **ORDER) for each in DOUBLED[1:5]),
+    *(call("chop_vegetable", vegetable=line.split()[1], **ORDER) for line in DOUBLED[1:5]),
     call("make_sauce", **ORDER),
 ]
 
@@ -74,9 +74,9 @@ def ask(habilis, served):
         served(*steps)
         result = habilis("run", request, "--bot", bot, "--json").json
         assert result["status"] == "done", result
-        assert not [each for each in result["calls"] if each["error"]]
+        assert not [made for made in result["calls"] if made["error"]]
         calls = [
-            each for each in result["calls"] if each["name"] not in ("run_plan", "read_recipe")
+            made for made in result["calls"] if made["name"] not in ("run_plan", "read_recipe")
         ]
         return calls, result["usage"]["model_calls"]
 
@@ -87,7 +87,7 @@ def ask(habilis, served):
 def test_home(ask, steps, cost):
     calls, model_calls = ask(Path(__file__).parents[2] / "bots/home.yaml", LIGHTS, steps)
     assert model_calls == cost
-    assert [each["result"] for each in calls] == [
+    assert [made["result"] for made in calls] == [
         "The light in リビング is now on.",
         "Took a picture of リビング.",
         "The light in リビング is now off.",
@@ -126,7 +126,7 @@ def test_cal_refuses_a_shortened_link(play):
 @pytest.mark.parametrize(("steps", "cost"), [([*PREPARING, fry, "ok"], 8), (plan(COOK_PLAN), 1)])
 def test_cook(ask, steps, cost):
     (*prepared, fried), model_calls = ask("cook", "豚肉野菜炒めを４人前作って", steps)
-    assert [each["result"] for each in prepared] == DOUBLED
+    assert [made["result"] for made in prepared] == DOUBLED
     assert (fried["name"], model_calls) == ("stir_fry", cost)
     assert fried["result"].startswith("✓ 豚肉野菜炒め (4 人前): 豚こま切れ肉 400 g, キャベツ 300 g")
     assert not re.search("[a-z]{3}", fried["result"])
@@ -156,7 +156,7 @@ def test_a_later_request_is_handed_back_and_on(play):
     agent, model = play("dispatcher", *steps)
     first = agent.run_sync("lights")
     second = agent.run_sync("dinner", conversation=first.conversation)
-    assert [each.result for each in second.calls][-1] == DOUBLED[0]
+    assert [made.result for made in second.calls][-1] == DOUBLED[0]
     [categorize] = model.requests[0].tools
     assert categorize.parameters["properties"]["category"]["enum"] == ["home", "cal", "cook"]
     assert "cook: Cooks a dish" in model.requests[0].system

@@ -38,8 +38,8 @@ def assert_sdk_accepts(provider, body):
 def _consumed(value):
     """pydantic checks a field typed `Iterable` only as it is read."""
     if isinstance(value, dict):
-        return {key: _consumed(each) for key, each in value.items()}
-    return [_consumed(each) for each in value] if isinstance(value, list | Iterator) else value
+        return {key: _consumed(item) for key, item in value.items()}
+    return [_consumed(item) for item in value] if isinstance(value, list | Iterator) else value
 
 
 @cache

@@ -40,7 +40,9 @@ class Stub:
     """Gives its answers in turn, and the last one from then on."""
 
     def __init__(self, answers):
-        self.answers = [each if isinstance(each, Answer) else Answer(each) for each in answers]
+        self.answers = [
+            answer if isinstance(answer, Answer) else Answer(answer) for answer in answers
+        ]
         self.about = {}  # What the server says of itself, by path.
         self.seen = []
         self.handlers = []
@@ -59,7 +61,7 @@ class Stub:
 
     @property
     def bodies(self):
-        return [each.body for each in self.seen]
+        return [request.body for request in self.seen]
 
     def open(self, provider, *items, **settings):
         return start(provider, settings.pop("base_url", self.url), *items, **settings)
@@ -74,7 +76,9 @@ class Stub:
 
     async def _exchange(self, reader, writer):
         line, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
-        headers = {name.lower(): value for name, value in (each.split(": ", 1) for each in lines)}
+        headers = {
+            name.lower(): value for name, value in (header.split(": ", 1) for header in lines)
+        }
         body = await reader.readexactly(int(headers.get("content-length", 0)))
         if line.split()[1].partition("?")[0].endswith(PROBES):
             about = self.about.get(line.split()[1], {})

@@ -98,8 +98,8 @@ async def test_deepseek_always_gets_reasoning_content(stub):
     context.append(Message("D"))
     await ask(context)
 
-    said = [each for each in server.bodies[1]["messages"] if each["role"] == "assistant"]
-    assert [each["reasoning_content"] for each in said] == ["", ""]
+    said = [message for message in server.bodies[1]["messages"] if message["role"] == "assistant"]
+    assert [message["reasoning_content"] for message in said] == ["", ""]
 
 
 async def test_running_totals_and_empty_chunks(stub):

@@ -19,8 +19,8 @@ PAPER = Media("paper.pdf", "application/pdf", b"%PDF")
 
 def answer_calls(context, reply):
     context.append(reply)
-    for each in reply.calls:
-        context.append(ToolResult(each.id, "8"))
+    for made in reply.calls:
+        context.append(ToolResult(made.id, "8"))
 
 
 async def test_a_whole_conversation(provider, stream):
@@ -44,7 +44,7 @@ async def test_a_whole_conversation(provider, stream):
     last = model.requests[-1]
     assert (last.system, last.tools) == ("Be brief.", (ADD,))
     assert [request.use_tools for request in model.requests] == [True, True, False]
-    assert [each.data for each in last.items[0].media] == [PICTURE.data, PAPER.data]
+    assert [media.data for media in last.items[0].media] == [PICTURE.data, PAPER.data]
     assert list(last.items[3:6]) == [*results, Message("Quickly")]
     assert [item.text for item in last.items[6:]] == [second.text, "More", "", "", "9", "?"]
     assert_append_only(bodies)
@@ -86,7 +86,7 @@ async def test_ids_stay_unique_also_after_a_replay(stub, provider, given):
     items = [Message("Hello")]
     for _ in range(3):
         reply = await reply_of(server.open(provider, *items))
-        items += [reply, *(ToolResult(each.id, "8") for each in reply.calls)]
+        items += [reply, *(ToolResult(made.id, "8") for made in reply.calls)]
 
     ids = [item.call_id for item in items if isinstance(item, ToolResult)]
     assert len(set(ids)) == 6 and all(ids)
@@ -181,7 +181,7 @@ async def test_a_preset_leaves_out_what_it_does_not_take(preset, kept):
         assert len(await ask(context)) == 1
 
     assert "paper.pdf" in notice.text and "paper.pdf" in model.requests[0].last
-    assert [each.data for each in model.requests[0].items[0].media] == kept
+    assert [media.data for media in model.requests[0].items[0].media] == kept
 
 
 async def test_rejected_media_is_left_out_and_accepted_media_stays(provider):
@@ -194,7 +194,7 @@ async def test_rejected_media_is_left_out_and_accepted_media_stays(provider):
 
     assert isinstance(notice, Notice) and "paper.pdf" in notice.text and reply.text == "Hi"
     first, _, last = model.requests[-1].items
-    assert [each.data for each in first.media + last.media] == [PICTURE.data] * 2
+    assert [media.data for media in first.media + last.media] == [PICTURE.data] * 2
 
 
 async def test_an_unrelated_error_does_not_cost_the_attachment(stub, provider):

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(not EXCHANGES, reason="../shared/data/wire is ab
 
 
 def exchanges(condition):
-    chosen = {name: each for name, each in EXCHANGES.items() if condition(each)}
+    chosen = {name: exchange for name, exchange in EXCHANGES.items() if condition(exchange)}
     return pytest.mark.parametrize("exchange", chosen.values(), ids=chosen)
 
 
@@ -82,7 +82,7 @@ async def test_errors(stub, exchange, split):
 
 
 @pytest.mark.parametrize("split", [False, True])
-@exchanges(lambda each: not is_usable(each) and "error" not in each["expect"])
+@exchanges(lambda exchange: not is_usable(exchange) and "error" not in exchange["expect"])
 async def test_a_reply_with_nothing_in_it_is_not_the_answer(stub, exchange, split):
     server = await stub(recorded(exchange, split), hello("openai"))
 
@@ -106,7 +106,7 @@ def test_streams_split_at_every_byte(exchange):
 SEALED = re.compile(r'"(?:encrypted_content|signature|data|phase)": ?"([^"]+)"')
 
 
-@exchanges(lambda each: is_usable(each) and SEALED.search(each["body"]))
+@exchanges(lambda exchange: is_usable(exchange) and SEALED.search(exchange["body"]))
 async def test_reasoning_signatures_and_phase_are_sent_back(stub, exchange):
     server = await stub(recorded(exchange), hello(exchange["provider"]))
     context = server.open(exchange["provider"])

@@ -38,7 +38,9 @@ async def test_polling_survives_a_failed_poll_and_sends_the_request_once(stub, s
 
     assert isinstance(retrying, Retrying) and reply.text == "Hi"
     assert streamed_text(deltas) == ("Hi" if stream else "")
-    assert [each.line for each in server.seen[1:]] == ["GET /v1/responses/resp_1 HTTP/1.1"] * 3
+    assert [request.line for request in server.seen[1:]] == [
+        "GET /v1/responses/resp_1 HTTP/1.1"
+    ] * 3
 
 
 async def test_polling_has_a_deadline(stub, monkeypatch):
@@ -51,7 +53,7 @@ async def test_polling_has_a_deadline(stub, monkeypatch):
 async def test_a_polled_response_that_fails_is_requested_afresh(stub):
     server = await stub(response(status="queued"), failed("server_error"), hello("openai"))
     assert (await reply_of(server.open("openai"))).text == "Hi"
-    assert [each.line.split()[0] for each in server.seen] == ["POST", "GET", "POST"]
+    assert [request.line.split()[0] for request in server.seen] == ["POST", "GET", "POST"]
 
 
 @pytest.mark.parametrize(

@@ -221,7 +221,7 @@ async def test_a_provider_that_refuses_an_offered_schema_is_asked_without_it(stu
     server = await stub(error(400, "Invalid schema"), chat_body(content="No."))
     assert (await run(server, "gemini")).answer == "No."
     names = [[tool["function"]["name"] for tool in body["tools"]] for body in server.bodies]
-    assert ["is_leap" in each for each in names] == [True, False]
+    assert ["is_leap" in offered for offered in names] == [True, False]
 
 
 def test_constrained_arguments_come_back_in_the_tools_own_types():

@@ -59,7 +59,7 @@ def test_nothing_outlives_the_host(fresh, tmp_path, ending):
             host.send_signal(ending)
     eventually(lambda: not any(map(is_alive, pids)))
     with fresh.workspace():
-        assert len([each for each in (cache / "scratch").iterdir() if each.is_dir()]) == 1
+        assert len([entry for entry in (cache / "scratch").iterdir() if entry.is_dir()]) == 1
 
 
 async def test_cancelling_kills_the_call(sandbox):

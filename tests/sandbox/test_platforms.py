@@ -30,7 +30,7 @@ from habilis.sandbox.worker import libc, seccomp
 number, answer = map(int, sys.argv[2:])
 code = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, 0x50000 | answer), (6, 0, 0, 0x7FFF0000)]
 libc.call("prctl", 38, 1, 0, 0, 0)
-seccomp.install(b"".join(struct.pack("HBBI", *each) for each in code))
+seccomp.install(b"".join(struct.pack("HBBI", *step) for step in code))
 sandbox, program = Sandbox(pathlib.Path(sys.argv[1])), Program("f", "open('ran', 'w')")
 with sandbox.workspace() as workspace:
     for attempt in sandbox.check(), sandbox.test(program, ""), sandbox.call(program, {}, workspace):

@@ -86,7 +86,7 @@ async def test_async_and_recursive_tools_are_observed_once_per_call(examine):
     tests = "import asyncio\ndef test_it(): assert asyncio.run(depth(800)) == 800"
     report = await examine(depth, tests)
     assert report.passed
-    assert [each.shown for each in report.cases[0].observations] == ["depth(n=800) returned 800"]
+    assert [seen.shown for seen in report.cases[0].observations] == ["depth(n=800) returned 800"]
 
 
 async def test_observations_are_bounded_and_keep_the_last_call(examine):

@@ -1,4 +1,4 @@
-"""Bots: agents that one JSON or YAML manifest describes, in SlashGPT's format.
+"""Find and list bots: agents that a JSON or YAML manifest describes, in SlashGPT's format.
 
 Only what lists and finds them is imported here, so that listing stays quick.
 """

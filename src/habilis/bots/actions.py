@@ -1,4 +1,4 @@
-"""What a manifest's `actions` do when their function is called."""
+"""Carry out a manifest's `actions` when their functions are called."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from habilis.bots.files import Tree, read_text
+from habilis.bots.files import BotFolder, read_text
 from habilis.bots.services import Service, graphql_body
-from habilis.bots.templates import DataTemplate, Document, Template
+from habilis.bots.templates import DataTemplate, DocumentTemplate, Template
 from habilis.errors import ToolError
 from habilis.gate import CallContext, Tool
 from habilis.transcript import ToolSpec
@@ -18,18 +18,22 @@ REQUEST_SECONDS = 60
 
 
 class Action(ABC):
-    """`names` are the arguments that its templates use."""
+    """What one function does. `names` are the arguments that its templates use."""
 
     names: Sequence[str] = ()
     ends_turn = False
     timeout: float | None = None
 
     @abstractmethod
-    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any: ...
+    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        """Return the function's result. Raises ToolError."""
 
 
 class BotFunction(Tool):
-    """Not read-only, even for a GET: a light is switched that way, and order matters."""
+    """The tool that runs an action.
+
+    It is not read-only, even for a GET: a light is switched that way, and order matters.
+    """
 
     def __init__(self, spec: ToolSpec, action: Action, asks: bool, ends_turn: bool) -> None:
         self.spec, self.needs_approval, self.timeout = spec, asks, action.timeout
@@ -43,6 +47,8 @@ class BotFunction(Tool):
 
 
 class MessageAction(Action):
+    """Returns a filled-in message."""
+
     def __init__(self, text: str) -> None:
         self._template = Template(text)
         self.names = self._template.names
@@ -51,15 +57,19 @@ class MessageAction(Action):
         return self._template.fill(arguments)
 
 
-class Debug(Action):
+class DebugAction(Action):
+    """Ends the turn, showing the arguments."""
+
     ends_turn = True
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         return arguments
 
 
-class DataUrl(Action):
-    def __init__(self, document: Document, message: str) -> None:
+class DataUrlAction(Action):
+    """Fills in a document, and returns a message with its `data:` URL."""
+
+    def __init__(self, document: DocumentTemplate, message: str) -> None:
         self._document, self._message = document, Template(message)
         self.names = [*document.names, *(name for name in self._message.names if name != "url")]
 
@@ -67,7 +77,9 @@ class DataUrl(Action):
         return self._message.fill(arguments | {"url": self._document.url(arguments)})
 
 
-class Rest(Action):
+class RestAction(Action):
+    """Sends a GET, or POSTs the arguments as JSON."""
+
     timeout = REQUEST_SECONDS
 
     def __init__(self, service: Service, posts: bool) -> None:
@@ -77,7 +89,9 @@ class Rest(Action):
         return await self.service.call(arguments, context, arguments if self._posts else None)
 
 
-class GraphQl(Rest):
+class GraphQlAction(RestAction):
+    """Sends a GraphQL query."""
+
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         reply = await self.service.call(arguments, context, graphql_body(arguments))
         if isinstance(reply, dict) and reply.get("errors") and not reply.get("data"):
@@ -86,7 +100,7 @@ class GraphQl(Rest):
 
 
 class Emit:
-    """A hand-over. It needs other bots, so `handover.HandOver` carries it out."""
+    """Describes a hand-over. It needs other bots, so `handover.HandOver` carries it out."""
 
     def __init__(self, data: dict[str, Any]) -> None:
         if not isinstance(data.get("agent"), str):
@@ -96,7 +110,7 @@ class Emit:
         self.fixed_target: str | None = None if Template(data["agent"]).names else data["agent"]
 
 
-class _Keys(msgspec.Struct):
+class _ActionKeys(msgspec.Struct):
     type: str | None = None
     message: str | None = None
     url: str | None = None
@@ -109,33 +123,35 @@ class _Keys(msgspec.Struct):
     emit_data: dict[str, Any] = {}
 
 
-def read_action(given: Any, tree: Tree) -> Action | Emit | None:
-    """None for an action with no type. Raises ValueError."""
-    keys = msgspec.convert(given or {}, _Keys)
+def read_action(given: Any, folder: BotFolder) -> Action | Emit | None:
+    """Parse an entry of `actions`, or return None if it has no type. Raises ValueError."""
+    keys = msgspec.convert(given or {}, _ActionKeys)
     match keys.type:
         case None:
             return None
         case "message_template":
-            return MessageAction(_needed(keys.message, "message"))
+            return MessageAction(_required(keys.message, "message"))
         case "rest" | "graphQL":
             if keys.method.upper() not in ("GET", "POST"):
                 raise ValueError(f"the method must be GET or POST, not {keys.method}")
             headers = {name: str(value) for name, value in keys.headers.items()}
-            service = Service(_needed(keys.url, "url"), headers, keys.appkey)
-            return (Rest if keys.type == "rest" else GraphQl)(service, keys.method.upper() != "GET")
+            service = Service(_required(keys.url, "url"), headers, keys.appkey)
+            return (RestAction if keys.type == "rest" else GraphQlAction)(
+                service, keys.method.upper() != "GET"
+            )
         case "data_url":
-            text = read_text(tree.file(_needed(keys.template, "template")))
-            return DataUrl(Document(text, keys.mime_type), keys.message or "{url}")
+            text = read_text(folder.file(_required(keys.template, "template")))
+            return DataUrlAction(DocumentTemplate(text, keys.mime_type), keys.message or "{url}")
         case "emit":
             return Emit(keys.emit_data)
         case "debug":
-            return Debug()
+            return DebugAction()
     raise ValueError(
         f"the type {keys.type!r} is none of message_template, rest, graphQL, data_url, emit, debug"
     )
 
 
-def _needed(value: str | None, key: str) -> str:
+def _required(value: str | None, key: str) -> str:
     if value is None:
         raise ValueError(f"this type of action needs the key {key}")
     return value

@@ -1,4 +1,4 @@
-"""Checking manifests without running anything in them."""
+"""Check manifests without running anything in them."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from habilis.bots.actions import Rest
+from habilis.bots.actions import RestAction
 from habilis.bots.discovery import find_bot, manifests_in, real
 from habilis.bots.files import ManifestError
 from habilis.bots.manifest import Bot
@@ -15,12 +15,17 @@ from habilis.errors import UsageError
 
 
 class Finding(Struct, frozen=True):
+    """A problem with one key of a manifest."""
+
     key: str
     cause: str
 
 
 class CheckReport(Struct, frozen=True):
-    """`reach` is what the bot would run and call, for the person to see before they name it."""
+    """The result of checking one manifest.
+
+    `reach` lists what the bot would run and call, for the user to see before they start it.
+    """
 
     path: str
     error: Finding | None = None
@@ -29,8 +34,8 @@ class CheckReport(Struct, frozen=True):
 
 
 def check(given: Iterable[str], home: Path) -> list[CheckReport]:
-    """Each of `given` is a manifest, a folder of them, or a bot's name."""
-    return [_report(path, home) for each in given for path in _manifests(each, home)]
+    """Check each of `given`: a manifest, a folder of them, or a bot's name."""
+    return [_report(path, home) for name in given for path in _manifests(name, home)]
 
 
 def _manifests(given: str, home: Path) -> list[Path]:
@@ -46,18 +51,21 @@ def _manifests(given: str, home: Path) -> list[Path]:
 def _report(path: Path, home: Path) -> CheckReport:
     try:
         bot = Bot(path, home)
-    except ManifestError as fault:
-        return CheckReport(str(path), Finding(fault.key, fault.cause))
-    warnings = [Finding(each.key, each.cause) for each in bot.warnings]
+    except ManifestError as error:
+        return CheckReport(str(path), Finding(error.key, error.cause))
+    warnings = [Finding(warning.key, warning.cause) for warning in bot.warnings]
     warnings += _misspelt_approve(bot)
     return CheckReport(str(path), None, warnings, list(dict.fromkeys(_reach(bot))))
 
 
 def _misspelt_approve(bot: Bot) -> list[Finding]:
-    """Unknown keys are ignored, and without this one a function would run unasked."""
-    alike = [key for key in bot.keys if get_close_matches(key.lower(), ["approve"], cutoff=0.75)]
+    """Warn of a key that is close to `approve`.
+
+    Unknown keys are ignored, and without this one a function would run unasked.
+    """
+    similar = [key for key in bot.keys if get_close_matches(key.lower(), ["approve"], cutoff=0.75)]
     cause = "this key is ignored, so nothing in it asks first. Did you mean approve?"
-    return [Finding(key, cause) for key in alike if key != "approve"]
+    return [Finding(key, cause) for key in similar if key != "approve"]
 
 
 def _reach(bot: Bot) -> Iterator[str]:
@@ -68,6 +76,6 @@ def _reach(bot: Bot) -> Iterator[str]:
     if bot.manifest.library:
         yield f"uses and grows the toolset {bot.manifest.library}"
     for action in bot.actions.values():
-        if isinstance(action, Rest):
+        if isinstance(action, RestAction):
             variable = action.service.variable
             yield f"calls {action.service.host.netloc}{f' with {variable}' if variable else ''}"

@@ -1,4 +1,4 @@
-"""Finding bots, and saying what each is for without loading it."""
+"""Find bots, and summarize them without loading them."""
 
 import os
 import unicodedata
@@ -18,7 +18,10 @@ UNSUPPORTED = ("notebook", "embeddings")
 
 
 class BotSummary(Struct, frozen=True):
-    """`samples` are by key, such as `sample2`. `error` is a fault that shows at a glance."""
+    """A bot as a list shows it.
+
+    `samples` are by key, such as `sample2`. `error` is a problem that shows without a full check.
+    """
 
     name: str
     path: str
@@ -29,22 +32,24 @@ class BotSummary(Struct, frozen=True):
 
     @property
     def line(self) -> str:
+        """The bot's name and purpose, on one line."""
         about = ": ".join(filter(None, [self.title, self.description]))
         return f"{self.name:<14} {f'✗ {self.error}' if self.error else ' '.join(about.split())}"
 
 
 def list_bots(home: Path, folder: Path | None = None) -> list[BotSummary]:
-    """The installed and shipped bots, or else those in `folder`. No module is run."""
+    """List the installed and shipped bots, or else those in `folder`. No module is run."""
     paths = known_bots(home) if folder is None else bots_in(folder)
     return [summarize(path, name) for name, path in sorted(paths.items())]
 
 
 def summarize(path: Path, name: str = "") -> BotSummary:
+    """Read a manifest's title, description and samples, or its error."""
     name = name or name_of(path)
     try:
         keys = read_keys(path)
-    except ManifestError as fault:
-        return BotSummary(name, str(path), error=str(fault))
+    except ManifestError as problem:
+        return BotSummary(name, str(path), error=str(problem))
     title, description = (str(keys.get(key, "")) for key in ("title", "description"))
     refusal = unsupported(path, keys)
     error = str(refusal) if refusal else None
@@ -52,7 +57,10 @@ def summarize(path: Path, name: str = "") -> BotSummary:
 
 
 def find_bot(given: str | os.PathLike[str], home: Path) -> Path:
-    """A bare name is never looked up in the working folder, which may be a stranger's."""
+    """Return the real path of a bot's manifest, given its path or its name.
+
+    A bare name is never looked up in the working folder, which may be a stranger's.
+    """
     path = Path(given).expanduser()
     if not isinstance(given, str) or os.sep in given or path.suffix.lower() in SUFFIXES:
         return real(path)
@@ -65,7 +73,7 @@ def find_bot(given: str | os.PathLike[str], home: Path) -> Path:
 
 
 def known_bots(home: Path) -> dict[str, Path]:
-    """An installed bot hides a shipped one of the same name."""
+    """Map names to the shipped and installed bots. An installed one hides a shipped one."""
     return bots_in(SHIPPED) | bots_in(home / "bots")
 
 
@@ -75,7 +83,7 @@ def is_known(path: Path, home: Path) -> bool:
 
 
 def default_in(folder: Path) -> Path | None:
-    """The bot that SlashGPT's list of folders starts this one with."""
+    """Return the default bot that SlashGPT's list of folders gives this folder, if any."""
     index = folder.parent / INDEX
     entry = read_keys(index).get(folder.name) if index.is_file() else None
     name = entry.get("default_agent_name") if isinstance(entry, dict) else None
@@ -99,6 +107,7 @@ def manifests_in(folder: Path) -> list[Path]:
 
 
 def read_keys(path: Path) -> dict[str, Any]:
+    """Read a manifest's keys, without those that are null. Raises ManifestError."""
     with located_errors(path):
         keys = read_data(path)
     if not isinstance(keys, dict):
@@ -107,6 +116,7 @@ def read_keys(path: Path) -> dict[str, Any]:
 
 
 def unsupported(path: Path, keys: Mapping[str, Any]) -> ManifestError | None:
+    """Return the error for a key that Habilis cannot run, if the manifest uses one."""
     used = [key for key in UNSUPPORTED if is_set(keys.get(key))]
     return ManifestError(path, used[0], "this key is not supported yet") if used else None
 
@@ -120,9 +130,10 @@ def name_of(path: Path) -> str:
 
 
 def normal(name: str) -> str:
-    """macOS may store ガ as two characters, where a keyboard types one."""
+    """Normalize a bot's name. macOS may store ガ as two characters, where a keyboard types one."""
     return unicodedata.normalize("NFC", name)
 
 
 def real(path: Path) -> Path:
+    """Resolve a path's links, whether or not it exists."""
     return Path(os.path.realpath(path))

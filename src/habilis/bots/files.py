@@ -1,4 +1,4 @@
-"""Reading a manifest and the files that it names, which may be a stranger's."""
+"""Read a manifest and the files that it names, none of which are trusted."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from habilis.values import nests_deeper
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 48
-_STATE = ("secrets", "config.toml", "habilis.db", OUTPUTS)
+_PRIVATE_IN_HOME = ("secrets", "config.toml", "habilis.db", OUTPUTS)
 
 
 class ManifestError(UsageError):
@@ -28,7 +28,7 @@ class ManifestError(UsageError):
 
 @contextmanager
 def located_errors(file: Path, key: str = "") -> Iterator[None]:
-    """Turn a ValueError into a Fault that names its place."""
+    """Turn a ValueError into a ManifestError that names the file and the key."""
     try:
         yield
     except msgspec.ValidationError as error:
@@ -39,7 +39,7 @@ def located_errors(file: Path, key: str = "") -> Iterator[None]:
 
 
 def read_text(path: Path) -> str:
-    """Raises ValueError, as the other readers here do."""
+    """Read a UTF-8 or UTF-16 file of limited size. Raises ValueError."""
     if not os.path.isfile(path):
         raise ValueError(f"there is no file {path}")
     try:
@@ -56,7 +56,7 @@ def read_text(path: Path) -> str:
 
 
 def read_data(path: Path) -> Any:
-    """A JSON or YAML file as plain JSON values."""
+    """Read a JSON or YAML file as plain JSON values. Raises ValueError."""
     text = read_text(path)
     try:
         if path.suffix.lower() == ".json":
@@ -76,24 +76,26 @@ def read_data(path: Path) -> Any:
 
 
 def is_set(flag: Any) -> bool:
-    """A manifest's switch, which may be written as YAML 1.1 allows."""
+    """Whether a manifest's switch is on. It may be written as YAML 1.1 allows, such as `off`."""
     return bool(flag) and str(flag).lower() not in ("false", "no", "off", "0")
 
 
-class Tree:
+class BotFolder:
     """The folder that a manifest's paths start from, and that they cannot leave."""
 
     def __init__(self, manifest: Path, home: Path) -> None:
-        holders = [each.parent for each in manifest.parents[:2] if each.name == "manifests"]
-        self.root, self._home = holders[0] if holders else manifest.parent, home
+        roots = [parent.parent for parent in manifest.parents[:2] if parent.name == "manifests"]
+        self.root = roots[0] if roots else manifest.parent
+        self._home = home
 
     def file(self, named: str) -> Path:
+        """Resolve a path in the manifest. Raises ValueError if the bot may not read it."""
         path = Path(os.path.realpath(self.root / named.replace("\\", "/")))
         if not path.is_relative_to(self.root):
             raise ValueError(f"{named} is outside the bot's folder, {self.root}")
         hidden = any(part.startswith(".") for part in path.relative_to(self.root).parts)
-        is_state = any(path.is_relative_to(self._home / name) for name in _STATE)
-        if hidden or is_state or path.suffix == ".env":
+        is_private = any(path.is_relative_to(self._home / name) for name in _PRIVATE_IN_HOME)
+        if hidden or is_private or path.suffix == ".env":
             raise ValueError(f"{named} is a hidden file or may hold keys, so a bot cannot read it")
         return path
 

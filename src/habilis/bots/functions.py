@@ -1,4 +1,4 @@
-"""A manifest's `functions`, as schemas that models and the gate accept."""
+"""Read a manifest's `functions` as schemas, and run those that its Python `module` implements."""
 
 import ast
 import hashlib
@@ -12,7 +12,7 @@ import msgspec
 
 from habilis import call_ids
 from habilis.bots.actions import Action
-from habilis.bots.files import Tree, located_errors, read_data, read_text
+from habilis.bots.files import BotFolder, located_errors, read_data, read_text
 from habilis.constants import BUILT_INS
 from habilis.errors import ToolError
 from habilis.gate import CallContext
@@ -22,7 +22,7 @@ from habilis.values import as_text
 
 
 class Function(msgspec.Struct):
-    """Without `parameters` it takes none, or those of the module's function."""
+    """An entry of `functions`. Without `parameters` it takes none, or the module function's."""
 
     name: str
     description: str = ""
@@ -32,14 +32,15 @@ class Function(msgspec.Struct):
 def read_functions(
     given: str | list[Any],
     agents: Sequence[str],
-    tree: Tree,
+    folder: BotFolder,
     manifest: Path,
     warn: Callable[[str, str], None],
 ) -> dict[str, Function]:
+    """Parse and check `functions`, a list or the path of one. Raises ManifestError."""
     with located_errors(
         manifest, f"functions ({given})" if isinstance(given, str) else "functions"
     ):
-        listed = read_data(tree.file(given)) if isinstance(given, str) else given
+        listed = read_data(folder.file(given)) if isinstance(given, str) else given
         entries = msgspec.convert(listed, list[str | Function])
     functions: dict[str, Function] = {}
     for entry in entries:
@@ -51,14 +52,20 @@ def read_functions(
             if function.name in functions or function.name in BUILT_INS:
                 raise ValueError("another function, or a built-in tool, has this name")
             if function.parameters is not None:
-                for name in _mend(function, function.parameters, agents):
+                for name in _normalize_schema(function, function.parameters, agents):
                     warn(key, f"{name} is required but is no parameter, so it is not asked for")
         functions[function.name] = function
     return functions
 
 
-def _mend(function: Function, schema: dict[str, Any], agents: Sequence[str]) -> list[str]:
-    """Returns the required names that no model could know to give. SlashGPT checks none."""
+def _normalize_schema(
+    function: Function, schema: dict[str, Any], agents: Sequence[str]
+) -> list[str]:
+    """Check and complete a schema in place.
+
+    Required names that are no parameters are dropped and returned, since no model could know to
+    give them. SlashGPT checks none.
+    """
     if schema.setdefault("type", "object") != "object":
         raise ValueError("the type of its parameters must be object")
     try:
@@ -75,8 +82,8 @@ def _mend(function: Function, schema: dict[str, Any], agents: Sequence[str]) -> 
     return unknown
 
 
-class Module:
-    """Read and parsed at once, and run only by `load`. Both raise ValueError."""
+class BotModule:
+    """A bot's Python file, parsed at once and run only by `load`. Both raise ValueError."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.source = path, read_text(path)
@@ -94,13 +101,14 @@ class Module:
         return [name for name in dict.fromkeys(names) if not name.startswith("_")]
 
     def may_define(self, name: str) -> bool:
-        """By a definition, an assignment or an import."""
+        """Whether a definition, an assignment or an import could bind this name."""
         return any(
             {name, "*"} & {getattr(node, field, None) for field in ("name", "asname", "id")}
             for node in ast.walk(self._syntax)
         )
 
     def load(self) -> ModuleType:
+        """Run the file, with the user's full rights, and return it as a module."""
         # Under its file's name, a calendar.py would take the place of the standard library's.
         module = ModuleType(f"habilis_bot_{hashlib.sha256(bytes(self.path)).hexdigest()[:12]}")
         module.__file__ = str(self.path)
@@ -113,7 +121,7 @@ class Module:
 
 
 class ModuleFunction(Action):
-    """With `by_hints` the arguments take the types that the function declares."""
+    """Calls a module's function. With `by_hints`, arguments take their declared types."""
 
     def __init__(self, function: Any, by_hints: bool, result_form: str) -> None:
         self.tool = function if isinstance(function, FunctionTool) else FunctionTool(function)

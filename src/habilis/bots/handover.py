@@ -105,7 +105,7 @@ class HandOver(Tool):
         declared = self._emit.fixed_target is not None or name in agents
         if agents and not declared:
             raise ValueError(f"{name!r} is not one of {', '.join(agents)}")
-        return self._bot.colleague(name, declared)
+        return self._bot.find_target(name, declared)
 
 
 class HandBack(HandOver):

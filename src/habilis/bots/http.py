@@ -1,4 +1,4 @@
-"""One bounded HTTP request for an action. It is never sent twice, since it may have effects."""
+"""Send one bounded HTTP request for an action. It is never sent twice, as it may have effects."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from yarl import URL
 from habilis.errors import Outage, ToolError
 from habilis.gate import CallContext
 from habilis.models.endpoint import Endpoint
-from habilis.models.transport import CONNECT_SECONDS, trust
+from habilis.models.transport import CONNECT_SECONDS, ssl_context
 
 MAX_REPLY_BYTES = 4 * 2**20
 MAX_REDIRECTS = 5
 
 
-async def exchange(
+async def send_request(
     endpoint: Endpoint,
     target: str,
     headers: dict[str, str],
@@ -23,9 +23,10 @@ async def exchange(
     has_key: bool,
     context: CallContext,
 ) -> tuple[int, str]:
-    """The status and the text. `target` is the path and query, already percent-encoded.
+    """Send the request, and return the reply's status and text.
 
-    `context.sent` is set as soon as the request begins to leave.
+    `target` is the path and query, already percent-encoded. `context.sent` is set as soon as the
+    request begins to leave.
     """
 
     async def note_sent(*_: object) -> None:
@@ -43,35 +44,35 @@ async def exchange(
             headers=sent | headers,
             proxy=endpoint.proxy,
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
-            connector=aiohttp.TCPConnector(ssl=trust(endpoint)),
-            middlewares=[_once],
+            connector=aiohttp.TCPConnector(ssl=ssl_context(endpoint)),
+            middlewares=[_send_once],
             trace_configs=[trace],
         ) as session:
-            return await _follow(session, url, data, has_key)
+            return await _follow_redirects(session, url, data, has_key)
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise _failure(error, endpoint) from None
+        raise _as_tool_error(error, endpoint) from None
 
 
-async def _follow(
+async def _follow_redirects(
     session: aiohttp.ClientSession, url: URL, data: bytes | None, has_key: bool
 ) -> tuple[int, str]:
-    """Only a GET without a key is redirected, and only within its own host."""
+    """Send the request. Only a GET without a key is redirected, and only within its host."""
     for _ in range(MAX_REDIRECTS + 1):
         method = "GET" if data is None else "POST"
         async with session.request(method, url, data=data, allow_redirects=False) as response:
             if not (300 <= response.status < 400 and "location" in response.headers):
                 return response.status, await _read(response)
-            onward = url.join(URL(response.headers["location"]))
-        if has_key or data is not None or onward.origin() != url.origin():
-            raise ToolError(f"The server redirects to {onward.origin()}, which is not followed.")
-        url = onward
+            next_url = url.join(URL(response.headers["location"]))
+        if has_key or data is not None or next_url.origin() != url.origin():
+            raise ToolError(f"The server redirects to {next_url.origin()}, which is not followed.")
+        url = next_url
     raise ToolError(f"The server redirects more than {MAX_REDIRECTS} times.")
 
 
-async def _once(
+async def _send_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp takes a GET to be harmless, and would send it again after a hang-up."""
+    """Stop aiohttp from sending a GET again after a hang-up, as it takes a GET to be harmless."""
     try:
         return await send(request)
     except aiohttp.ClientConnectorError:
@@ -92,7 +93,7 @@ async def _read(response: aiohttp.ClientResponse) -> str:
         return data.decode(errors="replace")
 
 
-def _failure(error: Exception, endpoint: Endpoint) -> ToolError:
+def _as_tool_error(error: Exception, endpoint: Endpoint) -> ToolError:
     # Most of aiohttp's messages quote the whole URL, and so a key.
     if isinstance(error, aiohttp.ClientConnectorError):
         reason = str(error)

@@ -1,4 +1,4 @@
-"""A manifest read in full and checked, with none of its code run."""
+"""Load and check a whole manifest, without running any of its code."""
 
 import json
 import random
@@ -11,8 +11,8 @@ import msgspec
 
 from habilis.bots import discovery
 from habilis.bots.actions import Action, Emit, read_action
-from habilis.bots.files import ManifestError, Tree, is_set, located_errors, read_text
-from habilis.bots.functions import Function, Module, read_functions
+from habilis.bots.files import BotFolder, ManifestError, is_set, located_errors, read_text
+from habilis.bots.functions import BotModule, Function, read_functions
 from habilis.tools.mcp import from_manifest
 
 MAX_PLACEHOLDERS = 100
@@ -23,7 +23,7 @@ _SOURCES = {"random": "list", "resource": "resource", "agents": "agents"}
 
 
 class Manifest(msgspec.Struct):
-    """The keys that mean something. Others are ignored."""
+    """The keys that Habilis uses. Others are ignored."""
 
     title: str = ""
     description: str = ""
@@ -50,10 +50,14 @@ class Manifest(msgspec.Struct):
 
 
 class Bot:
-    """Raises Fault. `warnings` are oddities that do not stop it from running."""
+    """A checked manifest with its files, functions and actions. Raises ManifestError.
+
+    `warnings` are problems that do not stop it from running.
+    """
 
     def __init__(self, path: Path, home: Path) -> None:
-        self.path, self.name, self._home = path, discovery.name_of(path), home
+        self.path, self._home = path, home
+        self.name = discovery.name_of(path)
         self.keys = discovery.read_keys(path)
         if refusal := discovery.unsupported(path, self.keys):
             raise refusal
@@ -64,22 +68,22 @@ class Bot:
         self.samples = discovery.samples_in(self.keys)
         self.ends_on_result = is_set(manifest.skip_function_result)
         self.warnings: list[ManifestError] = []
-        tree = Tree(path, home)
+        folder = BotFolder(path, home)
         with located_errors(path, "resource"):
-            self._resource = read_text(tree.file(manifest.resource)) if manifest.resource else ""
+            self._resource = read_text(folder.file(manifest.resource)) if manifest.resource else ""
         with located_errors(path, "module"):
-            self.module = Module(tree.file(manifest.module)) if manifest.module else None
+            self.module = BotModule(folder.file(manifest.module)) if manifest.module else None
         with located_errors(path, "mcpServers"):
             self.servers = from_manifest(manifest.mcp_servers, path.parent)
         self._agents = self._read_agents()
-        self.functions = self._read_functions(tree)
-        self.actions = self._read_actions(tree)
+        self.functions = self._read_functions(folder)
+        self.actions = self._read_actions(folder)
         self.must_call = self._read_function_call()
         self._require_functions("approve", manifest.approve)
         self._check_prompt()
 
     def prompt(self, now: str, seed: int, memory: Any) -> str:
-        """One pass, so that a placeholder inside a resource or a memory stays as it is."""
+        """Fill in the prompt, in one pass so that placeholders in a resource or memory stay."""
         choices = random.Random(seed).sample(self.manifest.choices, len(self.manifest.choices))
         values = {"now": now, "resource": self._resource, "agents": self._agents}
         values["memory"] = json.dumps({} if memory is None else memory, ensure_ascii=False)
@@ -93,45 +97,49 @@ class Bot:
         return _PLACEHOLDER.sub(value, "\n".join(_lines(self.manifest.prompt)))
 
     def intro(self) -> str:
+        """Pick one of the bot's greetings."""
         return random.choice(_lines(self.manifest.intro) or [""])
 
-    def worded(self, question: str) -> str:
+    def format_request(self, question: str) -> str:
+        """Wrap the user's request in the manifest's `form`."""
         return (self.manifest.form or "{question}").replace("{question}", question)
 
-    def colleague(self, name: str, declared: bool = True) -> Path:
-        """A bot beside this one or, if the manifest spells the name out, an installed one."""
-        name, folder = discovery.normal(name), self.path.parent
-        beside = discovery.bots_in(folder).get(name)
-        if beside and discovery.real(beside).parent == folder:
+    def find_target(self, name: str, declared: bool = True) -> Path:
+        """Find a bot beside this one or, if the manifest names it itself, an installed one."""
+        name = discovery.normal(name)
+        parent = self.path.parent
+        beside = discovery.bots_in(parent).get(name)
+        if beside and discovery.real(beside).parent == parent:
             return discovery.real(beside)
         if declared and (known := discovery.known_bots(self._home).get(name)):
             return discovery.real(known)
-        raise ValueError(f"there is no bot named {name!r} in {folder}")
+        raise ValueError(f"there is no bot named {name!r} in {parent}")
 
     def warn(self, key: str, cause: str) -> None:
         self.warnings.append(ManifestError(self.path, key, cause))
 
     def _read_agents(self) -> str:
+        """Describe the bots in `agents`, for the prompt."""
         with located_errors(self.path, "agents"):
             found = [
-                discovery.summarize(self.colleague(name), name) for name in self.manifest.agents
+                discovery.summarize(self.find_target(name), name) for name in self.manifest.agents
             ]
-        for error in filter(None, (each.error for each in found)):
+        for error in filter(None, (agent.error for agent in found)):
             self.warn("agents", error)
-        return "\n".join(f"{each.name}: {each.description or each.title}" for each in found)
+        return "\n".join(f"{agent.name}: {agent.description or agent.title}" for agent in found)
 
-    def _read_functions(self, tree: Tree) -> dict[str, Function]:
+    def _read_functions(self, folder: BotFolder) -> dict[str, Function]:
         given = self.manifest.functions
         if given is None:
             given = self.module.public_functions if self.module else []
-        return read_functions(given, self.manifest.agents, tree, self.path, self.warn)
+        return read_functions(given, self.manifest.agents, folder, self.path, self.warn)
 
-    def _read_actions(self, tree: Tree) -> dict[str, Action | Emit | None]:
-        """By function. One that the module implements is left out."""
+    def _read_actions(self, folder: BotFolder) -> dict[str, Action | Emit | None]:
+        """Map functions to actions, leaving out those that the module implements."""
         actions = {}
         for name, given in self.manifest.actions.items():
             with located_errors(self.path, f"actions.{name}"):
-                actions[name] = action = read_action(given, tree)
+                actions[name] = action = read_action(given, folder)
             self._check_action(name, action)
         for name in self.functions:
             if name not in actions and not self.module:
@@ -151,11 +159,11 @@ class Bot:
             self.warn(key, "it has no type, so it only answers Success")
         else:
             declared = (self.functions[name].parameters or {}).get("properties", {})
-            for field in dict.fromkeys(each for each in action.names if each not in declared):
+            for field in dict.fromkeys(used for used in action.names if used not in declared):
                 self.warn(key, f"{{{field}}} is not one of the function's parameters")
         if isinstance(action, Emit) and action.fixed_target is not None:
             with located_errors(self.path, f"{key}.emit_data.agent"):
-                if error := discovery.summarize(self.colleague(action.fixed_target)).error:
+                if error := discovery.summarize(self.find_target(action.fixed_target)).error:
                     self.warn(f"{key}.emit_data.agent", error)
 
     def _read_function_call(self) -> str | None:

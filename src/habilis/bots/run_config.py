@@ -43,7 +43,7 @@ class BotRunConfig(RunConfig):
         return (BotActivated(self.seat),)
 
     def worded(self, request: str) -> str:
-        return self.bot.worded(request)
+        return self.bot.format_request(request)
 
     def loop(self, gate: Gate, max_rounds: int, read_output: ReadOutput) -> Loop:
         return _BotLoop(self, gate, max_rounds, read_output)

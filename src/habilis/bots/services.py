@@ -1,4 +1,4 @@
-"""The web service behind a `rest` or `graphQL` action: its address, its key and its replies."""
+"""Call the web service behind a `rest` or `graphQL` action, and keep its key out of the reply."""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f]")
 
 
 class Service:
-    """The host is the manifest's own text: no argument has a say in where a request goes."""
+    """A URL, headers and key from a manifest. No argument can change the host."""
 
     def __init__(self, url: str, headers: Mapping[str, str], appkey: str) -> None:
         if not (match := _URL.fullmatch(url.strip())):
@@ -46,28 +46,29 @@ class Service:
 
     async def call(self, arguments: Arguments, context: CallContext, body: Any = None) -> Any:
         """POST `body` as JSON, or GET without one. The key is in nothing that comes back."""
-        from habilis.bots.http import exchange
+        from habilis.bots.http import send_request
         from habilis.library.secrets import masks, replace_in
 
         environ = environment([self.variable] if self.variable else [])
         key = self._key(environ)
         hidden = masks({self.variable: key}) if self.variable else {}
-        values = {name: _on_the_wire(value) for name, value in arguments.items()} | {"appkey": key}
+        values = {name: _as_json_text(value) for name, value in arguments.items()} | {"appkey": key}
         endpoint = Endpoint(self._origin, "", "", environ)
-        headers = {name: text.fill(values, _header) for name, text in self._headers.items()}
+        headers = {name: text.fill(values, _header_value) for name, text in self._headers.items()}
         target = self._target(values)
         try:
-            status, text = await exchange(endpoint, target, headers, body, bool(key), context)
+            status, text = await send_request(endpoint, target, headers, body, bool(key), context)
         except ToolError as error:
             raise type(error)(replace_in(str(error), hidden)) from None
-        reply = replace_in(_decoded(replace_in(text, hidden)), hidden)
+        reply = replace_in(_decode_json(replace_in(text, hidden)), hidden)
         if status >= 300:
-            said = clip(as_text(reply), MAX_ERROR_BODY)
+            excerpt = clip(as_text(reply), MAX_ERROR_BODY)
             failure = {4: Rejected, 5: Outage}.get(status // 100, ToolError)
-            raise failure(f"{self.host.netloc} answered HTTP {status}: {said}")
+            raise failure(f"{self.host.netloc} answered HTTP {status}: {excerpt}")
         return reply
 
     def _key(self, environ: Mapping[str, str]) -> str:
+        """Read the key from the environment, and refuse one that is bound to another host."""
         if not self.variable:
             return ""
         host, comma, rest = environ.get(self.variable, "").partition(",")
@@ -82,50 +83,54 @@ class Service:
         return key
 
     def _target(self, values: Arguments) -> str:
-        path = self._path.fill(values, _path_piece)
+        """Fill in the URL's path and query."""
+        path = self._path.fill(values, _path_segment)
         if self._path.names and {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
             raise ToolError("An argument must not put . or .. into the URL's path.")
         # The manifest's own text may hold spaces or Japanese.
-        return quote(path + self._query.fill(values, _encoded), safe="%/?:@!$&'()*+,;=[]")
+        return quote(path + self._query.fill(values, _percent_encode), safe="%/?:@!$&'()*+,;=[]")
 
 
 def graphql_body(arguments: Arguments) -> dict[str, Any]:
-    """Always a query, as in SlashGPT, so a bot that holds a key cannot change data with it."""
+    """Build a GraphQL request.
+
+    It is always a query, as in SlashGPT, so a bot that holds a key cannot change data with it.
+    """
     query = str(arguments.get("query", "")).strip()
     if re.match(r"(mutation|subscription)\b", query):
         raise ToolError("Only a query can be sent.")
     body = {"query": query if re.match(r"query\b", query) else f"query {query}"}
     variables = arguments.get("variables")
     if isinstance(variables, str):
-        variables = _decoded(variables)
+        variables = _decode_json(variables)
     if variables and not isinstance(variables, dict):
         raise ToolError("The variables must be a JSON object.")
     return body | ({"variables": variables} if variables else {})
 
 
-def _on_the_wire(value: Any) -> Any:
-    """Servers read JSON's `true` and `["a"]`, not Python's."""
+def _as_json_text(value: Any) -> Any:
+    """Write a flag, list or object as JSON. Servers read `true` and `["a"]`, not Python's."""
     return as_text(value) if isinstance(value, bool | list | dict) else value
 
 
-def _encoded(text: str) -> str:
+def _percent_encode(text: str) -> str:
     return quote(text, safe="")
 
 
-def _path_piece(text: str) -> str:
+def _path_segment(text: str) -> str:
     if not text:  # /users/{id} would turn into the list of all users.
         raise ToolError("An argument in the URL's path must not be empty.")
-    return _encoded(text)
+    return _percent_encode(text)
 
 
-def _header(text: str) -> str:
+def _header_value(text: str) -> str:
     if _CONTROL.search(text):
         raise ToolError("A value in a header must not hold a line break or a control character.")
     return text
 
 
-def _decoded(text: str) -> Any:
-    """JSON as a value, so that a plan can use its parts."""
+def _decode_json(text: str) -> Any:
+    """Decode a text that is a JSON object or array, so that a plan can use its parts."""
     try:
         return msgspec.json.decode(text) if text.lstrip().startswith(("{", "[")) else text
     except (ValueError, RecursionError):

@@ -1,4 +1,7 @@
-"""Python format strings that can name an argument and do nothing else."""
+"""Fill in a manifest's templates: text, JSON data, and documents such as iCalendar files.
+
+A template is a Python format string whose fields can name an argument and do nothing else.
+"""
 
 import html
 import json
@@ -29,7 +32,10 @@ _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 
 
 class Template:
-    """Raises ValueError for a field that reaches into its value, such as `{a.b}` or `{a[0]}`."""
+    """A format string over a function's arguments.
+
+    Raises ValueError for a field that reaches into its value, such as `{a.b}` or `{a[0]}`.
+    """
 
     def __init__(self, text: str) -> None:
         try:
@@ -40,14 +46,15 @@ class Template:
         for _, name, spec, conversion in self._parts:
             plain = _NAME.fullmatch(name or "") and _SPEC.fullmatch(spec or "")
             if name is not None and not (plain and conversion in (None, "r", "s", "a")):
-                field = name + f"!{conversion}" * bool(conversion) + f":{spec}" * bool(spec)
+                field = f"{name}!{conversion}" if conversion else name
+                field = f"{field}:{spec}" if spec else field
                 raise ValueError(
                     f"{{{field}}} is not a plain argument name; write a brace as {{{{ or }}}}"
                 )
         self.is_one_field = len(self.names) == 1 and text == f"{{{self.names[0]}}}"
 
     def fill(self, arguments: Arguments, escape: Callable[[str], str] = str) -> str:
-        """An argument that was left out is empty. Values are never read as templates."""
+        """Fill in the fields. A missing argument is empty, and no value is read as a template."""
         pieces = []
         for literal, name, spec, conversion in self._parts:
             pieces.append(literal)
@@ -67,7 +74,7 @@ class DataTemplate:
 
     def __init__(self, data: Any) -> None:
         self.names: list[str] = []
-        self._data = _mapped(data, self._compile)
+        self._data = _map_leaves(data, self._compile)
 
     def fill(self, arguments: Arguments) -> Any:
         def filled(leaf: Any) -> Any:
@@ -75,7 +82,7 @@ class DataTemplate:
                 return leaf
             return arguments.get(leaf.names[0]) if leaf.is_one_field else leaf.fill(arguments)
 
-        return _mapped(self._data, filled)
+        return _map_leaves(self._data, filled)
 
     def _compile(self, leaf: Any) -> Any:
         if not isinstance(leaf, str):
@@ -85,13 +92,15 @@ class DataTemplate:
         return template
 
 
-def _mapped(data: Any, change: Callable[[Any], Any]) -> Any:
+def _map_leaves(data: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(data, dict):
-        return {key: _mapped(value, change) for key, value in data.items()}
-    return [_mapped(each, change) for each in data] if isinstance(data, list) else change(data)
+        return {key: _map_leaves(value, change) for key, value in data.items()}
+    return [_map_leaves(item, change) for item in data] if isinstance(data, list) else change(data)
 
 
-class Document:
+class DocumentTemplate:
+    """A file's text as a template, whose arguments are escaped for its media type."""
+
     def __init__(self, text: str, mime_type: str) -> None:
         self._type = mime_type.partition(";")[0].strip().lower()
         if not _MEDIA_TYPE.fullmatch(self._type):
@@ -102,11 +111,14 @@ class Document:
         self._lines = [_ContentLine(line) for line in unfolded if line.strip()]
 
     def url(self, arguments: Arguments) -> str:
-        """iCalendar wants each event to have an id and a time stamp, so those are supplied."""
+        """Fill in the document, and return it as a `data:` URL.
+
+        iCalendar wants each event to have an id and a time stamp, so those are supplied.
+        """
         now = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
         arguments = {"uid": os.urandom(8).hex(), "now": now, **arguments}
         if self._lines:
-            text = "".join(_folded(line.fill(arguments)) for line in self._lines)
+            text = "".join(_fold_line(line.fill(arguments)) for line in self._lines)
         else:
             text = self._whole.fill(arguments, _escape_for(self._type))
         return f"data:{self._type};charset=utf-8,{quote(text, safe='')}"
@@ -123,21 +135,22 @@ class _ContentLine:
         self._head, self._value = Template(match[1]), Template(match[2])
 
     def fill(self, arguments: Arguments) -> str:
-        head = self._head.fill(arguments, _parameter)
+        head = self._head.fill(arguments, _checked_parameter)
         if self._name in _TIMES and self._value.is_one_field:
             return self._time(head, self._value.fill(arguments))
-        escape = _one_line if self._name in _NOT_TEXT else _text
+        escape = _require_one_line if self._name in _NOT_TEXT else _escape_text
         return f"{head}:{self._value.fill(arguments, escape)}"
 
     def _time(self, head: str, text: str) -> str:
-        """Models write times in any ISO 8601 form, and calendars read only one."""
+        """Write a time as calendars read it. Models write any ISO 8601 form."""
         try:
             time = datetime.fromisoformat(text.strip())
             if len(text.strip()) <= len("2030-01-31"):
-                return f"{head}{';VALUE=DATE' * ('VALUE=' not in head.upper())}:{time:%Y%m%d}"
+                value_type = "" if "VALUE=" in head.upper() else ";VALUE=DATE"
+                return f"{head}{value_type}:{time:%Y%m%d}"
             if bool(time.tzinfo) != ("TZID=" in head.upper()):
                 utc = time.astimezone(UTC) if time.tzinfo else time
-                return f"{head}:{utc:%Y%m%dT%H%M%S}{'Z' * bool(time.tzinfo)}"
+                return f"{head}:{utc:%Y%m%dT%H%M%S}{'Z' if time.tzinfo else ''}"
         except (ValueError, OverflowError):
             pass
         wanted = "20300131T090000" if "TZID=" in head.upper() else "20300131T090000Z, with a zone"
@@ -152,24 +165,25 @@ def _escape_for(media_type: str) -> Callable[[str], str]:
     return str
 
 
-def _text(value: str) -> str:
+def _escape_text(value: str) -> str:
     escaped = re.sub(r"[\\;,]", r"\\\g<0>", value)
     return _CONTROL.sub("", _LINE_BREAK.sub(r"\\n", escaped))
 
 
-def _one_line(value: str) -> str:
+def _require_one_line(value: str) -> str:
     if _CONTROL.search(value):
         raise ToolError(f"{value!r} must not hold a line break or a control character.")
     return value
 
 
-def _parameter(value: str) -> str:
+def _checked_parameter(value: str) -> str:
     if re.search('[";:,]', value):
         raise ToolError(f"{value!r} must not hold a quotation mark, comma, colon or semicolon.")
-    return _one_line(value)
+    return _require_one_line(value)
 
 
-def _folded(line: str) -> str:
+def _fold_line(line: str) -> str:
+    """Break a content line so that no part is over 75 bytes."""
     pieces, size = [], 0
     for character in line:
         size += (width := len(character.encode()))

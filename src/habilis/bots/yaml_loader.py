@@ -1,4 +1,4 @@
-"""YAML as plain data, measured before it is built."""
+"""Parse YAML as plain data, checking its size before it is built."""
 
 import re
 from typing import Any
@@ -11,11 +11,11 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class _Loader(yaml.CSafeLoader):
-    """As in YAML 1.2, `on`, `off`, dates and times such as 12:30 are text."""
+    """Reads `on`, `off`, dates and times such as 12:30 as text, as YAML 1.2 does."""
 
 
 _Loader.yaml_implicit_resolvers = {
-    first: [each for each in resolvers if each[0] in (f"{_TAG}null", f"{_TAG}merge")]
+    first: [resolver for resolver in resolvers if resolver[0] in (f"{_TAG}null", f"{_TAG}merge")]
     for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
 }
 for _kind, _pattern, _first in (
@@ -27,9 +27,9 @@ for _kind, _pattern, _first in (
 
 
 def parse_yaml(text: str, max_depth: int) -> Any:
-    """Raises ValueError, or RecursionError for nesting past `max_depth`."""
+    """Parse YAML. Raises ValueError, or RecursionError for nesting past `max_depth`."""
     try:
-        _measure(text, max_depth)
+        _check_size(text, max_depth)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -38,8 +38,11 @@ def parse_yaml(text: str, max_depth: int) -> Any:
         raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _measure(text: str, max_depth: int) -> None:
-    """Deep nesting can overflow the C stack, and a few aliases can stand for gigabytes."""
+def _check_size(text: str, max_depth: int) -> None:
+    """Refuse YAML that is too deep or too large.
+
+    Deep nesting can overflow the C stack, and a few aliases can stand for gigabytes.
+    """
     values = characters = 0
     open_nodes: list[tuple[str | None, int, int]] = []
     sizes: dict[str | None, tuple[int, int]] = {}

@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Speak Anthropic's Messages API."""
 
 import re
 from base64 import b64encode
@@ -26,7 +26,7 @@ _VALID_ID = re.compile(r"[a-zA-Z0-9_-]+")
 
 
 class AnthropicCodec(Codec):
-    """Entries are content blocks; neighbours in one role share a turn."""
+    """Encodes entries as content blocks. Neighbours in one role share a turn."""
 
     path = "/messages"
     no_tool_choice = b'{"type":"none"}'
@@ -52,9 +52,9 @@ class AnthropicCodec(Codec):
         slow = isinstance(limit, int) and limit > MAX_UNSTREAMED_TOKENS
         return super().body(history, stream=stream or slow, use_tools=use_tools)
 
-    def delivery(self, stream: bool) -> Json:
+    def stream_fields(self, stream: bool) -> Json:
         limit = MAX_STREAMED_TOKENS if stream else MAX_UNSTREAMED_TOKENS
-        return super().delivery(stream) | {"max_tokens": self.options.get("max_tokens", limit)}
+        return super().stream_fields(stream) | {"max_tokens": self.options.get("max_tokens", limit)}
 
     def separator(self, before: str, role: str) -> bytes:
         if before == role:
@@ -62,6 +62,7 @@ class AnthropicCodec(Codec):
         return b'%b{"role":"%b","content":[' % (b"]}," if before else b"", role.encode())
 
     def adapt(self, error: ModelError) -> str:
+        """Have the server drop thinking that no longer matches the conversation's start."""
         if (
             "bound to a different conversation" not in str(error)
             or "anthropic-beta" in self.headers
@@ -98,7 +99,7 @@ def _text(text: str) -> Json:
 
 
 def _text_blocks(text: str) -> list[Json]:
-    """A block with nothing but white space is refused."""
+    """Make a text block, or none for white space, which the API refuses."""
     return [_text(text)] if text.strip() else []
 
 
@@ -109,7 +110,7 @@ def _media(media: Media) -> Json:
 
 
 def _valid_id(call_id: str) -> str:
-    """Other providers' ids may hold characters that this API refuses."""
+    """Encode another provider's call id if it holds characters that this API refuses."""
     return call_id if _VALID_ID.fullmatch(call_id) else f"x{call_id.encode().hex()}"
 
 
@@ -161,7 +162,7 @@ class _Reader(Reader):
         self._blocks: dict[int, Json] = {}
         self._deltas: dict[int, list[_Delta]] = {}
 
-    def whole(self, body: bytes) -> None:
+    def feed_body(self, body: bytes) -> None:
         self._message, self.finished = _decode_message(body), True
         if self._message.error:
             raise from_payload(self._message.error)
@@ -181,10 +182,10 @@ class _Reader(Reader):
                 if (text := block.get("text")) and isinstance(text, str):
                     texts.append(text)
             else:
-                self._take(event)
+                self._read_event(event)
         return texts
 
-    def _take(self, event: _Event) -> None:
+    def _read_event(self, event: _Event) -> None:
         message = self._message
         if event.error:
             raise from_payload(event.error)
@@ -200,26 +201,32 @@ class _Reader(Reader):
 
     def reply(self) -> Reply:
         self._check_ending()
-        streamed = [_assemble(block, self._deltas[index]) for index, block in self._blocks.items()]
+        streamed = [
+            _apply_deltas(block, self._deltas[index]) for index, block in self._blocks.items()
+        ]
         blocks = streamed or self._message.content or []
         text = "".join(block["text"] for block in blocks if block.get("type") == "text")
-        native = encode([block for block in blocks if self._keep(block)]).decode()
+        native = encode([block for block in blocks if self._add_block(block)]).decode()
         reason = self._message.stop_reason
         self.paused = reason == "pause_turn" and not self._calls
         return Reply(text, tuple(self._calls), self.usage(), reason == "max_tokens", native)
 
-    def _keep(self, block: Json) -> bool:
+    def _add_block(self, block: Json) -> bool:
+        """Record a block's call, if it is one, and say whether the history keeps the block."""
         if block.get("type") == "text":
             return bool(block["text"].strip())
         if block.get("type") != "tool_use":
             return True
         call_id, name = str(block.get("id") or ""), str(block.get("name") or "")
-        call = self._admit(call_id and _valid_id(call_id), name, arguments_text(block.get("input")))
+        call = self._add_call(
+            call_id and _valid_id(call_id), name, arguments_text(block.get("input"))
+        )
         if call:
             block.update(_call(call))
         return call is not None
 
     def _check_ending(self) -> None:
+        """Raise unless the response ended with a reply to use."""
         reason = self._message.stop_reason
         if not self.finished:
             raise Transient("the stream ended before the reply did")
@@ -240,7 +247,7 @@ class _Reader(Reader):
         return Usage(1, fresh + cache_read + cache_write, written, cache_read, cache_write)
 
 
-def _assemble(block: Json, deltas: list[_Delta]) -> Json:
+def _apply_deltas(block: Json, deltas: list[_Delta]) -> Json:
     for field in ("text", "thinking", "signature"):
         if joined := "".join([getattr(delta, field) or "" for delta in deltas]):
             block[field] = (block.get(field) or "") + joined

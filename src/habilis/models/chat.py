@@ -1,4 +1,4 @@
-"""Chat Completions, as OpenAI defined it and as other servers bend it."""
+"""Speak Chat Completions, as OpenAI defined it and as other servers vary it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +25,8 @@ from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, Tool
 
 
 class ChatCodec(Codec):
+    """Encodes Chat Completions requests, with the variations that some providers need."""
+
     path = "/chat/completions"
 
     def defaults(self, system: str) -> Json:
@@ -32,8 +34,8 @@ class ChatCodec(Codec):
             return {"cache_control": {"type": "ephemeral"}}  # Claude caches only when asked
         return {}
 
-    def delivery(self, stream: bool) -> Json:
-        fields = super().delivery(stream)
+    def stream_fields(self, stream: bool) -> Json:
+        fields = super().stream_fields(stream)
         if stream and "stream_options" not in self.options:
             fields["stream_options"] = {"include_usage": True}
         return fields
@@ -41,10 +43,10 @@ class ChatCodec(Codec):
     def tool(self, tool: ToolSpec) -> Json:
         return {"type": "function", "function": msgspec.structs.asdict(tool)}
 
-    def forcing(self, name: str) -> Json:
+    def forced_choice(self, name: str) -> Json:
         return {"type": "function", "function": {"name": name}}
 
-    def constraint(self, schema: Json) -> Json:
+    def schema_fields(self, schema: Json) -> Json:
         wanted = {"name": "reply", "schema": schema}
         return {"response_format": {"type": "json_schema", "json_schema": wanted}}
 
@@ -70,6 +72,7 @@ class ChatCodec(Codec):
         return _Reader(used_ids, self._required_fields())
 
     def _required_fields(self) -> Json:
+        """Return the fields that this provider wants in every assistant message."""
         return {"reasoning_content": ""} if self.provider == "deepseek" else {}
 
     def _media(self, media: Media) -> Json:
@@ -79,6 +82,7 @@ class ChatCodec(Codec):
 
 
 def assistant_message(text: str, calls: Sequence[ToolCall], more_fields: Json) -> Json:
+    """Build an assistant's message for the history."""
     return _assistant(text, [*map(_call, calls)], more_fields)
 
 
@@ -142,10 +146,10 @@ class _Chunk(Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Chunk, float_hook=float_or_literal).decode
-_NOTHING_BUT_TEXT = _Delta()
+_EMPTY_DELTA = _Delta()
 
 
-class _Draft:
+class _PartialCall:
     """A tool call that is still arriving."""
 
     def __init__(self, index: int | None) -> None:
@@ -169,12 +173,12 @@ class _Reader(Reader):
         self._text: list[str] = []
         self._other_parts: list[Json] = []
         self._pieces: dict[str, list[str]] = {}
-        self._drafts: list[_Draft] = []
+        self._partial_calls: list[_PartialCall] = []
         self._usage = _Usage()
         self._finish_reason = ""
         self._streamed = True
 
-    def whole(self, body: bytes) -> None:
+    def feed_body(self, body: bytes) -> None:
         self._streamed = False
         self.feed([body])
         self.finished = True
@@ -201,39 +205,46 @@ class _Reader(Reader):
                     if (text := delta.content) and isinstance(text, str):
                         self._text.append(text)
                         delta.content = None
-                    if delta != _NOTHING_BUT_TEXT:
-                        self._take_the_rest(delta)
+                    if delta != _EMPTY_DELTA:
+                        self._read_other_fields(delta)
         return self._text[known:]
 
-    def _take_the_rest(self, delta: _Delta) -> None:
+    def _read_other_fields(self, delta: _Delta) -> None:
         for call in delta.tool_calls or ():
-            self._take_call(call)
+            self._read_call(call)
         if isinstance(delta.content, list):
             for part in delta.content:
-                self._take_part(part)
+                self._read_part(part)
         for field in ("refusal", "reasoning", "reasoning_content"):
             if (piece := getattr(delta, field)) is not None:
                 self._pieces.setdefault(field, []).append(piece)
         for detail in delta.reasoning_details or ():
-            self._take_detail(detail)
+            self._read_reasoning_detail(detail)
         if delta.extra_content:
             self._echoed["extra_content"] = delta.extra_content
 
-    def _take_call(self, delta: _CallDelta) -> None:
+    def _read_call(self, delta: _CallDelta) -> None:
         function = delta.function or _Function()
         call_id = "" if delta.id is None else str(delta.id)
         name, arguments = function.name or "", arguments_text(function.arguments)
-        draft = self._newest_draft(delta.index) if self._streamed else None
-        if draft is None or not draft.is_continued_by(call_id, name, arguments):
-            self._drafts.append(draft := _Draft(delta.index))
-        draft.id, draft.name = draft.id or call_id, draft.name or name
-        draft.arguments.append(arguments)
-        draft.extra_content = delta.extra_content or draft.extra_content
+        partial = self._newest_partial(delta.index) if self._streamed else None
+        if partial is None or not partial.is_continued_by(call_id, name, arguments):
+            self._partial_calls.append(partial := _PartialCall(delta.index))
+        partial.id, partial.name = partial.id or call_id, partial.name or name
+        partial.arguments.append(arguments)
+        partial.extra_content = delta.extra_content or partial.extra_content
 
-    def _newest_draft(self, index: int | None) -> _Draft | None:
-        return next((each for each in reversed(self._drafts) if index in (None, each.index)), None)
+    def _newest_partial(self, index: int | None) -> _PartialCall | None:
+        return next(
+            (
+                partial
+                for partial in reversed(self._partial_calls)
+                if index in (None, partial.index)
+            ),
+            None,
+        )
 
-    def _take_part(self, part: Json) -> None:
+    def _read_part(self, part: Json) -> None:
         last = self._other_parts[-1] if self._other_parts else {}
         if part.get("type") == "text":
             if text := part.get("text"):
@@ -244,8 +255,8 @@ class _Reader(Reader):
         else:
             self._other_parts.append(part)
 
-    def _take_detail(self, detail: Json) -> None:
-        """OpenRouter streams a reasoning block in pieces, and its signature covers the whole."""
+    def _read_reasoning_detail(self, detail: Json) -> None:
+        """Join a reasoning block that OpenRouter streams in pieces but signs whole."""
         details = self._echoed.setdefault("reasoning_details", [])
         last = details[-1] if details and self._streamed else {}
         field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
@@ -262,13 +273,13 @@ class _Reader(Reader):
             self._echoed[field] = "".join(pieces)
         self._check_ending(self._echoed.pop("refusal", ""))
         calls: list[Json] = []
-        for draft in self._drafts:
-            if not draft.name and not any(draft.arguments):
+        for partial in self._partial_calls:
+            if not partial.name and not any(partial.arguments):
                 # Gemini may send a call's signature as if it were a further call.
-                if calls and draft.extra_content:
-                    calls[-1].setdefault("extra_content", draft.extra_content)
-            elif call := self._admit(draft.id, draft.name, "".join(draft.arguments)):
-                extra = {"extra_content": draft.extra_content} if draft.extra_content else {}
+                if calls and partial.extra_content:
+                    calls[-1].setdefault("extra_content", partial.extra_content)
+            elif call := self._add_call(partial.id, partial.name, "".join(partial.arguments)):
+                extra = {"extra_content": partial.extra_content} if partial.extra_content else {}
                 calls.append(_call(call) | extra)
         text = "".join(self._text)
         parts = self._other_parts and [*self._other_parts, {"type": "text", "text": text}]
@@ -277,6 +288,7 @@ class _Reader(Reader):
         return Reply(text, tuple(self._calls), self.usage(), cut_off, native)
 
     def _check_ending(self, refusal: str) -> None:
+        """Raise unless the response ended with a reply to use."""
         reason = self._finish_reason
         if refusal:
             raise Refusal(refusal, code="refusal")

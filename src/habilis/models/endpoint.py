@@ -1,4 +1,4 @@
-"""Where requests go, by which route and with which credentials."""
+"""Settle where requests go, through which proxy and with which credentials."""
 
 import re
 from base64 import b64encode
@@ -41,9 +41,9 @@ class Endpoint:
         self.headers[name] = value
 
     def redact(self, text: str) -> str:
-        """Take credentials out of `text`, since servers quote the ones they reject."""
+        """Remove credentials from `text`, since servers quote the ones that they reject."""
         for secret in filter(None, self._secrets):
-            # A stand-in key such as "x" would otherwise be found inside ordinary words.
+            # A placeholder key such as "x" would otherwise be found inside ordinary words.
             pattern = re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b"
             text = re.sub(pattern, "***", text)
         return text
@@ -65,6 +65,8 @@ def _host(parts: SplitResult) -> str:
 
 
 def _proxy(target: SplitResult, environ: Mapping[str, str]) -> str | None:
+    """Return the URL of the proxy that the environment names for this target, if any."""
+
     def setting(name: str) -> str:
         return environ.get(name) or environ.get(name.upper(), "")
 
@@ -76,13 +78,18 @@ def _proxy(target: SplitResult, environ: Mapping[str, str]) -> str | None:
 
 
 def _is_exempt(target: SplitResult, no_proxy: str) -> bool:
-    """Whether NO_PROXY names the host, a domain above it, its host:port or its network."""
+    """Whether NO_PROXY names the host, a domain above it, its host:port or its network.
+
+    urllib's rule, which the sandbox's proxy uses, knows no networks and is slow to import.
+    """
     from ipaddress import ip_address, ip_network
 
     host = target.hostname or ""
     for entry in no_proxy.lower().replace(",", " ").split():
         suffix = "." + entry.lstrip("*.")
-        if entry == "*" or any(f".{n}".endswith(suffix) for n in (host, _host(target).lower())):
+        if entry == "*" or any(
+            f".{name}".endswith(suffix) for name in (host, _host(target).lower())
+        ):
             return True
         try:
             if ip_address(host) in ip_network(entry, strict=False):

@@ -1,4 +1,4 @@
-"""Reads what a server says went wrong, and decides whether and when to try again."""
+"""Turn a server's failure into a typed error, and decide whether and when to try again."""
 
 import math
 import random
@@ -17,8 +17,8 @@ LONGEST_WAIT_SECONDS = 120
 # Most rate limits are by the minute, so the waits after one must add up to more than that.
 RATE_LIMIT_FACTOR = 12
 
-# Each kind of error, with what gives it away in the error's code, type or message.
-_SIGNS: tuple[tuple[type[ModelError], str], ...] = (
+# Each kind of error, with the pattern that identifies it in the error's code, type or message.
+_PATTERNS: tuple[tuple[type[ModelError], str], ...] = (
     (
         QuotaExhausted,
         "insufficient_quota|billing_hard_limit_reached|credit_balance_exhausted|billing_error"
@@ -35,7 +35,7 @@ _SIGNS: tuple[tuple[type[ModelError], str], ...] = (
     (MalformedCall, "tool_use_failed|(error parsing|failed to parse) tool call"),
     (Refusal, r"\bcontent_filter\b|_policy_violation|bio_policy"),
 )
-_PASSING = "server_error|rate_limit|overloaded|api_error|timeout|unavailable"
+_TRANSIENT_LABELS = "server_error|rate_limit|overloaded|api_error|timeout|unavailable"
 _WAIT_IN_WORDS = re.compile(r"(?:retry|try again) in ((?:[\d.]+ ?[a-z]+)+)", re.I)
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|millis|s|m|h)", re.I)
 _SECONDS_IN = {"ms": 0.001, "millis": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -52,7 +52,7 @@ class Transient(ModelError):
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
-    """The error for an HTTP status other than success."""
+    """Build the error for an HTTP status other than success."""
     if 300 <= status < 400:
         return ModelError(
             f"HTTP {status}: a redirect to {headers.get('location')}, which is not followed. "
@@ -70,7 +70,7 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Model
 
 
 def from_payload(payload: Any, status: int | None = None, retry: str | None = None) -> ModelError:
-    """The error that a body or a stream event describes, in any provider's shape."""
+    """Build the error that a body or a stream event describes, in any provider's shape."""
     fields = _error_fields(payload)
     message = str(fields.get("message") or fields.get("detail") or payload or "no reason given")
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
@@ -84,7 +84,7 @@ def from_payload(payload: Any, status: int | None = None, retry: str | None = No
     code = fields.get("code") or fields.get("type")
     if re.search("anthropic-workspace-id|not scoped to a workspace", message):
         message += " Set ANTHROPIC_WORKSPACE_ID."
-    error = _kind(status, labels, message, retry)(
+    error = _error_class(status, labels, message, retry)(
         f"HTTP {status}: {message}" if status else message,
         status=status,
         code=str(code) if code else None,
@@ -102,24 +102,26 @@ def _error_fields(payload: Any) -> dict[str, Any]:
     return payload if isinstance(payload, dict) else {"message": payload}
 
 
-def _kind(status: int | None, labels: str, message: str, retry: str | None) -> type[ModelError]:
+def _error_class(
+    status: int | None, labels: str, message: str, retry: str | None
+) -> type[ModelError]:
     if status == 402:
         return QuotaExhausted
-    for kind, sign in _SIGNS:
+    for kind, pattern in _PATTERNS:
         # Rate limits also advise a shorter prompt, but waiting clears them.
-        if re.search(sign, f"{labels} {message}", re.I) and (
+        if re.search(pattern, f"{labels} {message}", re.I) and (
             status != 429 or kind is QuotaExhausted
         ):
             return kind
     if status == 413:
         return ContextOverflow
     if retry in ("true", "false"):
-        passing = retry == "true"
+        is_transient = retry == "true"
     elif status is None:
-        passing = not labels or re.search(_PASSING, labels) is not None
+        is_transient = not labels or re.search(_TRANSIENT_LABELS, labels) is not None
     else:
-        passing = status in (408, 409, 429) or status >= 500
-    return Transient if passing else ModelError
+        is_transient = status in (408, 409, 429) or status >= 500
+    return Transient if is_transient else ModelError
 
 
 def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
@@ -140,9 +142,9 @@ def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
 
 
 def _wait_in_body(details: Any, message: str) -> float | None:
-    """The wait in Google's `retryDelay`, or in words such as "try again in 1m5.2s"."""
-    notes = details if isinstance(details, list) else []
-    delays = [note.get("retryDelay") for note in notes if isinstance(note, dict)]
+    """Read the wait in Google's `retryDelay`, or in words such as "try again in 1m5.2s"."""
+    listed = details if isinstance(details, list) else []
+    delays = [detail.get("retryDelay") for detail in listed if isinstance(detail, dict)]
     for duration in filter(None, [*delays, *_WAIT_IN_WORDS.findall(message[:2000])]):
         if parts := _DURATION.findall(str(duration)):
             return sum(float(number) * _SECONDS_IN[unit.lower()] for number, unit in parts)
@@ -150,7 +152,7 @@ def _wait_in_body(details: Any, message: str) -> float | None:
 
 
 def wait_before_retry(error: Transient, retries: int) -> float:
-    """Seconds to wait, after `retries` earlier retries. Raises when it is time to give up."""
+    """Return the seconds to wait after `retries` earlier retries, or raise to give up."""
     hint = error.wait_seconds
     if hint is not None and hint > LONGEST_WAIT_SECONDS:
         reason = f"the server asks for a wait of {hint:.0f} seconds"
@@ -166,7 +168,7 @@ def wait_before_retry(error: Transient, retries: int) -> float:
 
 
 def blames_field(error: ModelError, field: str) -> bool:
-    """Whether the request was turned down for that field of its body."""
+    """Whether the server rejected the request because of that field of its body."""
     return (
         type(error) is ModelError
         and error.status in (400, 404, 422)

@@ -1,4 +1,4 @@
-"""Ollama's own API, which keeps a model's sampling settings and reports an overflow.
+"""Speak Ollama's own API, which keeps a model's sampling settings and reports an overflow.
 
 Its Chat Completions endpoint sets the temperature to 1 and drops messages that do not fit.
 """
@@ -31,36 +31,37 @@ if TYPE_CHECKING:
     from habilis.models.transport import Transport
 
 # In tokens. Another size reloads the model, and each token of room costs memory.
-FIRST_CONTEXT, LARGEST_CONTEXT = 16_384, 65_536
-_NOT_SAMPLING = ("format", "think", "keep_alive", "truncate", "shift")
+FIRST_CONTEXT = 16_384
+LARGEST_CONTEXT = 65_536
+_TOP_LEVEL_OPTIONS = ("format", "think", "keep_alive", "truncate", "shift")
 
 
-class _Shown(Struct):
+class _ShowReply(Struct):
     parameters: str = ""
     capabilities: list[str] = []
     model_info: Json | None = None
 
 
-class _Loaded(Struct):
+class _LoadedModel(Struct):
     name: str = ""
     context_length: int = 0
 
 
-class _Running(Struct):
-    models: list[_Loaded] | None = None
+class _PsReply(Struct):
+    models: list[_LoadedModel] | None = None
 
 
 class OllamaModel:
     """What Ollama says of one model, and the context size that its requests ask for."""
 
-    def __init__(self, transport: "Transport", shown: _Shown, loaded_context: int) -> None:
-        info = shown.model_info or {}
+    def __init__(self, transport: "Transport", details: _ShowReply, loaded_context: int) -> None:
+        info = details.model_info or {}
         self.transport = transport
-        self.has_tools = "tools" in shown.capabilities
-        self.media_types = IMAGES if "vision" in shown.capabilities else frozenset()
+        self.has_tools = "tools" in details.capabilities
+        self.media_types = IMAGES if "vision" in details.capabilities else frozenset()
         self.parameter_count = int(info.get("general.parameter_count") or 0)
         trained = int(info.get(f"{info.get('general.architecture')}.context_length") or 0)
-        own = re.search(r"^num_ctx\s+(\d+)", shown.parameters, re.MULTILINE)
+        own = re.search(r"^num_ctx\s+(\d+)", details.parameters, re.MULTILINE)
         wanted = max(int(own[1]) if own else FIRST_CONTEXT, loaded_context)
         self.context = min(wanted, trained or wanted)
         self._largest = min(max(wanted, LARGEST_CONTEXT), trained or wanted)
@@ -69,17 +70,17 @@ class OllamaModel:
     async def find(cls, transport: "Transport", name: str) -> "OllamaModel":
         """Ask the server about a model. Raises ModelError, or ValueError for another reply."""
         try:
-            shown = await transport.query("/api/show", encode({"model": name}))
+            details = await transport.query("/api/show", encode({"model": name}))
         except ModelError as error:
             if error.status != 404:
                 raise
             raise ModelError(f"{error}. Fetch it with: ollama pull {name}", status=404) from None
         loaded = 0
         with suppress(ModelError, ValueError):  # Ollama's cloud has no such list.
-            running = msgspec.json.decode(await transport.query("/api/ps"), type=_Running)
+            running = msgspec.json.decode(await transport.query("/api/ps"), type=_PsReply)
             sizes = {model.name: model.context_length for model in running.models or ()}
             loaded = sizes.get(name) or sizes.get(f"{name}:latest", 0)
-        return cls(transport, msgspec.json.decode(shown, type=_Shown), loaded)
+        return cls(transport, msgspec.json.decode(details, type=_ShowReply), loaded)
 
     def grow(self, too_small: int) -> bool:
         """Ask for twice the context that overflowed, if the model has that room."""
@@ -88,20 +89,27 @@ class OllamaModel:
 
 
 class OllamaCodec(Codec):
-    """Options are sampling settings, but for the few that Ollama takes at a request's top."""
+    """Encodes options as sampling settings, except the few that Ollama takes at top level."""
 
     path = "/api/chat"
 
     def __init__(
-        self, provider: str, model: str, options: Json, headers: dict[str, str], known: OllamaModel
+        self,
+        provider: str,
+        model: str,
+        options: Json,
+        headers: dict[str, str],
+        model_info: OllamaModel,
     ) -> None:
         super().__init__(provider, model, options, headers)
-        self._known, self._context, self._is_fixed = known, 0, False
+        self._info = model_info
+        self._context = 0
+        self._is_fixed = False
         self._names: dict[str, str] = {}
 
     def fields(self, system: str) -> Json:
         sampling = {name: value for name, value in self.options.items() if value is not None}
-        top = {name: sampling.pop(name) for name in _NOT_SAMPLING if name in sampling}
+        top = {name: sampling.pop(name) for name in _TOP_LEVEL_OPTIONS if name in sampling}
         sampling |= sampling.pop("options", {})
         for limit in {"max_tokens", "max_completion_tokens"} & sampling.keys():
             sampling["num_predict"] = sampling.pop(limit)
@@ -110,27 +118,28 @@ class OllamaCodec(Codec):
         if effort := sampling.pop("reasoning_effort", None):
             top.setdefault("think", effort != "none" and effort)
         self._is_fixed = "num_ctx" in sampling
-        self._context = sampling.setdefault("num_ctx", self._known.context)
+        self._context = sampling.setdefault("num_ctx", self._info.context)
         return self.defaults(system) | top | {"options": sampling}
 
     def defaults(self, system: str) -> Json:
         return {"truncate": False, "shift": False}
 
-    def delivery(self, stream: bool) -> Json:
+    def stream_fields(self, stream: bool) -> Json:
         return {"stream": stream}
 
     def body(self, history: list[bytes], *, stream: bool, use_tools: ToolChoice) -> bytes:
-        if not self._is_fixed and self._context != self._known.context:
+        if not self._is_fixed and self._context != self._info.context:
             self.change_options(self.options)
         return super().body(history, stream=stream, use_tools=True)  # It has no `tool_choice`.
 
     def adapt(self, error: ModelError) -> str:
+        """Ask for a larger context after an overflow, unless the user fixed its size."""
         overflowed = isinstance(error, ContextOverflow) and not self._is_fixed
-        if overflowed and self._known.grow(self._context):
-            return f"The model is loaded again, with room for {self._known.context:,} tokens."
+        if overflowed and self._info.grow(self._context):
+            return f"The model is loaded again, with room for {self._info.context:,} tokens."
         return ""
 
-    def constraint(self, schema: Json) -> Json:
+    def schema_fields(self, schema: Json) -> Json:
         return {"format": schema}
 
     def tool(self, tool: ToolSpec) -> Json:
@@ -138,11 +147,11 @@ class OllamaCodec(Codec):
 
     def message(self, message: Message) -> bytes:
         images = [b64encode(media.data).decode() for media in message.media]
-        said = {"role": "user", "content": message.text}
-        return encode(said | {"images": images} if images else said)
+        entry = {"role": "user", "content": message.text}
+        return encode(entry | {"images": images} if images else entry)
 
-    def past_reply(self, reply: Reply) -> bytes:
-        """Replies are stored in the form of Chat Completions, which can then send them too."""
+    def history_reply(self, reply: Reply) -> bytes:
+        """Encode a reply, which is stored in Chat Completions form so both can send it."""
         [stored] = msgspec.json.decode(reply.native or "[{}]")
         thinking = stored.get("reasoning")
         return encode(self._assistant(reply) | ({"thinking": thinking} if thinking else {}))
@@ -163,8 +172,8 @@ class OllamaCodec(Codec):
             name = self._names[call.id] = valid_name(call.name)
             function = {"name": name, "arguments": as_object(call.arguments) or {}}
             calls.append({"id": call.id, "function": function})
-        said = {"role": "assistant", "content": reply.text}
-        return said | {"tool_calls": calls} if calls else said
+        entry = {"role": "assistant", "content": reply.text}
+        return entry | {"tool_calls": calls} if calls else entry
 
 
 class _Function(Struct, gc=False):
@@ -204,11 +213,11 @@ class _Reader(Reader):
         self._messages: list[_Message] = []
         self._last = _Line()
 
-    def whole(self, body: bytes) -> None:
+    def feed_body(self, body: bytes) -> None:
         self.feed([body])
 
     def feed(self, events: list[bytes]) -> list[str]:
-        known = len(self._messages)
+        before = len(self._messages)
         for event in events:
             line = self._last = _decode(event)
             if line.error:
@@ -216,7 +225,7 @@ class _Reader(Reader):
             if line.message:
                 self._messages.append(line.message)
             self.finished = line.done
-        return [message.content for message in self._messages[known:] if message.content]
+        return [message.content for message in self._messages[before:] if message.content]
 
     def reply(self) -> Reply:
         last = self._last
@@ -227,7 +236,7 @@ class _Reader(Reader):
             raise ContextOverflow(f"the reply ran past the context of {self._context:,} tokens")
         for message in self._messages:
             for call in message.tool_calls or ():
-                self._admit(call.id, call.function.name, bytes(call.function.arguments).decode())
+                self._add_call(call.id, call.function.name, bytes(call.function.arguments).decode())
         text = "".join(message.content for message in self._messages)
         thinking = "".join(message.thinking for message in self._messages)
         stored = assistant_message(text, self._calls, {"reasoning": thinking})

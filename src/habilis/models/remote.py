@@ -77,7 +77,7 @@ class RemoteModel:
         """Open a context on the API itself. `schema` constrains its replies, up to `max_tokens`."""
         codec, transport, media_types = self._api(self.preferred_options | self._options)
         if schema:
-            codec.options = {"max_tokens": max_tokens} | codec.options | codec.constraint(schema)
+            codec.options = {"max_tokens": max_tokens} | codec.options | codec.schema_fields(schema)
         return RemoteContext(self, codec, transport, media_types, system, tools)
 
     def variant(self, model: str | None, preferred: Json) -> Self:
@@ -302,10 +302,11 @@ class _History:
         """Messages with attachments that the server has not yet accepted, by index in `parts`."""
 
     def append(self, item: Item) -> None:
+        """Encode an item, and add it."""
         if isinstance(item, Reply):
             self.used_ids.update([call.id for call in item.calls])
             self.left_out.clear()  # this turn is past, as when a stored conversation is replayed
-            if entries := self._codec.past_reply(item):
+            if entries := self._codec.history_reply(item):
                 self._add("assistant", entries)
         elif isinstance(item, Message):
             self._add("user", b"")
@@ -318,7 +319,7 @@ class _History:
 
     def followed_by(self, reply: Reply) -> list[bytes]:
         """Return the parts with an unfinished reply after them, leaving the history as it is."""
-        if entries := self._codec.past_reply(reply):
+        if entries := self._codec.history_reply(reply):
             return [*self.parts, self._codec.separator(self._role, "assistant"), entries]
         return self.parts
 

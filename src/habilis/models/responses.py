@@ -1,4 +1,4 @@
-"""OpenAI's Responses API, used statelessly: every request carries the whole history."""
+"""Speak OpenAI's Responses API, statelessly: every request carries the whole history."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, Tool
 
 
 class ResponsesCodec(Codec):
-    """The system prompt is a leading message, since `instructions` is not always cached."""
+    """Encodes the system prompt as a first message, as `instructions` is not always cached."""
 
     path = "/responses"
     history_field = "input"
@@ -41,7 +41,7 @@ class ResponsesCodec(Codec):
             "strict": False,  # when left out, optional arguments become required
         }
 
-    def forcing(self, name: str) -> Json:
+    def forced_choice(self, name: str) -> Json:
         return {"type": "function", "name": name}
 
     def message(self, message: Message) -> bytes:
@@ -51,8 +51,8 @@ class ResponsesCodec(Codec):
         return encode({"role": "user", "content": [*map(_media, message.media), *text]})
 
     def plain_reply(self, reply: Reply) -> bytes:
-        said = {"type": "message", "role": "assistant", "content": reply.text}
-        return encode([*([said] if reply.text else []), *map(_call, reply.calls)])[1:-1]
+        message = {"type": "message", "role": "assistant", "content": reply.text}
+        return encode([*([message] if reply.text else []), *map(_call, reply.calls)])[1:-1]
 
     def result(self, result: ToolResult) -> bytes:
         output = result_text(result)
@@ -113,10 +113,10 @@ class _Reader(Reader):
         self._done: dict[tuple[int, Any], Json] = {}
         self._in_commentary = False
 
-    def whole(self, body: bytes) -> None:
-        self._take(_decode_response(body))
+    def feed_body(self, body: bytes) -> None:
+        self._set_response(_decode_response(body))
 
-    def _take(self, response: _Response) -> None:
+    def _set_response(self, response: _Response) -> None:
         self._response, self.finished = response, True
         if response.status in ("queued", "in_progress") and response.id and not response.error:
             self.pending_id = response.id
@@ -137,7 +137,7 @@ class _Reader(Reader):
                 self._done[event.output_index, event.item.get("id")] = event.item
             elif event.type in _LAST_EVENTS and event.response:
                 event.response.status = event.response.status or event.type.partition(".")[2]
-                self._take(event.response)
+                self._set_response(event.response)
                 break
             elif event.type == "error" or event.error:
                 raise from_payload(msgspec.json.decode(data) | {"type": None})
@@ -148,15 +148,22 @@ class _Reader(Reader):
         items = self._response.output or []
         if len(self._done) >= len(items):
             items = [self._done[key] for key in sorted(self._done, key=lambda key: key[0])]
-        kept = [item for item in items if item.get("type") != "function_call" or self._keep(item)]
+        kept = [
+            item
+            for item in items
+            if item.get("type") != "function_call" or self._add_call_item(item)
+        ]
         while kept and kept[-1].get("type") == "reasoning":  # refused without what followed it
             kept.pop()
         native = encode(kept).decode()
         return Reply(_text(kept), tuple(self._calls), self.usage(), cut_off, native)
 
-    def _keep(self, item: Json) -> bool:
+    def _add_call_item(self, item: Json) -> bool:
+        """Record a call, and say whether the history keeps its item."""
         arguments = arguments_text(item.get("arguments"))
-        call = self._admit(str(item.get("call_id") or ""), str(item.get("name") or ""), arguments)
+        call = self._add_call(
+            str(item.get("call_id") or ""), str(item.get("name") or ""), arguments
+        )
         if call:
             item.update(_call(call))
         return call is not None
@@ -194,6 +201,7 @@ class _Reader(Reader):
 
 
 def _text(items: list[Json]) -> str:
+    """Return the final answer's text, or else the commentary's. Raises Refusal."""
     messages = [item for item in items if item.get("type") == "message"]
     final = [message for message in messages if message.get("phase") != "commentary"]
     parts = [part for message in final or messages for part in message.get("content") or ()]

@@ -1,4 +1,4 @@
-"""Tool schemas in the form that every provider accepts, and as a model reads them."""
+"""Put tool schemas in a form that every provider accepts, and name their types for a model."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def for_providers(schema: Json) -> Json:
 
 
 def with_children(schema: Json, convert: Callable[[Any], Any]) -> Json:
-    """A copy of a schema with `convert` applied to each schema directly inside it."""
+    """Copy a schema, with `convert` applied to each schema directly inside it."""
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in ("properties", "$defs", "definitions") and isinstance(value, dict):
@@ -58,24 +58,24 @@ def has_type(schema: Json, name: str) -> bool:
 
 
 def type_name(schema: Any) -> str:
-    """A schema's type as Python would spell it."""
+    """Write a schema's type as Python would."""
     if not isinstance(schema, dict):
         return "Any"
     if schema.get("format") == "decimal":
         return "Decimal"
     if "enum" in schema:
-        return "|".join(json.dumps(each, ensure_ascii=False) for each in schema["enum"])
+        return "|".join(json.dumps(value, ensure_ascii=False) for value in schema["enum"])
     if union := schema.get("anyOf") or schema.get("oneOf"):
         return "|".join(map(type_name, union))
     kind = schema.get("format") or schema.get("type", "Any")
     if isinstance(kind, list):
-        return "|".join(type_name(schema | {"type": each}) for each in kind)
+        return "|".join(type_name(schema | {"type": name}) for name in kind)
     if "prefixItems" in schema:
         return f"tuple[{', '.join(map(type_name, schema['prefixItems']))}]"
     if kind == "array":
         return f"list[{type_name(schema.get('items'))}]"
     if fields := schema.get("properties"):
-        return f"{{{', '.join(f'{key}: {type_name(each)}' for key, each in fields.items())}}}"
+        return f"{{{', '.join(f'{key}: {type_name(field)}' for key, field in fields.items())}}}"
     if kind == "object" and (values := schema.get("additionalProperties")):
         return f"dict[str, {type_name(values)}]"
     return _TYPE_NAMES.get(kind, str(kind))

@@ -1,4 +1,4 @@
-"""Tool calls that a model wrote as text, where it should have used the API's own form."""
+"""Find tool calls that a model wrote as text, where it should have used the API's own form."""
 
 import ast
 import json
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from habilis.transcript import ToolSpec
 
 # Only the start of a text is searched, and only so many brackets tried, to bound the work.
-MAX_CHARACTERS, MAX_TRIES = 50_000, 200
+MAX_CHARACTERS = 50_000
+MAX_TRIES = 200
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
 _TAGS = r"</?tool_calls?>|\[TOOL_CALLS\]|<\|python_tag\|>"
@@ -33,7 +34,7 @@ class WrittenCall(NamedTuple):
 
 
 def written_calls(text: str, tools: Tools) -> list[WrittenCall]:
-    """The calls in a text: JSON, `<tool_call>`, `<function=…>`, or a line of Python."""
+    """Find the calls in a text: JSON, `<tool_call>`, `<function=…>`, or a line of Python."""
     text = text[:MAX_CHARACTERS]
     found: list[WrittenCall] = []
     candidates = [*_in_tags(text, tools), *_in_json(text, tools), *_in_python(text, tools)]
@@ -64,12 +65,15 @@ def _in_tags(text: str, tools: Tools) -> Iterator[WrittenCall]:
     for match in _FUNCTION.finditer(text):
         name, body = match.groups()
         schemas = tools[name].parameters.get("properties", {}) if name in tools else {}
-        tagged = {key: _typed(value, schemas.get(key)) for key, value in _PARAMETER.findall(body)}
+        tagged = {
+            key: _parameter_value(value, schemas.get(key))
+            for key, value in _PARAMETER.findall(body)
+        }
         yield WrittenCall(name, tagged or body.strip(), *match.span())
 
 
-def _typed(value: str, schema: Any) -> Any:
-    """A `<parameter>` holds text as it stands, and anything else as JSON."""
+def _parameter_value(value: str, schema: Any) -> Any:
+    """Read a `<parameter>`, which holds a string as it is and anything else as JSON."""
     if isinstance(schema, dict) and schema.get("type") == "string":
         return value
     try:
@@ -79,7 +83,8 @@ def _typed(value: str, schema: Any) -> Any:
 
 
 def _in_json(text: str, tools: Tools) -> Iterator[WrittenCall]:
-    decoder, starts = json.JSONDecoder(strict=False), re.finditer(r'\{\s*"', text)
+    decoder = json.JSONDecoder(strict=False)
+    starts = re.finditer(r'\{\s*"', text)
     for start, _ in zip((match.start() for match in starts), range(MAX_TRIES), strict=False):
         try:
             value, end = decoder.raw_decode(text, start)
@@ -93,7 +98,7 @@ def _in_json(text: str, tools: Tools) -> Iterator[WrittenCall]:
 
 
 def _as_python_dict(text: str, tools: Tools) -> Iterator[WrittenCall]:
-    """JSON with single quotes."""
+    """Find a call written as JSON with single quotes."""
     if match := re.search(r"\{\s*'\w+'\s*:.*\}", text[:5000], re.DOTALL):
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -105,6 +110,7 @@ def _as_python_dict(text: str, tools: Tools) -> Iterator[WrittenCall]:
 
 
 def _call_in(value: dict[str, Any], tools: Tools) -> tuple[str, Any] | None:
+    """Return the name and arguments, if the object has the shape of a call."""
     if isinstance(value.get("function"), dict):
         value = value["function"]
     name = next((value[key] for key in _NAME_KEYS if isinstance(value.get(key), str)), None)
@@ -123,12 +129,14 @@ def _in_python(text: str, tools: Tools) -> Iterator[WrittenCall]:
             continue
         closings = re.compile(r"\)(?=[ \t`\]]*(?:$|</))", re.MULTILINE).finditer(text, match.end())
         for closing, _ in zip(closings, range(5), strict=False):
-            if call := _parsed(text[match.start(1) : closing.end()]):
-                yield WrittenCall(name, _literals(call, tools[name]), match.start(1), closing.end())
+            if call := _parse_call(text[match.start(1) : closing.end()]):
+                yield WrittenCall(
+                    name, _literal_arguments(call, tools[name]), match.start(1), closing.end()
+                )
                 break
 
 
-def _parsed(source: str) -> ast.Call | None:
+def _parse_call(source: str) -> ast.Call | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             call = ast.parse(source, mode="eval").body
@@ -140,7 +148,8 @@ def _parsed(source: str) -> ast.Call | None:
     return call if isinstance(call, ast.Call) else None
 
 
-def _literals(call: ast.Call, tool: ToolSpec) -> dict[str, Any] | None:
+def _literal_arguments(call: ast.Call, tool: ToolSpec) -> dict[str, Any] | None:
+    """Return a Python call's arguments by name, or None unless all are literals."""
     names = list(tool.parameters.get("properties", ()))
     try:
         given = [*zip(names[: len(call.args)], call.args, strict=True)]

@@ -1,4 +1,4 @@
-"""Writes a reply in each API's JSON, whole or as a stream."""
+"""Write a reply in each API's JSON, whole or as a stream of server-sent events."""
 
 import json
 import os
@@ -12,6 +12,7 @@ _PIECE_LENGTH = 16
 
 
 def chat(reply: Reply, model: str) -> Json:
+    """Write a Chat Completions response."""
     message: Json = {"role": "assistant", "content": reply.text or None}
     if reply.calls:
         message["tool_calls"] = [
@@ -29,6 +30,7 @@ def chat(reply: Reply, model: str) -> Json:
 
 
 def chat_stream(whole: Json) -> Iterator[str]:
+    """Split a Chat Completions response into events."""
     head = whole | {"object": "chat.completion.chunk", "usage": None}
     message, reason = whole["choices"][0]["message"], whole["choices"][0]["finish_reason"]
 
@@ -49,9 +51,10 @@ def chat_stream(whole: Json) -> Iterator[str]:
 
 
 def responses(reply: Reply, model: str) -> Json:
+    """Write a Responses response."""
     status = "incomplete" if reply.cut_off else "completed"
     part = {"type": "output_text", "text": reply.text, "annotations": []}
-    said = {"type": "message", "id": _new_id("msg"), "role": "assistant", "content": [part]}
+    message = {"type": "message", "id": _new_id("msg"), "role": "assistant", "content": [part]}
     calls = [
         {"type": "function_call", "id": _new_id("fc"), "call_id": call.id, **_function(call)}
         for call in reply.calls
@@ -63,12 +66,13 @@ def responses(reply: Reply, model: str) -> Json:
         "model": model,
         "status": status,
         "incomplete_details": {"reason": "max_output_tokens"} if reply.cut_off else None,
-        "output": [item | {"status": status} for item in ([said] if reply.text else []) + calls],
+        "output": [item | {"status": status} for item in ([message] if reply.text else []) + calls],
         "usage": _openai_usage(reply, "input", "output"),
     }
 
 
 def responses_stream(whole: Json) -> Iterator[str]:
+    """Split a Responses response into events."""
     yield _event("response.created", response=whole | {"status": "in_progress", "output": []})
     for index, item in enumerate(whole["output"]):
         at = {"output_index": index, "item_id": item["id"]}
@@ -88,6 +92,7 @@ def responses_stream(whole: Json) -> Iterator[str]:
 
 
 def anthropic(reply: Reply, model: str) -> Json:
+    """Write a Messages response."""
     calls = [
         {"type": "tool_use", "id": call.id, "name": call.name, "input": _input(call)}
         for call in reply.calls
@@ -110,6 +115,7 @@ def anthropic(reply: Reply, model: str) -> Json:
 
 
 def anthropic_stream(whole: Json) -> Iterator[str]:
+    """Split a Messages response into events."""
     yield _event("message_start", message=whole | {"content": [], "stop_reason": None})
     for index, block in enumerate(whole["content"]):
         empty: Json
@@ -132,7 +138,7 @@ def _function(call: ToolCall) -> Json:
 
 
 def _input(call: ToolCall) -> Json | str:
-    """Broken arguments go as text, so that a script can send them on this API too."""
+    """Return a call's arguments. Broken ones go as text, so a script can send them here too."""
     parsed = as_object(call.arguments)
     return call.arguments if parsed is None else parsed
 

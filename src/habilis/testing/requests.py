@@ -1,4 +1,4 @@
-"""Reads a request in each API's JSON, and refuses what a real provider would."""
+"""Parse a request in each API's JSON, and refuse what a real provider would."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from habilis.transcript import Item, Media, Message, Reply, ToolCall, ToolResult
 
 
 def chat(body: Json) -> ModelRequest:
+    """Parse a Chat Completions request."""
     system, entries = _split_system(body["messages"])
     items: list[Item] = []
     for entry in entries:
@@ -28,10 +29,11 @@ def chat(body: Json) -> ModelRequest:
         else:
             items.append(_user_message(entry))
     tools = [_tool(tool["function"], "parameters") for tool in body.get("tools", ())]
-    return _checked(body, system, tools, items)
+    return _checked_request(body, system, tools, items)
 
 
 def responses(body: Json) -> ModelRequest:
+    """Parse a Responses request."""
     system, entries = _split_system(body["input"])
     items: list[Item] = []
     for entry in entries:
@@ -47,10 +49,11 @@ def responses(body: Json) -> ModelRequest:
         elif entry.get("type") != "reasoning":
             items.append(_user_message(entry))
     tools = [_tool(tool, "parameters") for tool in body.get("tools", ())]
-    return _checked(body, system, tools, items)
+    return _checked_request(body, system, tools, items)
 
 
 def anthropic(body: Json) -> ModelRequest:
+    """Parse a Messages request."""
     _require(isinstance(body.get("max_tokens"), int), "max_tokens is required.")
     items: list[Item] = []
     role = "assistant"
@@ -62,7 +65,7 @@ def anthropic(body: Json) -> ModelRequest:
             _require(block["type"] != "text" or block["text"].strip(), "A text block is blank.")
         items += _user_turn(blocks) if role == "user" else [_assistant_turn(blocks)]
     tools = [_tool(tool, "input_schema") for tool in body.get("tools", ())]
-    return _checked(body, _text(body.get("system")), tools, items)
+    return _checked_request(body, _text(body.get("system")), tools, items)
 
 
 def _assistant_turn(blocks: list[Json]) -> Reply:
@@ -77,7 +80,7 @@ def _assistant_turn(blocks: list[Json]) -> Reply:
 
 
 def _user_turn(blocks: list[Json]) -> Iterator[Item]:
-    """Each text block is one message, with the attachments that stand before it."""
+    """Split a turn into results and messages. A message takes the attachments before its text."""
     media: list[Media] = []
     for block in blocks:
         if "source" in block:
@@ -130,7 +133,9 @@ def _tool(tool: Json, schema_field: str) -> ToolSpec:
     return ToolSpec(tool["name"], tool.get("description", ""), tool[schema_field])
 
 
-def _checked(body: Json, system: str, tools: list[ToolSpec], items: list[Item]) -> ModelRequest:
+def _checked_request(
+    body: Json, system: str, tools: list[ToolSpec], items: list[Item]
+) -> ModelRequest:
     _require(tools or not {"tools", "tool_choice"} & body.keys(), "There are no tools to choose.")
     _require(len(tools) <= 128, "There are more than 128 tools.")
     _require(len({tool.name for tool in tools}) == len(tools), "Two tools have the same name.")
@@ -144,7 +149,7 @@ def _checked(body: Json, system: str, tools: list[ToolSpec], items: list[Item]) 
 
 
 def _check_calls(items: list[Item]) -> None:
-    """Each call has an id of its own and exactly one result, before anything else is said."""
+    """Require each call to have a unique id and one result, before anything else is said."""
     seen: set[str] = set()
     waiting: set[str] = set()
     for item in items:
@@ -166,6 +171,6 @@ def _require_name(name: str) -> None:
     _require(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"{name!r} is not a valid tool name.")
 
 
-def _require(condition: Any, complaint: str) -> None:
+def _require(condition: Any, message: str) -> None:
     if not condition:
-        raise ModelError(complaint, status=400)
+        raise ModelError(message, status=400)

@@ -1,4 +1,4 @@
-"""Scripted models behind a real HTTP server on loopback."""
+"""Serve scripted models from a real HTTP server on loopback."""
 
 import json
 import socket
@@ -18,7 +18,7 @@ _APIS = {
     "/v1/responses": (requests.responses, rendering.responses, rendering.responses_stream),
     "/v1/messages": (requests.anthropic, rendering.anthropic, rendering.anthropic_stream),
 }
-_ON_THE_WIRE: dict[type[Exception], tuple[int, str]] = {
+_STATUS_AND_CODE: dict[type[Exception], tuple[int, str]] = {
     ContextOverflow: (400, "context_length_exceeded"),
     MalformedCall: (400, "tool_use_failed"),
     QuotaExhausted: (429, "insufficient_quota"),
@@ -106,15 +106,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _status(error: Exception) -> int:
-    if type(error) in _ON_THE_WIRE:
-        return _ON_THE_WIRE[type(error)][0]
+    if type(error) in _STATUS_AND_CODE:
+        return _STATUS_AND_CODE[type(error)][0]
     return (error.status if isinstance(error, ModelError) else None) or 400
 
 
 def _error_body(error: Exception) -> str:
     code = error.code if isinstance(error, ModelError) else None
-    if type(error) in _ON_THE_WIRE:
-        code = _ON_THE_WIRE[type(error)][1]
+    if type(error) in _STATUS_AND_CODE:
+        code = _STATUS_AND_CODE[type(error)][1]
     message = str(error) if isinstance(error, ModelError | AssertionError) else repr(error)
     fields = {"type": "invalid_request_error", "code": code, "message": message}
     return json.dumps({"type": "error", "error": fields})
