@@ -1,6 +1,7 @@
 """A run's events as lines on the terminal, ending in the runtime's own account."""
 
 import asyncio
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,8 @@ from habilis.gate.tool import show_call
 from habilis.values import as_text, clip
 
 LINE = 160
+# A failed call is shown as one line, not as a traceback amid the answer.
+logging.getLogger("habilis.tools").addHandler(logging.NullHandler())
 
 
 class Display:

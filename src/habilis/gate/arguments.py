@@ -12,17 +12,21 @@ from habilis.values import nests_deeper
 MAX_CHARACTERS = 16_000_000
 MAX_DEPTH = 64
 Schema = dict[str, Any]
+_SCALARS = frozenset([str, int, float, bool, type(None)])
 
 
 def parse(arguments: Any) -> dict[str, Any]:
     """Read arguments from JSON text or a value. Empty or null means none."""
-    for _ in range(2):  # Some models encode the object twice.
-        if isinstance(arguments, str):
-            arguments = _decode(arguments) if arguments.strip() else None
+    if isinstance(arguments, str):
+        arguments = _decode(arguments)
+        if isinstance(arguments, str):  # Some models encode the object twice.
+            arguments = _decode(arguments)
     if arguments is None:
         return {}
     if not isinstance(arguments, dict):
         raise ToolError("The arguments must be a JSON object of names and values.")
+    if _SCALARS.issuperset(map(type, arguments.values())):  # The usual case, and much quicker.
+        return arguments
     _check_depth(arguments)
     return with_decimals(arguments, {}) if has_literals(arguments) else arguments
 
@@ -170,6 +174,8 @@ def _types(options: list[Schema]) -> set[str]:
 
 
 def _decode(text: str) -> Any:
+    if not text.strip():
+        return None
     if len(text) > MAX_CHARACTERS:
         raise ToolError(f"The arguments are longer than {MAX_CHARACTERS:,} characters.")
     try:

@@ -88,6 +88,7 @@ class Gate:
         self._reply_unsaved = False
         self._approver = approver
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
+        self._held_events: list[Event] = []
         self._one_question = asyncio.Lock()
 
     @property
@@ -106,7 +107,10 @@ class Gate:
 
     def emit(self, event: Event) -> None:
         """Add an event to the run's stream."""
-        self._events.put_nowait(event)
+        if self.live:
+            self._events.put_nowait(event)
+        else:
+            self._held_events.append(event)
 
     def accept(self, reply: Reply) -> None:
         """Journal a reply with calls. It is committed with the first call, before that runs."""
@@ -117,8 +121,9 @@ class Gate:
         """Do `work` and yield what its calls emit meanwhile."""
         if not self.live:
             await work
-            while not self._events.empty() and (event := self._events.get_nowait()):
-                yield event
+            held, self._held_events = self._held_events, []
+            for held_event in held:
+                yield held_event
             return
         task = asyncio.create_task(work)
         task.add_done_callback(lambda _: self._events.put_nowait(None))
@@ -326,16 +331,21 @@ class Gate:
         seconds = round(time.perf_counter() - began, 4)
         made = tuple(context.artifacts)
         outcome = replace(outcome, artifacts=made, version=context.version, seconds=seconds)
-        if has_started:
+        if has_started and self._after_call:
             outcome = await self._apply_after_call(outcome, read_only)
+        else:
+            outcome = self._with_long_result_saved(outcome, read_only)
         await self._record(outcome)
 
     async def _authorize(self, ready: _Ready) -> None:
-        tool, arguments, context, *_ = ready
+        tool, arguments, context, _, _ = ready
+        journal = self.journal
         call = tool.spec.name, arguments
         # A model that tries again may spell the same call differently.
-        repeats = self.journal.repeated_by(*call) or self.journal.resembles_call_in_doubt(*call)
-        if repeats or (context.id, IN_DOUBT) in self.journal.noted:
+        repeats = journal.unsettled and (
+            journal.repeated_by(*call) or journal.resembles_call_in_doubt(*call)
+        )
+        if repeats or (context.id, IN_DOUBT) in journal.noted:
             why = "An earlier try did not finish, and may have taken effect. Check that first."
             await context.confirm_call(tool.spec.name, arguments, why, kind="repeat_call")
         await tool.authorize(arguments, context)
@@ -386,7 +396,7 @@ class Gate:
 
 
 async def _within_timeout(ready: _Ready) -> Any:
-    tool, arguments, context, *_ = ready
+    tool, arguments, context, _, _ = ready
     try:
         async with asyncio.timeout(tool.timeout) as limit:
             return await tool.run(arguments, context)

@@ -354,8 +354,10 @@ def close_unanswered(journal: Journal) -> None:
 
 
 def _result(journal: Journal, call: ToolCall, outcome: CallFinished, has_plans: bool) -> ToolResult:
-    inner = (made for made in journal.calls if call_ids.is_under(made.id, outcome.id))
-    files = [path for made in (*inner, outcome) for path in made.artifacts] if journal.files else []
+    files = []
+    if journal.files:
+        inner = (made for made in journal.calls if call_ids.is_under(made.id, outcome.id))
+        files = [path for made in (*inner, outcome) for path in made.artifacts]
     return ToolResult(call.id, for_model(outcome, files, has_plans), outcome.error is not None)
 
 
@@ -372,4 +374,8 @@ def _reason(error: HabilisError) -> Reason:
 
 
 def _last_item(journal: Journal) -> Item:
-    return next(entry for entry in reversed(journal.entries) if isinstance(entry, Item))
+    """Return the latest entry that the model reads."""
+    for entry in reversed(journal.entries):
+        if isinstance(entry, Item):
+            return entry
+    raise StoreError(f"Conversation {journal.conversation} is damaged: it holds no message.")

@@ -132,9 +132,10 @@ class FunctionTool(Tool):
         A value with no JSON form becomes text: the function has run, and an error would invite
         running it again.
         """
-        with suppress(TypeError, ValueError, RecursionError):
+        try:
             return _as_json(value)
-        context.sent = True  # It has run, even if its files cannot be saved.
+        except (TypeError, ValueError, RecursionError):
+            context.sent = True  # It has run, even if its files cannot be saved.
         with suppress(RecursionError):
             if any(isinstance(leaf, File) for leaf in leaves(value)):
                 add_file = ToolContext(context, self._name).add_file
@@ -154,7 +155,8 @@ def _drained(value: Any) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    msgspec.json.encode(plain := to_json(value))
+    plain = value if type(value) in (str, int, bool) else to_json(value)
+    msgspec.json.encode(plain)  # Raises for half a surrogate pair, which could not be stored.
     return plain
 
 
