@@ -11,7 +11,7 @@ import aiohttp
 import server
 from mcp import Client, StdioServerParameters
 
-from habilis import Agent
+from habilis import Agent, RunRequest
 from habilis.api.runtime import result_of
 from habilis.batch import Batch, ToolTask, read_table
 from habilis.library import records
@@ -50,7 +50,10 @@ class Agents:
     """What an agent here and a queued one do alike."""
 
     async def call(self, name, arguments):
-        return (await result_of(self.caller.call(name, arguments, by_person=True))).calls[0].result
+        request = RunRequest(
+            tool=name, arguments=arguments, by_person=True, queue=self.queue, live=not self.queue
+        )
+        return (await result_of(self.stage.runtime.start(request))).calls[0].result
 
     async def ask(self, prompt, files=(), conversation=None, bot=None):
         return (await self.agents[bot].run(prompt, files=files, conversation=conversation)).answer
@@ -65,7 +68,7 @@ class Agents:
 
 class Python(Agents):
     def __init__(self, stage):
-        self.stage, self.caller, self.queue = stage, stage.runtime, None
+        self.stage, self.caller, self.queue = stage, stage.runtime, False
         cook = Agent.from_bot("cook", **stage.store, **stage.models)
         self.agents = {None: stage.agent, "cook": cook}
 
@@ -80,7 +83,7 @@ class Worker(Agents):
     def __init__(self, stage):
         self.stage = stage
         self.agents = {bot: QueuedAgent(bot=bot, **stage.store) for bot in (None, "cook")}
-        self.caller = self.queue = self.agents[None]
+        self.queue = True
 
 
 class CLI:

@@ -2,7 +2,8 @@
 
 from textwrap import dedent
 
-from habilis.api.runtime import Runtime, result_of
+from habilis.api import RunRequest, Runtime, result_of
+from habilis.api.home import OpenHome
 from habilis.settings import load_settings
 from habilis.testing import call
 
@@ -59,6 +60,16 @@ def runtime():
 
 async def direct(tool, arguments, *, by_person=True, **options):
     return await result_of(runtime().call(tool, arguments, by_person=by_person, **options))
+
+
+async def resume(conversation, answers=(), on=None):
+    request = RunRequest(conversation=conversation, answers=dict(answers))
+    return await result_of((on or runtime()).resume(request))
+
+
+def open_database(home, url):
+    """Open a connection that no runtime shares."""
+    return OpenHome(home, url).database
 
 
 async def add(name, source, tests="", **options):

@@ -9,7 +9,7 @@ from posting import add_post, inbox
 from samples import RIGHT, TESTS, add, direct, fenced, make_leap, runtime
 
 from habilis import Agent, Budget, BudgetExceeded, ModelError
-from habilis.api.conversation_log import read_ledger
+from habilis.api.conversation_log import read_log
 from habilis.batch import Batch, PromptTask, read_table
 from habilis.entries import ContextOpened, RunRequested
 from habilis.store import Journal
@@ -57,9 +57,9 @@ class Silent(ScriptedModel):
 async def figures(conversation):
     """The usage and the unanswered requests, as the log and the page have them."""
     database = runtime().database
-    ledger = await read_ledger(database, conversation)
+    log = await read_log(database, conversation)
     [turn] = TurnReader(await Journal.load(database, conversation), {}, 0).turns
-    return {(each.usage, each.unanswered_requests) for each in (ledger, turn)}
+    return {(each.usage, each.unanswered_requests) for each in (log, turn)}
 
 
 def rows(number):

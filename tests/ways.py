@@ -11,12 +11,12 @@ from pathlib import Path
 
 from mcp import Client
 from mcp_protocol.support import listening
-from samples import direct, runtime, use
+from samples import direct, resume, runtime, use
 from starlette.applications import Starlette
 from starlette.routing import Route
 from web.support import running
 
-from habilis import Agent, HabilisError, ModelError
+from habilis import Agent, HabilisError, ModelError, RunRequest
 from habilis.api.runtime import result_of
 from habilis.batch import Batch, ToolTask, read_table
 from habilis.mcp_server import HttpApp
@@ -110,7 +110,7 @@ async def cli(earlier, host):
 
 async def routine(earlier, host):
     if earlier:
-        await result_of(runtime().resume_call(earlier, {}, None))
+        await resume(earlier.conversation)
     else:
         await direct("report", {})
 
@@ -126,7 +126,7 @@ async def worker(earlier, host):
         if earlier:
             await QueuedAgent().resume(earlier.conversation)
         else:
-            await result_of(QueuedAgent().call("post", HELLO, by_person=False))
+            await result_of(runtime().start(RunRequest(tool="post", arguments=HELLO, queue=True)))
 
 
 async def page(earlier, host):

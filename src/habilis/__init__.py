@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from habilis.api import Agent
+    from habilis.api import Agent, RunRequest, Runtime
     from habilis.entries import Allow, CallFinished, CallStarted, Question
     from habilis.errors import (
         BudgetExceeded,
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from habilis.tools import File, ToolContext, tool
     from habilis.transcript import Usage
 
+__version__ = "0.1.0"
 __all__ = [
     "Agent",
     "Allow",
@@ -73,7 +74,9 @@ __all__ = [
     "Result",
     "Retrying",
     "RunFinished",
+    "RunRequest",
     "RunStarted",
+    "Runtime",
     "SimpleModel",
     "StoreError",
     "TextDelta",

@@ -122,6 +122,8 @@ class RunRequested(Record, frozen=True, tag="asked"):
     toolset: str = "default"
     max_rounds: int = DEFAULT_ROUNDS
     budget: BudgetLimits = (None, None, None)
+    instructions: str = ""  # Those given for this run alone.
+    overrides: tuple[str, ...] = ()  # The options that a resume keeps, despite an agent's defaults.
 
 
 class ContextOpened(Record, frozen=True, tag="opened"):

@@ -1,11 +1,18 @@
 """What a run reports while it goes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from habilis.entries import CallFinished, CallStarted, Question, Reason, Status
 from habilis.transcript import Usage
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    OutputT = typing_extensions.TypeVar("OutputT", default=Any)
+else:
+    OutputT = TypeVar("OutputT")
 
 
 class TextDelta(Struct, frozen=True, gc=False):
@@ -50,12 +57,12 @@ class Progress(Struct, frozen=True):
     text: str
 
 
-class Result(Struct, frozen=True):
+class Result(Struct, Generic[OutputT], frozen=True):
     """The runtime's own account of a run, whatever the model's prose claims.
 
     `usage` includes the writer and the examiner. `questions` are what a paused run waits for.
     `cut_short` says that the round limit or the model's output limit ended the answer early.
-    `output` is the answer as the type that was asked for. `unaided` says that tools were
+    `output` is a done run's answer as the type that was asked for. `unaided` says that tools were
     offered and none ran, so that any figures in the answer are the model's own. `reason` is
     why the run failed, and `can_resume` says that a resume would get any further.
     `unanswered_requests` went to a model and got no reply, so `usage` lacks whatever they cost.
@@ -69,7 +76,7 @@ class Result(Struct, frozen=True):
     usage: Usage
     questions: tuple[Question, ...] = ()
     cut_short: bool = False
-    output: Any = None
+    output: OutputT = None  # type: ignore[assignment]
     unaided: bool = False
     reason: Reason | None = None
     can_resume: bool = False

@@ -54,11 +54,16 @@ def load_settings(**given: Any) -> Settings:
         values["mcp_servers"] = msgspec.json.encode(servers).decode()
     if not isinstance(options := values.get("model_options"), str | None):
         values["model_options"] = msgspec.json.encode(options).decode()
+    settings = checked_settings(values)
+    return msgspec.structs.replace(settings, home=str(Path(settings.home).expanduser().resolve()))
+
+
+def checked_settings(values: Mapping[str, Any]) -> Settings:
+    """Convert values to settings, or raise UsageError naming the one that is wrong."""
     try:
-        settings = msgspec.convert(values, Settings, strict=False)
+        return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"A setting is wrong: {error}") from error
-    return msgspec.structs.replace(settings, home=str(Path(settings.home).expanduser().resolve()))
 
 
 def environment(key_variables: Collection[str]) -> Mapping[str, str]:

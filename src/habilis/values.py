@@ -1,5 +1,7 @@
 """Helpers for text and JSON values that every package may use."""
 
+import hashlib
+import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -66,3 +68,16 @@ def nests_deeper(value: Any, limit: int) -> bool:
         if isinstance(member, dict | list) and nests_deeper(member, limit - 1):
             return True
     return False
+
+
+def digest(*parts: Any) -> str:
+    """Return the SHA-256 of JSON values, whatever the order of their keys."""
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
+
+
+def show_call(name: str, arguments: Any) -> str:
+    """Write a call as Python would, such as `add(a=1, b=2)`."""
+    if not isinstance(arguments, dict):
+        return f"{name}({arguments})"
+    pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
+    return f"{name}({', '.join(pairs)})"

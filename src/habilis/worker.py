@@ -3,7 +3,6 @@
 Neither imports the `postgres` extra until it has a database URL to use it with.
 """
 
-from habilis.team.client import QueuedAgent
-from habilis.team.worker import Worker
+from habilis.api.queue import QueuedAgent, Worker
 
 __all__ = ["QueuedAgent", "Worker"]

@@ -1,7 +1,7 @@
 import pytest
 
 from habilis import Budget, BudgetExceeded, CallFinished, ModelError
-from habilis.bots.state import new_seat
+from habilis.bots.state import new_state
 from habilis.entries import HandedOver
 from habilis.store import Journal
 from habilis.testing import call
@@ -50,7 +50,7 @@ async def test_a_hand_over_entry_alone_runs_no_module(manifest, play, tmp_path, 
     agent, model = play(first, [call("say"), call("ask")], "ok")
     paused = await agent.run("go")
     journal = await Journal.load(agent.runtime.database, paused.conversation)
-    planted = HandedOver(entry_for, new_seat(str(first), str(other)), "", initiate=True)
+    planted = HandedOver(entry_for, new_state(str(first), str(other)), "", initiate=True)
     await journal.save(planted)
     assert (await agent.resume(paused.conversation, {"c2": "no"})).answer == "ok"
     assert not (tmp_path / "ran").exists()

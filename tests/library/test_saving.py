@@ -9,14 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from samples import add, direct, runtime
+from samples import add, direct, resume, runtime
 
 from habilis import Allow
-from habilis.api.runtime import result_of
 from habilis.library import saving
 from habilis.library.grants import Grant
 from habilis.sandbox import Sandbox
-from habilis.store import Journal
 
 BOOK = '''
 from pathlib import Path
@@ -142,8 +140,7 @@ async def test_an_always_that_names_no_file_asks_once(by_person):
     paused = await book("a", by_person=by_person)
     assert paused.status == "paused"
     assert contents() == {"ledger.csv": "old\n"}
-    journal = await Journal.load(runtime().database, paused.conversation)
-    await result_of(runtime().resume_call(journal, {"c1": "always"}, None))
+    await resume(paused.conversation, {"c1": "always"})
     await book("b", by_person=by_person)
     assert contents() == {"ledger.csv": "old\na\nb\n"}
 

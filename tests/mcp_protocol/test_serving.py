@@ -22,11 +22,11 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 
 from habilis import Allow
+from habilis.arguments import OBJECT
 from habilis.errors import ModelError
 from habilis.mcp_server import HttpApp, calls
 from habilis.mcp_server.server import STILL_RUNNING
 from habilis.store import Journal, conversations
-from habilis.tools.discovery import OBJECT
 
 REVISIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
 on_both = pytest.mark.parametrize("mode", REVISIONS)

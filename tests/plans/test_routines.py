@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import pytest
+import samples
 from msgspec.structs import replace
 from samples import NAIVE, RIGHT, add, direct, header, runtime, use
 from sandbox.support import QuietHandler, serving
@@ -12,7 +13,6 @@ from habilis import Allow, Notice
 from habilis.api import Runtime
 from habilis.api.runtime import result_of
 from habilis.settings import load_settings
-from habilis.store import Journal
 from habilis.testing import call
 
 TOTAL = '''
@@ -80,9 +80,7 @@ def keep(team):
 
 
 async def resume(result, answers=(), on=None):
-    on = on or runtime()
-    journal = await Journal.load(on.database, result.conversation)
-    return await result_of(on.resume_call(journal, dict(answers), None))
+    return await samples.resume(result.conversation, answers, on)
 
 
 async def revise(name, source):

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import strategies as st
 from properties.fuzzing import JSON, given, made_of, mutated
 from rich.console import Console
+from samples import open_database
 
 from habilis import conversion, tables
 from habilis.batch.rows import read_table
@@ -27,7 +28,7 @@ from habilis.forge.file_profile import profile
 from habilis.library.tool_file import read_source
 from habilis.loop.context_window import recap
 from habilis.settings import load_settings
-from habilis.store import Journal, open_database
+from habilis.store import Journal
 from habilis.tools import words
 from habilis.transcript import Message, Reply
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from models.stub import Stub, ask, sse
 from properties.fuzzing import JSON, given, made_of, mutated, split
 
+from habilis import arguments
 from habilis.errors import ModelError, ToolError
 from habilis.events import TextDelta
 from habilis.forge.roles import prose_and_blocks
-from habilis.gate import arguments
 from habilis.models import failures, remote
 from habilis.models.thinking import ThinkFilter, without_thinking
 from habilis.models.transport import EventParser

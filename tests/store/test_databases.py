@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from samples import RIGHT, TESTS, add, direct, runtime
+from samples import RIGHT, TESTS, add, direct, open_database, runtime
 
 from habilis import StoreError, UsageError, tool
 from habilis.entries import Checkpoint, RunRequested
-from habilis.store import Journal, conversations, open_database
+from habilis.store import Journal, conversations
 from habilis.store.migrations import MIGRATIONS
 from habilis.testing import call
 

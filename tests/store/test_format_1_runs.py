@@ -8,11 +8,10 @@ from pathlib import Path
 import psycopg
 import pytest
 from posting import inbox
-from samples import runtime
+from samples import resume, runtime
 
 from habilis import Agent, tool
-from habilis.api.conversation_log import Exchange, read_ledger
-from habilis.api.runtime import result_of
+from habilis.api.conversation_log import ModelCall, read_log
 from habilis.entries import RunEnded
 from habilis.store import Journal, conversations
 from habilis.testing import ScriptedModel
@@ -72,8 +71,8 @@ async def test_entries_get_their_typed_fields(server, database):
     assert cut_off.asked.direct == "person"  # Its signature still holds.
     assert next(e for e in cut_off.entries if isinstance(e, RunEnded)).reason == "interrupted"
     assert (await Journal.load(database, "declined")).finished["c1"].error_kind == "declined"
-    [run] = (await read_ledger(database, "paused-plan")).runs
-    assert [step.role for step in run.steps if isinstance(step, Exchange)] == ["agent", "plan"]
+    [run] = (await read_log(database, "paused-plan")).runs
+    assert [step.role for step in run.steps if isinstance(step, ModelCall)] == ["agent", "plan"]
 
 
 @pytest.mark.parametrize("conversation", ["answered-500", "cut-off"])
@@ -81,13 +80,9 @@ async def test_a_post_that_may_have_arrived_is_asked_about(server, database, con
     library = runtime().toolset  # Only grants that this home signed hold on PostgreSQL.
     await library.grants.widen(await library.require("post"), always=True, internal_hosts=[])
 
-    async def resume(answers):
-        journal = await Journal.load(database, conversation)
-        return await result_of(runtime().resume_call(journal, answers, None))
-
-    [question] = (await resume({})).questions
+    [question] = (await resume(conversation, {})).questions
     assert server.posts == 0
-    assert (await resume({question.call: "yes"})).status == "done"
+    assert (await resume(conversation, {question.call: "yes"})).status == "done"
     assert server.posts == 1
 
 

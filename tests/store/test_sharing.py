@@ -9,16 +9,16 @@ from urllib.parse import urlsplit
 
 import pytest
 from clusters import Relay, administer
-from samples import RIGHT, TESTS, add, header
+from samples import RIGHT, TESTS, add, header, open_database
 
 from habilis import Agent, Allow, UsageError, tool
 from habilis.api import Runtime
 from habilis.api.runtime import result_of
-from habilis.bots.state import first_bot, new_seat
+from habilis.bots.state import new_state
 from habilis.entries import ApprovalAnswered, BotActivated, CallFinished, HandedOver, RunRequested
 from habilis.library.grants import Grant
 from habilis.settings import load_settings
-from habilis.store import Journal, open_database
+from habilis.store import Journal
 from habilis.team.files import Folders
 from habilis.testing import ScriptedModel, call
 
@@ -113,7 +113,7 @@ async def test_steps_from_another_home_name_no_file_bot_or_permission(postgres):
     made = f"outputs/{journal.conversation}/c1/a.csv"
     await journal.save(
         RunRequested("", ("/etc/hostname",), Allow(read=("/",), secrets=("KEY",)), "person"),
-        BotActivated(seat := new_seat("/tmp/bot.yaml", "/tmp/bot.yaml")),
+        BotActivated(seat := new_state("/tmp/bot.yaml", "/tmp/bot.yaml")),
         HandedOver("c1", seat, "", initiate=False),
         ApprovalAnswered("c1", "topic", "yes"),
         CallFinished(
@@ -124,7 +124,7 @@ async def test_steps_from_another_home_name_no_file_bot_or_permission(postgres):
     seen = await Journal.load(here.database, journal.conversation)
     assert seen.files == [f"{here.home}/{made}"]
     assert (seen.allow, seen.asked.direct, seen.decided) == (Allow(), "program", {})
-    assert (first_bot(seen), seen.handed_over) == (None, None)
+    assert (seen.seat, seen.handed_over) == (None, None)
 
 
 async def test_a_run_that_paused_in_one_home_is_approved_in_another(postgres):

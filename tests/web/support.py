@@ -7,9 +7,11 @@ from contextlib import contextmanager
 import httpx2
 
 from habilis import TextDelta
-from habilis.api import Runtime
-from habilis.settings import load_settings
+from habilis.api import RunRequest, Runtime
+from habilis.runner.assembly import AgentConfig
+from habilis.runner.request import RUN_LIMITS
 from habilis.testing import ScriptedModel
+from habilis.tools import as_tool
 from habilis.web.server import Server
 from habilis.web.state import ServerState
 
@@ -84,7 +86,11 @@ class Api(httpx2.Client):
 @contextmanager
 def running(options, queue=False):
     """A client of the real server, which has a thread and a loopback port of its own."""
-    site = ServerState(Runtime.of(load_settings()), options, queue)
+    models = {name: given for name, given in options.items() if name.endswith("model")}
+    limits = {name: given for name, given in options.items() if name in RUN_LIMITS}
+    assert options.keys() <= {*models, *limits, "tools"}
+    runtime = Runtime(agent=AgentConfig(tools=[*map(as_tool, options.get("tools", ()))]), **models)
+    site = ServerState(runtime, RunRequest(queue=queue, **limits))
     server = Server(site, TOKEN, "127.0.0.1", 0)
 
     async def serve():

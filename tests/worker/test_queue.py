@@ -16,6 +16,7 @@ from habilis import (
     BudgetExceeded,
     CallFinished,
     ModelError,
+    RunRequest,
     TextDelta,
     UsageError,
     tool,
@@ -229,7 +230,8 @@ def {0}() -> int:
     lent, kept = (await queue.run("go")).calls
     assert lent.result == 5 and "does not lend" in kept.error
     arguments = {"source": str(Path("private.txt").resolve())}
-    result = await result_of(queue.call("shout", arguments, by_person=True))
+    request = RunRequest(tool="shout", arguments=arguments, by_person=True, queue=True)
+    result = await result_of(queue.runtime.start(request))
     assert "not attached or granted" in result.error
     with pytest.raises(UsageError, match="Attach files instead"):
         QueuedAgent(allow=Allow(read=("/",)))

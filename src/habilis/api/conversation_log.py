@@ -25,6 +25,8 @@ from habilis.transcript import Message, Reply, ToolResult, Usage
 
 
 class Attachment(Struct):
+    """An image or a PDF that went to a model whole."""
+
     name: str
     media_type: str
     bytes: int
@@ -38,7 +40,7 @@ class Sent(Struct):
     media: list[Attachment] = []
 
 
-class Exchange(Struct, tag="model"):
+class ModelCall(Struct, tag="model"):
     """A request to a model. `reply` is None if none came, and `cost` if no price is known.
 
     The text that a tool sends is not journaled, so its `sent` is None. `characters` is its length,
@@ -59,6 +61,8 @@ class Exchange(Struct, tag="model"):
 
 
 class LoggedCall(Struct, tag="call"):
+    """A tool call, with its outcome if that is known."""
+
     at: str
     id: str
     name: str
@@ -70,15 +74,17 @@ class LoggedCall(Struct, tag="call"):
 
 
 class Note(Struct, tag="remark"):
+    """A pause, an answer to a question, a resume or a failure."""
+
     at: str
     text: str
 
 
-Step = Exchange | LoggedCall | Note
+Step = ModelCall | LoggedCall | Note
 
 
 class Spending(Struct, kw_only=True):
-    """`cost` is in US dollars, and None once any reply's price is unknown.
+    """Tokens and cost. `cost` is in US dollars, and None once any reply's price is unknown.
 
     Neither it nor `usage` covers the `unanswered_requests`.
     """
@@ -87,16 +93,18 @@ class Spending(Struct, kw_only=True):
     cost: float | None = 0.0
     unanswered_requests: int = 0
 
-    def add(self, exchange: Exchange) -> None:
-        if exchange.reply is None:
+    def add(self, request: ModelCall) -> None:
+        if request.reply is None:
             self.unanswered_requests += 1
         else:
-            self.usage += exchange.usage
-            before, price = self.cost, exchange.cost
+            self.usage += request.usage
+            before, price = self.cost, request.cost
             self.cost = None if before is None or price is None else before + price
 
 
 class LoggedRun(Spending):
+    """One request, with the steps that led to its answer."""
+
     at: str
     request: str
     files: Sequence[str]
@@ -107,6 +115,8 @@ class LoggedRun(Spending):
 
 
 class ProviderUsage(Spending):
+    """What one model at one endpoint was sent, and what that cost."""
+
     model: str
     endpoint: str
     roles: list[str] = []
@@ -115,17 +125,19 @@ class ProviderUsage(Spending):
 
 
 class ConversationLog(Spending):
+    """A whole conversation: its runs in order, and its spending by provider."""
+
     conversation: str
     runs: list[LoggedRun] = []
     providers: list[ProviderUsage] = []
 
 
-async def read_ledger(database: Database, conversation: str) -> ConversationLog:
+async def read_log(database: Database, conversation: str) -> ConversationLog:
     reader = _Reader(ConversationLog(conversation), Journal(database, conversation))
     for at, entry in await conversations.timeline(database, conversation):
         reader.read(timestamp(at), entry)
     reader.finish()
-    return reader.ledger
+    return reader.log
 
 
 def timestamp(at: float) -> str:
@@ -133,8 +145,8 @@ def timestamp(at: float) -> str:
 
 
 class _Reader:
-    def __init__(self, ledger: ConversationLog, empty: Journal) -> None:
-        self.ledger, self._replay = ledger, empty
+    def __init__(self, log: ConversationLog, empty: Journal) -> None:
+        self.log, self._replay = log, empty
         self._requests: dict[tuple[str, str], ToolModelRequest] = {}
         self._run = LoggedRun("", "", ())
         self._at = ""
@@ -150,7 +162,7 @@ class _Reader:
         match entry:
             case RunRequested():
                 self._run = LoggedRun(at, entry.text, entry.files)
-                self.ledger.runs.append(self._run)
+                self.log.runs.append(self._run)
             case ContextOpened():  # The recap that follows stands for all that came before.
                 self._opened, self._unsent = entry, []
             case Message():
@@ -159,14 +171,14 @@ class _Reader:
             case ToolResult():
                 self._unsent.append(Sent("tool result", entry.text))
             case Reply() if entry.usage.model_calls:
-                self._exchange(entry)
+                self._add_agent_call(entry)
                 self._unsent = []
             case ToolModelRequest():
                 self._requests[entry.call, entry.key] = entry
             case ToolModelReply() | DiscardedReply() if entry.call:
                 self._add(_answered(self._for_tool(entry), Reply(entry.text, usage=entry.usage)))
             case DiscardedReply():
-                self._exchange(Reply(entry.text, usage=entry.usage))
+                self._add_agent_call(Reply(entry.text, usage=entry.usage))
                 self._unsent = []
             case CallStarted():
                 self._places[entry.id] = len(steps)
@@ -174,7 +186,7 @@ class _Reader:
             case CallFinished():
                 self._finished(entry)
             case ApprovalAnswered():
-                steps.append(Note(at, f"The person answered {entry.answer} for {entry.call}."))
+                steps.append(Note(at, f"The user answered {entry.answer} for {entry.call}."))
             case RunResumed():
                 self._run.status, self._run.error = "unfinished", None
                 steps.append(Note(at, "Resumed."))
@@ -185,23 +197,23 @@ class _Reader:
         self._unanswered(self._replay.in_flight)
 
     def _unanswered(self, requests: Sequence[ContextOpened | ToolModelRequest]) -> None:
-        """A request that failed, or whose process was killed, may have reached the provider."""
+        """Log requests with no reply: they may have reached the provider all the same."""
         for request in requests:
             if isinstance(request, ContextOpened):
-                self._exchange(None)
+                self._add_agent_call(None)
             else:
                 self._add(self._for_tool(request))
 
-    def _for_tool(self, entry: ToolModelRequest | ToolModelReply | DiscardedReply) -> Exchange:
-        exchange = Exchange(self._at, entry.role, entry.model, entry.endpoint, None)
-        if request := self._requests.get((entry.call, entry.key)):  # Format 1 has none.
-            exchange.characters, exchange.files = request.characters, request.files
-        return exchange
+    def _for_tool(self, entry: ToolModelRequest | ToolModelReply | DiscardedReply) -> ModelCall:
+        request = ModelCall(self._at, entry.role, entry.model, entry.endpoint, None)
+        if sent := self._requests.get((entry.call, entry.key)):  # Format 1 has none.
+            request.characters, request.files = sent.characters, sent.files
+        return request
 
     def _ended(self, ended: RunEnded) -> None:
         run = self._run
         run.status, run.answer, run.error = ended.status, ended.answer, ended.error
-        run.steps += [Note(self._at, f"Paused: {each.text}") for each in ended.questions]
+        run.steps += [Note(self._at, f"Paused: {question.text}") for question in ended.questions]
         if ended.error:
             run.steps.append(Note(self._at, f"Failed: {ended.error}"))
 
@@ -212,29 +224,31 @@ class _Reader:
             LoggedCall(self._at, call.id, call.name, call.arguments, *outcome)
         ]
 
-    def _exchange(self, reply: Reply | None) -> None:
+    def _add_agent_call(self, reply: Reply | None) -> None:
         if opened := self._opened:
-            asked = Exchange(self._at, "agent", opened.model, opened.endpoint, [*self._unsent])
+            asked = ModelCall(self._at, "agent", opened.model, opened.endpoint, [*self._unsent])
             self._add(_answered(asked, reply) if reply else asked)
 
-    def _add(self, exchange: Exchange) -> None:
-        providers, key = self.ledger.providers, (exchange.model, exchange.endpoint)
-        recipient = next((each for each in providers if (each.model, each.endpoint) == key), None)
-        if recipient is None:
-            providers.append(recipient := ProviderUsage(*key))
-        if exchange.role not in recipient.roles:
-            recipient.roles.append(exchange.role)
-        recipient.files += [file for file in exchange.files if file not in recipient.files]
-        for sent in exchange.sent or ():
-            recipient.media += [each for each in sent.media if each not in recipient.media]
-        self._run.steps.append(exchange)
-        for spending in (self._run, recipient, self.ledger):
-            spending.add(exchange)
+    def _add(self, request: ModelCall) -> None:
+        providers, key = self.log.providers, (request.model, request.endpoint)
+        provider = next(
+            (known for known in providers if (known.model, known.endpoint) == key), None
+        )
+        if provider is None:
+            providers.append(provider := ProviderUsage(*key))
+        if request.role not in provider.roles:
+            provider.roles.append(request.role)
+        provider.files += [file for file in request.files if file not in provider.files]
+        for sent in request.sent or ():
+            provider.media += [file for file in sent.media if file not in provider.media]
+        self._run.steps.append(request)
+        for spending in (self._run, provider, self.log):
+            spending.add(request)
 
 
-def _answered(exchange: Exchange, reply: Reply) -> Exchange:
-    exchange.reply, exchange.usage = reply.text, reply.usage
-    exchange.calls = [call.name for call in reply.calls]
+def _answered(request: ModelCall, reply: Reply) -> ModelCall:
+    request.reply, request.usage = reply.text, reply.usage
+    request.calls = [call.name for call in reply.calls]
     # A server that reports no tokens has not made the reply free.
-    exchange.cost = models.cost(exchange.model, reply.usage) if reply.usage.input_tokens else None
-    return exchange
+    request.cost = models.cost(request.model, reply.usage) if reply.usage.input_tokens else None
+    return request

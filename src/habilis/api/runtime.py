@@ -1,67 +1,177 @@
-"""What all runs in one home share, and the runs that need no model."""
+"""`Runtime`: the one place where runs are started and resumed."""
 
-import shlex
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+import copy
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import msgspec
 from msgspec.structs import replace
 
-from habilis.api.request import File, resolve_paths, validate_request
-from habilis.constants import BUILDERS, OUTPUTS
-from habilis.entries import Allow, Approval, ApprovalAnswered, RunRequested, RunResumed
+from habilis.api.conversations import Conversations
+from habilis.api.home import HomeHandle
+from habilis.entries import Allow
 from habilis.errors import UsageError
-from habilis.events import Event, Result, RunFinished
-from habilis.gate import Approver, Budget, Catalog, Gate, Tool
-from habilis.gate.approval import as_answer
-from habilis.gate.retry import notes_for_retry, retries_on_resume
-from habilis.loop import Loop, close_unanswered
-from habilis.settings import Settings
-from habilis.store import Journal, open_database
-from habilis.store.journal import no_such
+from habilis.filesystem import secure_home
+from habilis.gate import Approver, Budget, Hooks
+from habilis.gate.hooks import AfterCall, BeforeCall
+from habilis.models import Model
+from habilis.runner.assembly import AgentConfig, RunConfig, assemble, forge_tools
+from habilis.runner.local import CallRunner, ModelRunner
+from habilis.runner.request import (
+    RUN_LIMITS,
+    Events,
+    FilePath,
+    Runner,
+    RunRequest,
+    attachments,
+    resolve_paths,
+    result_of,
+)
+from habilis.runner.resources import ModelChoice, Models, Resources
+from habilis.settings import Settings, load_settings
+from habilis.store import Journal, SqliteDatabase
+from habilis.store.journal import is_valid_id, no_such
 from habilis.store.lease import current_lease
-from habilis.transcript import Reply, ToolCall, Usage
+from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
-    from habilis.library import Toolset, Version
+    from habilis.library import Toolset
+    from habilis.team.client import QueueRunner
+    from habilis.team.postgres import PostgresDatabase
+
+__all__ = ["Events", "Runtime", "Setting", "result_of"]
+
+Setting = str | float | os.PathLike[str] | None
 
 
-Events = AsyncGenerator[Event, None]
-_IN_USE: WeakValueDictionary[Settings, "Runtime"] = WeakValueDictionary()
-
-_MODELS = ("model", "base_url", "writer_model", "examiner_model")
-_LIMITS = ("tool_seconds", "tool_memory_mb", "tool_disk_mb", "tool_result_mb")
+class _LoadedBot(NamedTuple):
+    config: RunConfig
+    edited: float
 
 
 class Runtime:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.home = Path(settings.home)
-        self.outputs = self.home / OUTPUTS
-        self.database = open_database(self.home, settings.database_url)
+    """Starts and resumes the runs of one home, in this process or on a team's workers.
+
+    It takes `Agent`'s models, hooks and settings, and connects to a model only when a run needs
+    one. `agent` has the instructions and tools for runs with a prompt. Runtimes of one home share
+    its connection and its sandbox processes.
+    """
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        /,
+        *,
+        model: str | Model | None = None,
+        writer_model: str | Model | None = None,
+        examiner_model: str | Model | None = None,
+        api_key: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        before_call: BeforeCall | None = None,
+        after_call: AfterCall | None = None,
+        store: bool = True,
+        agent: AgentConfig | None = None,
+        **given: Setting,
+    ) -> None:
+        if settings is None:
+            names = {"model": model, "writer_model": writer_model, "examiner_model": examiner_model}
+            given |= {key: name for key, name in names.items() if isinstance(name, str)}
+            settings = load_settings(**given)
+        elif given:
+            raise UsageError("Give a runtime either loaded settings or single ones, not both.")
+        user_home = Path(settings.home)
+        if not store:
+            settings = _without_user_storage(settings, given)
+        self._handle = HomeHandle(Path(settings.home), settings.database_url)
+        if settings.home != str(user_home):
+            self._handle.temporary.append(Path(settings.home))
+        toolsets = self._handle.home.toolsets
+        self._stores, self._agent = store, agent or AgentConfig()
+        self._configs: dict[str, RunConfig] = {}  # By toolset.
+        self._bots: dict[Path, _LoadedBot] = {}
+        self.resources = Resources(
+            settings,
+            toolsets,
+            toolsets.database if store else SqliteDatabase(None),
+            Models(ModelChoice(model, writer_model, examiner_model, api_key, options), settings),
+            Hooks(before_call, after_call),
+            user_home,
+        )
+        self.settings, self.database = settings, toolsets.database
+        self.home, self.outputs = self.resources.home, self.resources.outputs
+        self.conversations = Conversations(self.resources)
 
     @classmethod
-    def of(cls, settings: Settings) -> "Runtime":
-        """Agents with the same settings share a connection and warm sandbox workers."""
-        return _IN_USE.get(settings) or _IN_USE.setdefault(settings, cls(settings))
+    def of(cls, settings: Settings) -> Self:
+        """Return a runtime for settings that are already loaded."""
+        return cls(settings)
 
-    def in_toolset(self, toolset: str) -> "Runtime":
+    def in_toolset(self, toolset: str) -> Self:
+        """Return a view of this runtime whose new runs use another toolset."""
         if toolset == self.settings.toolset:
             return self
-        return self.of(msgspec.structs.replace(self.settings, toolset=toolset))
+        view = copy.copy(self)
+        view.resources = self.resources.in_toolset(toolset)
+        view.settings = view.resources.settings
+        view.__dict__.pop("queue", None)
+        return view
 
-    @cached_property
+    @property
     def toolset(self) -> "Toolset":
-        from habilis.library import Toolset
+        return self.resources.toolset
 
-        return Toolset(self.database, self.settings, _routine_tool)
+    async def start(self, request: RunRequest) -> Events:
+        """Run a prompt or a tool, and yield the run's events. The last is `RunFinished`."""
+        if request.prompt is None and request.tool is None:
+            raise UsageError("A request needs a prompt or a tool. To carry on a run, use resume.")
+        self._handle.open()
+        self._keep_out_of_user_home(request)
+        if request.conversation:
+            journal = await self._load(request.conversation, queued=bool(request.queue))
+        else:
+            journal = self._new_journal(request)
+        if request.bot is None and request.tool is None and journal.seat:
+            request = replace(request, bot=journal.seat.first)
+        runner = self._runner(request, self.resources, is_call=request.tool is not None)
+        async with aclosing(runner.start(request, journal)) as events:
+            async for event in events:
+                yield event
 
-    async def call(
+    async def resume(self, request: RunRequest) -> Events:
+        """Continue a run that paused, failed or was killed, and yield its events.
+
+        It goes on as it began: in its own toolset, with its own instructions, with its own bot
+        unless the request names another, with no model if it had none, and queued if it was.
+        """
+        conversation = request.conversation
+        if not conversation or request.prompt is not None or request.tool is not None:
+            raise UsageError("To resume a run, give its conversation, and no prompt or tool.")
+        self._handle.open()
+        self._keep_out_of_user_home(request)
+        if request.queue is None:
+            request = replace(request, queue=await self.was_queued(conversation))
+        journal = await self._load(conversation, queued=bool(request.queue))
+        asked, resources = journal.asked, self.resources
+        if not current_lease.get():  # A worker serves its operator's toolset alone.
+            resources = resources.in_toolset(asked.toolset)
+        if request.overrides is not None:  # An agent's defaults give way to the run's own.
+            kept = {*asked.overrides} - {*request.overrides}
+            request = replace(request, **dict.fromkeys(kept & set(RUN_LIMITS)))
+        if not request.bot and journal.seat:
+            request = replace(request, bot=journal.seat.first)
+        if not (request.queue or request.bot or request.instructions):
+            request = replace(request, instructions=asked.instructions)
+        runner = self._runner(request, resources, is_call=asked.direct is not None)
+        async with aclosing(runner.resume(request, journal)) as events:
+            async for event in events:
+                yield event
+
+    def call(
         self,
         name: str,
         arguments: Any,
@@ -69,199 +179,162 @@ class Runtime:
         by_person: bool,
         allow: Allow | None = None,
         approve: Approver | None = None,
-        files: Sequence[File] = (),
+        budget: Budget | None = None,
+        files: Sequence[FilePath] = (),
         conversation: str | None = None,
+        deps: Any = None,
     ) -> Events:
-        """One journaled call of a library tool, or of `add_tool`, with no model.
+        """Start one call of a library tool, with no model. This is short for `start`."""
+        request = RunRequest(
+            tool=name,
+            arguments=arguments,
+            by_person=by_person,
+            allow=allow,
+            approve=approve,
+            budget=budget,
+            files=files,
+            conversation=conversation,
+            deps=deps,
+        )
+        return self.start(request)
 
-        `by_person` says that the person typed the arguments, which is their approval of them.
+    def check(self, request: RunRequest) -> None:
+        """Raise UsageError if a request's grants, or its wish to be queued, cannot be met."""
+        resolve_paths(request.allow)
+        if request.queue:
+            self.queue.check(request)
+
+    def run_config(self, bot: FilePath | None = None) -> RunConfig:
+        """Return the model, prompt and tools of the plain agent or of a bot.
+
+        A bot is loaded once, which runs its module. Raises UsageError if no model is set.
         """
-        if conversation:
-            close_unanswered(journal := await Journal.load(self.database, conversation))
-        else:
-            journal = Journal(self.database)
-        attached = validate_request(name, files, None, self.settings).files if files else ()
-        direct: Literal["person", "program"] = "person" if by_person else "program"
-        text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
-        await journal.save(
-            RunRequested("", attached, resolve_paths(allow), direct, self.settings.toolset),
-            Reply(calls=(ToolCall("call", name, text),), usage=Usage()),
-        )
-        async with aclosing(self.play_direct(journal, approve)) as events:
-            async for event in events:
-                yield event
+        return self._bot_config(bot) if bot else self._plain_config(self.resources)
 
-    async def resume_call(
-        self,
-        journal: Journal,
-        answers: Mapping[str, Approval],
-        allow: Allow | None,
-        approve: Approver | None = None,
-    ) -> Events:
-        await prepare_resume(journal, answers, RunResumed(resolve_paths(allow)))
-        async with aclosing(self.play_direct(journal, approve)) as events:
-            async for event in events:
-                yield event
+    def reload_edited_bots(self) -> None:
+        """Make the next run of each bot whose manifest has changed read it again."""
+        for path, loaded in list(self._bots.items()):
+            if loaded.edited != _edited(path):
+                del self._bots[path]
 
-    def play_direct(self, journal: Journal, approve: Approver | None) -> Events:
-        from habilis.api.assembly import configured_forge
-        from habilis.library.adding import AddTool
+    def build_tools(self) -> list[ToolSpec]:
+        """Describe `make_tool` and `fix_tool`. Raises UsageError if they have no model."""
+        return [tool.spec for tool in forge_tools(self.resources)]
 
-        forging = any(call.name in BUILDERS for _, call in journal.unanswered)
-        listed = configured_forge(self) if forging else [AddTool(self.toolset)]
-        catalog = Catalog(listed, [self.toolset])
-        gate = Gate(catalog, journal, self.outputs, Budget(), approve, stream=False)
-        return Loop(gate, None).events()
+    def attachable(self, files: Sequence[FilePath]) -> list[str]:
+        """Return the real paths of files, or raise UsageError for one that cannot be attached."""
+        return list(attachments(files, self.home))
 
+    @property
+    def postgres(self) -> "PostgresDatabase":
+        """The team's database. Raises UsageError if there is none."""
+        if self._handle.home.postgres is None:
+            raise UsageError("A queue needs PostgreSQL. Set HABILIS_DATABASE_URL.")
+        if not self._stores:
+            raise UsageError(
+                "A queued run is stored in the team's database. Leave out store=False."
+            )
+        return self._handle.home.postgres
 
-def _routine_tool(library: "Toolset", version: "Version") -> Tool:
-    from habilis.plans.routines import RoutineTool
+    @cached_property
+    def queue(self) -> "QueueRunner":
+        """The team's queue of runs. Raises UsageError without PostgreSQL."""
+        database = self.postgres
+        from habilis.team.client import QueueRunner  # It needs the postgres extra.
 
-    return RoutineTool(library, version)
+        return QueueRunner(database, self.settings)
 
+    async def was_queued(self, conversation: str) -> bool:
+        """Whether a run of the conversation went to the workers, so that a resume would too."""
+        has_queue = self._stores and self._handle.home.postgres is not None
+        return has_queue and await self.queue.was_queued(conversation)
 
-async def prepare_resume(
-    journal: Journal, answers: Mapping[str, Approval], resumed: RunResumed
-) -> None:
-    """Ready a journal's latest run to go on, with answers to its questions by call id."""
-    waiting = {each.call: each for each in (journal.ended.questions if journal.ended else ())}
-    if unknown := answers.keys() - waiting.keys():
-        raise UsageError(
-            f"No question waits for {', '.join(sorted(unknown))}. "
-            f"Waiting: {', '.join(waiting) or 'none'}."
-        )
-    if not (journal.ended and journal.ended.status == "done"):
-        decisions = (
-            ApprovalAnswered(call, waiting[call].topic, as_answer(said))
-            for call, said in answers.items()
-        )
-        retries = retries_on_resume(journal)
-        journal.add(resumed, *decisions)
-        if retries:
-            _retry_call(journal)
-        await journal.save()
+    async def close(self) -> None:
+        """Release MCP servers, sandbox processes and connections that nothing else is using.
 
+        With `store=False`, this also discards the conversations and their files.
+        """
+        self._configs.clear()
+        self._bots.clear()
+        if not self._stores:
+            await self.resources.journals.close()
+        await self._handle.close()
 
-def _retry_call(journal: Journal) -> None:
-    """With no model to make it again, a failed call gets a new run that takes over its work."""
-    failed = journal.calls[-1]
-    request = next(each for each in reversed(journal.entries) if isinstance(each, Reply))
-    journal.add(msgspec.structs.replace(journal.asked, allow=journal.allow), request)
-    journal.add(*notes_for_retry(journal, failed.id, journal.unanswered[0][0]))
+    async def __aenter__(self) -> Self:
+        return self
 
+    async def __aexit__(self, *details: object) -> None:
+        await self.close()
 
-async def result_of(events: Events) -> Result:
-    async with aclosing(events):
-        async for event in events:  # noqa: B007
-            pass
-    assert isinstance(event, RunFinished)
-    return event.result
+    def _keep_out_of_user_home(self, request: RunRequest) -> None:
+        """Refuse paths into the user's home where it is not this runtime's, which guards itself."""
+        if (closed := self.resources.user_home) == self.home:
+            return
+        secure_home(self.home)  # `close` may have removed it.
+        allow = resolve_paths(request.allow)
+        for path in map(Path, (*attachments(request.files, self.home), *allow.read, *allow.write)):
+            if path.is_relative_to(closed) or (closed.is_relative_to(path) and closed.exists()):
+                raise UsageError(
+                    f"With store=False, {path} cannot be attached or granted: it would open "
+                    f"Habilis's own state in {closed} to tools. Name another folder, or give home=."
+                )
 
+    def _new_journal(self, request: RunRequest) -> Journal:
+        if request.new_id is not None and not is_valid_id(request.new_id):
+            raise UsageError("A conversation's id has 1 to 64 letters, digits, _ or -.")
+        journal = Journal(self.resources.journals, request.new_id, is_row=request.is_row)
+        if not self._stores:
+            self._handle.temporary.append(self.outputs / journal.conversation)
+        return journal
 
-class Runner(Protocol):
-    """An agent, here or behind a queue."""
-
-    def carry_on(
-        self, journal: Journal, answers: Mapping[str, Approval], output: Any, deltas: bool
-    ) -> Events: ...
-
-
-@dataclass(frozen=True)
-class Resumption:
-    """A run that is to go on, and what it needs for that.
-
-    `runtime` is in the run's own toolset. A `queued` run goes on with the workers, and its
-    `journal` is empty until one has taken it.
-    """
-
-    journal: Journal
-    runtime: Runtime
-    queued: bool
-
-    @classmethod
-    async def load(
-        cls, runtime: Runtime, conversation: str, *, queue: bool | None = None
-    ) -> "Resumption":
-        """Unless `queue` says where it is to go on, a run that was queued stays so."""
-        queued = await _was_queued(runtime, conversation) if queue is None else queue
-        journal = await Journal.find(runtime.database, conversation)
-        if journal is None and not queued:
+    async def _load(self, conversation: str, *, queued: bool) -> Journal:
+        """Load a journal. A queued conversation's is empty until a worker has taken it."""
+        if journal := await Journal.find(self.resources.journals, conversation):
+            return journal
+        if not queued:
             raise no_such(conversation)
-        if journal and not current_lease.get():  # A worker serves its operator's toolset alone.
-            runtime = runtime.in_toolset(journal.asked.toolset)
-        return cls(journal or Journal(runtime.database, conversation), runtime, queued)
+        return Journal(self.resources.journals, conversation)
 
-    @property
-    def toolset(self) -> str:
-        return self.runtime.settings.toolset
+    def _runner(self, request: RunRequest, resources: Resources, *, is_call: bool) -> Runner:
+        if request.queue:
+            return self.queue
+        if is_call:
+            return CallRunner(resources)
+        if not (request.model or request.instructions):
+            config = self._bot_config(request.bot) if request.bot else self._plain_config(resources)
+            return ModelRunner(config)
+        if request.bot:
+            raise UsageError(
+                "A bot's model and instructions cannot change for one run. "
+                "Give them to Agent.from_bot."
+            )
+        self._plain_config(resources)  # It keeps the MCP servers running between such runs.
+        instructions = "\n\n".join(filter(None, [self._agent.instructions, request.instructions]))
+        agent = replace_fields(self._agent, instructions=instructions)
+        return ModelRunner(assemble(agent, resources, resources.models.resolve(request.model)))
 
-    @property
-    def bot(self) -> str | None:
-        """The manifest of the bot that the run was begun with."""
-        return self.journal.seat.first if self.journal.seat else None
+    def _plain_config(self, resources: Resources) -> RunConfig:
+        if (toolset := resources.settings.toolset) not in self._configs:
+            self._configs[toolset] = assemble(self._agent, resources)
+        return self._configs[toolset]
 
-    @property
-    def is_direct(self) -> bool:
-        """Whether it is one call with no model."""
-        return self.journal.asked.direct is not None
+    def _bot_config(self, bot: FilePath) -> RunConfig:
+        from habilis.bots.agent import load_bot  # Most runs have no bot.
+        from habilis.bots.discovery import find_bot
 
-    def events(
-        self,
-        answers: Mapping[str, Approval],
-        assemble: Callable[[], Runner],
-        *,
-        allow: Allow | None = None,
-        approve: Approver | None = None,
-        output: Any = None,
-        deltas: bool = True,
-    ) -> Events:
-        """Carry the run on. `assemble` makes an agent for `toolset`, `bot` and `queued`.
-
-        A direct call in this process needs none, and takes `allow` and `approve` instead.
-        """
-        if self.is_direct and not self.queued:
-            return self.runtime.resume_call(self.journal, answers, allow, approve)
-        return assemble().carry_on(self.journal, answers, output, deltas)
-
-
-def resume_command(conversation: str, flags: Sequence[str]) -> str:
-    return shlex.join(["habilis", "resume", conversation, *flags])
+        path = find_bot(bot, self.resources.user_home)
+        if path not in self._bots:
+            edited = _edited(path)
+            self._bots[path] = _LoadedBot(load_bot(path, self._agent, self.resources), edited)
+        return self._bots[path].config
 
 
-def server_flags(runtime: Runtime, *, with_models: bool) -> list[str]:
-    """Return a server's settings as flags, for a terminal that has not got its environment.
-
-    Others may read them, so the database's password is left out, and a URL that may hold a key.
-    """
-    settings, usual = runtime.settings, Settings("")
-    if {"@", "?"} & set(settings.base_url or ""):
-        settings = replace(settings, base_url=None)
-    if settings.database_url:
-        settings = replace(settings, database_url=runtime.database.location)
-    return [
-        f"--{name.replace('_', '-')}={getattr(settings, name)}"
-        for name in ("home", "database_url", *_LIMITS, *(_MODELS if with_models else ()))
-        if getattr(settings, name) != getattr(usual, name)
-    ]
+def _without_user_storage(settings: Settings, given: Mapping[str, Setting]) -> Settings:
+    """Replace the home and the database with temporary ones, unless the program named them."""
+    home = settings.home if given.get("home") else tempfile.mkdtemp(prefix="habilis-")
+    url = settings.database_url if given.get("database_url") else None
+    return replace(settings, home=os.path.realpath(home), database_url=url)
 
 
-async def _was_queued(runtime: Runtime, conversation: str) -> bool:
-    sql = "SELECT 1 FROM runs WHERE conversation = ? LIMIT 1"
-    return bool(runtime.settings.database_url and await runtime.database.read(sql, (conversation,)))
-
-
-def as_json(result: Result) -> dict[str, Any]:
-    fields = ("id", "name", "arguments", "result", "error", "error_kind", "in_doubt", "artifacts")
-    return {
-        "status": result.status,
-        "answer": result.answer,
-        "conversation": result.conversation,
-        "error": result.error,
-        "reason": result.reason,
-        "calls": [{field: getattr(call, field) for field in fields} for call in result.calls],
-        "usage": msgspec.structs.asdict(result.usage),
-        "unanswered_requests": result.unanswered_requests,
-        "questions": [question.as_json() for question in result.questions],
-        "cut_short": result.cut_short,
-        "unaided": result.unaided,
-    }
+def _edited(manifest: Path) -> float:
+    return os.path.getmtime(manifest) if os.path.isfile(manifest) else 0

@@ -14,7 +14,7 @@ import msgspec
 from habilis.batch.rows import Table
 from habilis.batch.runner import RowOutcome
 from habilis.errors import UsageError
-from habilis.store.filesystem import atomic_write
+from habilis.filesystem import atomic_write
 from habilis.values import as_text
 
 SUFFIXES = (".csv", ".jsonl")

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from habilis import tables
+from habilis.arguments import parse
 from habilis.errors import ToolError, UsageError
-from habilis.gate.arguments import parse
 from habilis.literals import as_written, decode_exact
 
 MAX_MB = 64

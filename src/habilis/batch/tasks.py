@@ -10,20 +10,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from habilis.api import Agent, Runtime
-from habilis.api.runtime import result_of
+from habilis.api import Approver, Conversation, RunRequest, Runtime, result_of
+from habilis.api.agent import BaseAgent
+from habilis.arguments import alternatives, child_schema, parse, with_decimals
 from habilis.batch.rows import FILE, Row, Table, normal
 from habilis.entries import Allow
 from habilis.errors import ToolError, UsageError
-from habilis.gate import Approver
-from habilis.gate.arguments import alternatives, child_schema, parse, with_decimals
-from habilis.gate.results import fatal_failure
-from habilis.gate.retry import can_retry
 from habilis.literals import as_written, decode_exact
-from habilis.store import Journal
-from habilis.transcript import Reply, ToolSpec
+from habilis.transcript import ToolSpec
 from habilis.values import as_text
-from habilis.worker import QueuedAgent
 
 # Braces around anything else, such as an example of JSON, are ordinary text.
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w[^{}\"':,\n]*)\}")
@@ -32,11 +27,15 @@ _YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?:[ T]0?0:0
 
 
 class Task(ABC):
-    """`attach` names the columns whose cells are files to go with the row."""
+    """Turns rows into runs. `attach` names the columns whose cells are files to go with the row.
 
-    runtime: Runtime
-    queue: QueuedAgent | None
-    attach: Sequence[str]
+    `defaults` has what all the rows' requests share.
+    """
+
+    def __init__(self, runtime: Runtime, defaults: RunRequest, attach: Sequence[str]) -> None:
+        self.runtime, self.attach = runtime, attach
+        self.defaults = replace(defaults, deltas=False, live=False, is_row=True)
+        runtime.check(defaults)
 
     @property
     @abstractmethod
@@ -49,12 +48,22 @@ class Task(ABC):
         """What makes two batches over one input the same batch."""
 
     @abstractmethod
-    async def start(self, row: Row, table: Table) -> None: ...
+    def request(self, row: Row, table: Table) -> RunRequest:
+        """Return the request that runs a row."""
 
-    @abstractmethod
-    async def resume(self, journal: Journal, row: Row, table: Table) -> None: ...
+    async def start(self, row: Row, table: Table, conversation: str) -> None:
+        """Run a row in a new conversation with that id."""
+        await result_of(self.runtime.start(replace(self.request(row, table), new_id=conversation)))
 
-    def is_same_request(self, journal: Journal, row: Row, table: Table) -> bool:
+    async def resume(self, conversation: str) -> None:
+        """Continue a row's run, or follow it if it is with the workers."""
+        await result_of(self.runtime.resume(replace(self.defaults, conversation=conversation)))
+
+    async def retry(self, earlier: Conversation, row: Row, table: Table) -> None:
+        """Try again a row that is not done."""
+        await self.resume(earlier.id)
+
+    def is_same_request(self, earlier: Conversation, row: Row, table: Table) -> bool:
         """Whether a row's conversation was asked what the row would ask now."""
         return True
 
@@ -63,13 +72,16 @@ class Task(ABC):
 
 
 class PromptTask(Task):
-    """`{column}` stands for the row's cell. A prompt with none is followed by the whole row."""
+    """Asks an agent about each row.
 
-    def __init__(self, agent: Agent | QueuedAgent, prompt: str, attach: Sequence[str] = ()) -> None:
+    `{column}` stands for the row's cell. A prompt with none is followed by the whole row.
+    """
+
+    def __init__(self, agent: BaseAgent, prompt: str, attach: Sequence[str] = ()) -> None:
         if not prompt.strip():
             raise UsageError("The prompt is empty.")
-        self._agent, self._prompt, self.attach = agent, prompt, attach
-        self.runtime, self.queue = agent.runtime, agent if isinstance(agent, QueuedAgent) else None
+        super().__init__(agent.runtime, agent.defaults, attach)
+        self._prompt = prompt
         self._named = [name for name in _PLACEHOLDER.findall(prompt) if name]
 
     @property
@@ -80,7 +92,7 @@ class PromptTask(Task):
     def identity(self) -> Any:
         return self._prompt
 
-    async def start(self, row: Row, table: Table) -> None:
+    def request(self, row: Row, table: Table) -> RunRequest:
         def filled(match: re.Match[str]) -> str:
             return _text(_cell(row, match[1])) if match[1] else match[0][0]
 
@@ -90,14 +102,11 @@ class PromptTask(Task):
             prompt = f"{self._prompt}\n\n{as_text(row.values)}"
         else:
             prompt = self._prompt
-        await self._agent.run(prompt, files=self.files(row))
-
-    async def resume(self, journal: Journal, row: Row, table: Table) -> None:
-        await self._agent.resume(journal.conversation)
+        return replace(self.defaults, prompt=prompt, files=self.files(row))
 
 
 class ToolTask(Task):
-    """Columns fill the parameters of the same names, and `fixed` fills others."""
+    """Calls a tool for each row. Columns fill parameters of the same names, and `fixed` others."""
 
     def __init__(
         self,
@@ -108,18 +117,19 @@ class ToolTask(Task):
         *,
         allow: Allow | None = None,
         approve: Approver | None = None,
-        queue: QueuedAgent | None = None,
+        queue: bool = False,
     ) -> None:
-        self.runtime, self.queue, self.attach = runtime, queue, attach
-        self._spec, self._fixed, self._approve = spec, fixed, approve
-        allow = allow or Allow()
         # A cell is data, and may not name just any file, as an argument that is typed may.
-        self._allow = replace(allow, read=allow.read or (str(runtime.outputs),))
+        defaults = RunRequest(
+            allow=allow, approve=approve, queue=queue, by_person=True, granted_paths_only=True
+        )
+        super().__init__(runtime, defaults, attach)
+        self._spec, self._fixed = spec, fixed
         self._open = [name for name in spec.parameters.get("properties", {}) if name not in fixed]
         self._columns = {name: name for name in self._open}
 
     def take_files(self) -> None:
-        """For a glob: the file goes to the tool's first parameter that is a Path."""
+        """Give each file of a glob to the tool's first parameter that is a Path."""
         paths = [name for name in self._open if self._fits(name, "format", "path")]
         if not paths:
             raise UsageError(f"{self._spec.name} has no Path parameter to take the files.")
@@ -135,40 +145,24 @@ class ToolTask(Task):
     def identity(self) -> Any:
         return self._spec.name, self._fixed
 
-    async def start(self, row: Row, table: Table, conversation: str | None = None) -> None:
-        name, arguments, files = self._spec.name, self._arguments(row, table), self.files(row)
-        if self.queue:
-            events = self.queue.call(
-                name, arguments, by_person=True, files=files, conversation=conversation
-            )
-        else:
-            events = self.runtime.call(
-                name,
-                arguments,
-                by_person=True,
-                allow=self._allow,
-                approve=self._approve,
-                files=files,
-                conversation=conversation,
-            )
-        await result_of(events)
+    def request(self, row: Row, table: Table) -> RunRequest:
+        arguments, files = self._arguments(row, table), self.files(row)
+        return replace(self.defaults, tool=self._spec.name, arguments=arguments, files=files)
 
-    async def resume(self, journal: Journal, row: Row, table: Table) -> None:
-        """A call that failed is made anew, unless it may have taken effect or was declined."""
-        last = journal.calls[-1] if journal.calls and not journal.unanswered else None
-        if last and last.error is not None and not can_retry(journal, last.id):
-            if not (last.sent or fatal_failure(last, journal)):
-                await self.start(row, table, journal.conversation)
-        elif self.queue:
-            await self.queue.resume(journal.conversation)
-        else:
-            await result_of(self.runtime.resume_call(journal, {}, self._allow, self._approve))
+    async def retry(self, earlier: Conversation, row: Row, table: Table) -> None:
+        """Make a failed call anew, unless it may have taken effect or was declined."""
+        match earlier.next_step():
+            case "resume":
+                await self.resume(earlier.id)
+            case "repeat":
+                request = replace(self.request(row, table), conversation=earlier.id)
+                await result_of(self.runtime.start(request))
 
-    def is_same_request(self, journal: Journal, row: Row, table: Table) -> bool:
+    def is_same_request(self, earlier: Conversation, row: Row, table: Table) -> bool:
         """Compare the arguments, since a row's id does not cover digits that a float lacks."""
-        if not journal.asked.direct or (self.queue and self.attach):  # A worker respells paths.
+        call = earlier.direct_call
+        if call is None or (self.defaults.queue and self.attach):  # A worker rewrites paths.
             return True
-        [call] = next(item for item in reversed(journal.entries) if isinstance(item, Reply)).calls
         return parse(call.arguments) == self._arguments(row, table)
 
     def _arguments(self, row: Row, table: Table) -> dict[str, Any]:
@@ -182,7 +176,7 @@ class ToolTask(Task):
         return with_decimals(given | as_written(self._fixed), self._spec.parameters)
 
     def _value(self, name: str, text: str) -> Any:
-        """Text that is not plainly of the parameter's type is left for the gate to refuse."""
+        """Convert a cell to its parameter's type. Text that does not fit is left to be refused."""
         word = unicodedata.normalize("NFKC", text).strip().replace("−", "-")
         if self._fits(name, "format", "date") and (day := _YEAR_FIRST.fullmatch(word)):
             return f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}"

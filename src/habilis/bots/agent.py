@@ -1,106 +1,103 @@
-"""The bots that one agent plays: the one that was named, and those that it hands over to."""
+"""The bots of one agent: the one that was named, and those that it hands over to."""
 
-import os
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from msgspec.structs import replace
-
-from habilis.api import Agent, assembly
 from habilis.bots import discovery
 from habilis.bots.actions import Action, BotFunction, Emit, MessageAction
-from habilis.bots.discovery import find_bot
 from habilis.bots.files import ManifestError, located_errors
 from habilis.bots.functions import Function, ModuleFunction
 from habilis.bots.handover import HandBack, HandOver
 from habilis.bots.manifest import Bot
-from habilis.bots.run_config import BotRunConfig, choose
-from habilis.bots.state import new_seat
+from habilis.bots.run_config import BotRunConfig, choose_model
+from habilis.bots.state import new_state
 from habilis.entries import BotState
 from habilis.errors import UsageError
 from habilis.gate import Tool
 from habilis.loop import PromptConfig
 from habilis.models import Model
-from habilis.settings import Settings, load_settings
-from habilis.store import Journal
+from habilis.runner.assembly import AgentConfig, RunConfig, assemble, server_configs
+from habilis.runner.resources import Resources
 from habilis.tools import tool
 from habilis.tools.mcp import ServerConfig, apart
 from habilis.transcript import ToolSpec
 
 
-class BotRegistry:
-    """Each bot is loaded on first use and kept. `options` are those of `Agent`."""
+def load_bot(path: Path, agent: AgentConfig, resources: Resources) -> BotRunConfig:
+    """Load a bot, which runs its module, and return the configuration for a new conversation."""
+    return BotRegistry(agent, resources).config(new_state(str(path), str(path)))
 
-    def __init__(self, home: Path, options: dict[str, Any]) -> None:
-        self._home, self._options = home, options
+
+class BotRegistry:
+    """Loads each bot on first use, and keeps it. `agent` is what the program adds to every bot."""
+
+    def __init__(self, agent: AgentConfig, resources: Resources) -> None:
+        self._agent, self._resources = agent, resources
         self._bots: dict[Path, Bot] = {}
         self._tools: dict[Path, list[Tool]] = {}
-        self._agents: dict[tuple[Path, bool], Agent] = {}
+        self._assembled: dict[tuple[Path, bool], RunConfig] = {}
         self._models: dict[Path, tuple[Model, str]] = {}
 
     def bot(self, path: Path) -> Bot:
         if path not in self._bots:
-            self._bots[path] = Bot(path, self._home)
+            self._bots[path] = Bot(path, self._resources.user_home)
         return self._bots[path]
 
-    def may_run_module(self, bot: Bot, seat: BotState) -> bool:
-        """It was named, installed or shipped, or has had this conversation already."""
-        seated = str(bot.path) in (seat.first, seat.path, seat.back)
-        return seated or discovery.is_known(bot.path, self._home)
+    def may_run_module(self, bot: Bot, state: BotState) -> bool:
+        """Whether a bot was named, installed or shipped, or has had this conversation already."""
+        took_part = str(bot.path) in (state.first, state.path, state.back)
+        return took_part or discovery.is_known(bot.path, self._resources.user_home)
 
-    def agent_options(self, bot: Bot, hands_back: bool = False) -> dict[str, Any]:
-        """This runs the bot's module."""
+    def config(self, state: BotState) -> BotRunConfig:
+        """Return the model, prompt and tools of the bot that has the conversation in that state."""
+        bot = self.bot(Path(state.path))
+        key = bot.path, state.back is not None
+        if key not in self._assembled:
+            self._assembled[key] = self._assemble(bot, hands_back=key[1])
+        base = self._assembled[key]
+        if bot.path not in self._models:
+            may_differ = self._resources.models.choice.model is None
+            self._models[bot.path] = choose_model(bot.manifest, base.prefix.model, may_differ)
+        model, notice = self._models[bot.path]
+        duty = f"Respond to each request by calling {bot.must_call}." if bot.must_call else ""
+        parts = [bot.prompt(state.now, state.seed, state.memory), duty, base.prefix.system]
+        prefix = PromptConfig(model, "\n\n".join(filter(None, parts)), base.prefix.tools)
+        return BotRunConfig(base.catalog, prefix, base.resources, self, bot, state, notice)
+
+    def fall_back(self, config: BotRunConfig) -> BotRunConfig | None:
+        """Return the same bot on the user's model, or None if it has that already."""
+        users = self._resources.models.configured
+        if config.prefix.model.name == users.name:
+            return None
+        self._models[config.bot.path] = choose_model(config.bot.manifest, users, may_differ=False)
+        return self.config(config.state)
+
+    def _assemble(self, bot: Bot, *, hands_back: bool) -> RunConfig:
+        """Join a bot's tools with the program's. This runs the bot's module."""
         if bot.path not in self._tools:
             with located_errors(bot.path, "module"):
                 module = bot.module.load() if bot.module else None
             self._tools[bot.path] = [self._tool(bot, f, module) for f in bot.functions.values()]
-        given, toolset = self._options, bot.manifest.library
-        tools = [*self._tools[bot.path], *given.get("tools", ())]
-        library = bool(toolset) and given.get("library", True)
+        agent, toolset = self._agent, bot.manifest.library
+        tools = [*self._tools[bot.path], *agent.tools]
+        library = bool(toolset) and agent.library
         servers = self._servers(bot)
-        searches = library or servers or given.get("sources")
-        chains = searches or any(not isinstance(t, HandOver) for t in tools)
+        searches = library or servers or agent.sources
+        chains = searches or any(not isinstance(own, HandOver) for own in tools)
         one_call = bot.must_call or bot.ends_on_result
+        plans = bool(chains) and (not one_call if agent.plans is None else agent.plans)
         if hands_back and "hand_back" not in bot.functions:
             tools.append(HandBack(bot, self))
-        return given | {
-            "tools": tools,
-            "mcp_servers": servers,
-            "library": library,
-            "toolset": toolset or given.get("toolset"),
-            "plans": given.get("plans", not one_call) and bool(chains),
-        }
-
-    def keep(self, bot: Bot, agent: Agent) -> None:
-        self._agents[bot.path, False] = agent
-
-    def role(self, seat: BotState) -> BotRunConfig:
-        bot = self.bot(Path(seat.path))
-        key = bot.path, seat.back is not None
-        if key not in self._agents:
-            self._agents[key] = Agent(**self.agent_options(bot, key[1]))
-        agent = self._agents[key]
-        if bot.path not in self._models:
-            may_differ = self._options.get("model") is None
-            self._models[bot.path] = choose(bot.manifest, agent.model, may_differ)
-        model, notice = self._models[bot.path]
-        duty = f"Respond to each request by calling {bot.must_call}." if bot.must_call else ""
-        parts = [bot.prompt(seat.now, seat.seed, seat.memory), duty, agent.prefix.system]
-        prefix = PromptConfig(model, "\n\n".join(filter(None, parts)), agent.prefix.tools)
-        return BotRunConfig(agent.catalog, prefix, agent.runtime.settings, self, bot, seat, notice)
-
-    def fall_back(self, role: BotRunConfig) -> BotRunConfig | None:
-        """The same role on the user's model, or None if it has that already."""
-        users = self._agents[role.bot.path, role.seat.back is not None].model
-        if role.prefix.model.name == users.name:
-            return None
-        self._models[role.bot.path] = choose(role.bot.manifest, users, may_differ=False)
-        return self.role(role.seat)
+        return assemble(
+            replace(agent, tools=tools, mcp_servers=servers, library=library, plans=plans),
+            self._resources.in_toolset(toolset) if toolset else self._resources,
+        )
 
     def _servers(self, bot: Bot) -> list[ServerConfig]:
-        """A bot is someone else's prompt, so it does not get the servers in the settings."""
-        given = assembly.server_configs(self._options.get("mcp_servers"), Settings(str(self._home)))
+        """List a bot's servers. It is someone else's prompt, so it gets none from the settings."""
+        given = server_configs(self._agent.mcp_servers or [], self._resources)
         with located_errors(bot.path, "mcpServers"):
             return apart([*given, *bot.servers])
 
@@ -130,24 +127,3 @@ def _from_module(bot: Bot, function: Function, spec: ToolSpec, found: Any) -> To
     made = BotFunction(spec, action, asks, bot.ends_on_result)
     made.read_only = action.tool.read_only
     return made
-
-
-class BotAgent(Agent):
-    """A conversation that `bot` began stays with the bot that it was last handed to."""
-
-    def __init__(self, bot: str | os.PathLike[str], **options: Any) -> None:
-        home = Path(load_settings(home=options.get("home")).home)
-        self._given = options | {"tools": list(options.get("tools", ()))}
-        self._cast = BotRegistry(home, self._given)
-        self.bot = self._cast.bot(find_bot(bot, home))
-        super().__init__(**self._cast.agent_options(self.bot))
-        self._cast.keep(self.bot, self)
-
-    def role_in(self, journal: Journal, resuming: bool = False) -> BotRunConfig:
-        seat, path = journal.seat, str(self.bot.path)
-        if seat is None or seat.first != path:
-            seat = new_seat(path, path)
-        return self._cast.role(seat if resuming else replace(seat, hand_overs=0))
-
-    def _rebuilt(self, toolset: str, bot: str | None) -> "BotAgent":
-        return BotAgent(self.bot.path, **self._given | {"toolset": toolset})

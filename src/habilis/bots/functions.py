@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 
 from habilis import call_ids
+from habilis.arguments import ArgumentValidator
 from habilis.bots.actions import Action
 from habilis.bots.files import BotFolder, located_errors, read_data, read_text
 from habilis.constants import BUILT_INS
 from habilis.errors import ToolError
 from habilis.gate import CallContext
-from habilis.gate.arguments import ArgumentValidator
 from habilis.tools.functions import NAME, FunctionTool
 from habilis.values import as_text
 

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from habilis import call_ids
+from habilis.arguments import STRING, parameters
 from habilis.bots import discovery
 from habilis.bots.actions import Emit
 from habilis.bots.files import ManifestError, is_set
 from habilis.bots.manifest import Bot
-from habilis.bots.state import new_seat
+from habilis.bots.state import new_state
 from habilis.entries import BotState, HandedOver, Subject
 from habilis.errors import ToolError
 from habilis.gate import CallContext, Tool
 from habilis.store import Journal
-from habilis.tools.discovery import STRING, parameters
 from habilis.transcript import ToolSpec
 from habilis.values import as_text
 
@@ -24,33 +24,35 @@ if TYPE_CHECKING:
 MAX_HAND_OVERS = 5
 
 
-def transfer_in(journal: Journal, calls: Collection[str]) -> HandedOver | None:
-    """The hand-over that one of `calls` has made, itself or from within a plan."""
-    transfer = journal.handed_over
-    if transfer is None or call_ids.root(transfer.call) not in calls:
+def hand_over_in(journal: Journal, calls: Collection[str]) -> HandedOver | None:
+    """Return the hand-over that one of `calls` has made, itself or from within a plan."""
+    handed = journal.handed_over
+    if handed is None or call_ids.root(handed.call) not in calls:
         return None
-    outcome = journal.finished.get(transfer.call)
-    return transfer if outcome and outcome.error is None else None
+    outcome = journal.finished.get(handed.call)
+    return handed if outcome and outcome.error is None else None
 
 
 class HandOver(Tool):
+    """Passes the conversation to the bot that a manifest's `emit` action names."""
+
     composite = True  # It only writes an entry, which is harmless to write again.
 
-    def __init__(self, spec: ToolSpec, emit: Emit, bot: Bot, cast: "BotRegistry") -> None:
+    def __init__(self, spec: ToolSpec, emit: Emit, bot: Bot, registry: "BotRegistry") -> None:
         self.spec, self.needs_approval = spec, spec.name in bot.manifest.approve
-        self._emit, self._bot, self._cast = emit, bot, cast
+        self._emit, self._bot, self._registry = emit, bot, registry
 
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
         await super().authorize(arguments, context)
-        seat = self._seat(context)
-        target = self._target(arguments, seat)
-        commands = [each.label for each in target.servers if each.entry.command]
-        if commands and not self._cast.may_run_module(target, seat):
+        state = self._state(context)
+        target = self._target(arguments, state)
+        commands = [server.label for server in target.servers if server.entry.command]
+        if commands and not self._registry.may_run_module(target, state):
             raise ToolError(
                 f"Cannot hand over: the bot {target.name} would start `{commands[0]}`, and the "
                 "person did not name or install it."
             )
-        if target.module and not self._cast.may_run_module(target, seat):
+        if target.module and not self._registry.may_run_module(target, state):
             text = (
                 f"The bot {target.name}, which you did not name or install, runs "
                 f"{target.module.path} with your full rights. Hand over to it?"
@@ -64,42 +66,44 @@ class HandOver(Tool):
             )
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> str:
-        old, data = self._seat(context), self._emit.data.fill(arguments)
-        target, memory = self._target(arguments, old), data.get("memory")
+        old = self._state(context)
+        data = self._emit.data.fill(arguments)
+        target = self._target(arguments, old)
+        memory = data.get("memory")
         if is_set(data.get("merge")) and isinstance(old.memory, dict):
             memory = old.memory | (memory or {}) if isinstance(memory, dict | None) else memory
         back = str(self._bot.path) if is_set(self._bot.manifest.hand_back) else None
-        seat = new_seat(old.first, str(target.path), memory, back, old.hand_overs + 1)
+        state = new_state(old.first, str(target.path), memory, back, old.hand_overs + 1)
         try:
-            self._cast.role(seat)  # While a failure can still go back to this bot.
-        except ManifestError as fault:
-            raise ToolError(f"Cannot hand over: {fault}") from None
+            self._registry.config(state)  # While a failure can still go back to this bot.
+        except ManifestError as error:
+            raise ToolError(f"Cannot hand over: {error}") from None
         message = as_text(data["message"]) if data.get("message") else ""
         initiate = is_set(data.get("initiate"))
-        await context.journal.save(HandedOver(context.id, seat, message, initiate))
+        await context.journal.save(HandedOver(context.id, state, message, initiate))
         return f"Handed over to {target.name}."
 
-    def _seat(self, context: CallContext) -> BotState:
+    def _state(self, context: CallContext) -> BotState:
         journal = context.journal
-        seat, earlier = journal.seat, transfer_in(journal, dict(journal.unanswered))
-        if seat is None:
+        state, earlier = journal.seat, hand_over_in(journal, dict(journal.unanswered))
+        if state is None:
             raise ToolError("Only a bot's run can be handed over.")
         if earlier and earlier.call != context.id:
             raise ToolError("Not handed over: the conversation can go to one bot at a time.")
-        if seat.hand_overs >= MAX_HAND_OVERS:
+        if state.hand_overs >= MAX_HAND_OVERS:
             raise ToolError(
                 f"Not handed over: this request has reached the limit of {MAX_HAND_OVERS} "
                 "hand-overs. Tell the person what is still undone."
             )
-        return seat
+        return state
 
-    def _target(self, arguments: dict[str, Any], seat: BotState) -> Bot:
+    def _target(self, arguments: dict[str, Any], state: BotState) -> Bot:
         try:
-            return self._cast.bot(self._path(arguments, seat))
+            return self._registry.bot(self._path(arguments, state))
         except (ValueError, ManifestError) as error:
             raise ToolError(f"Cannot hand over: {error}") from None
 
-    def _path(self, arguments: dict[str, Any], seat: BotState) -> Path:
+    def _path(self, arguments: dict[str, Any], state: BotState) -> Path:
         name = discovery.normal(str(self._emit.data.fill(arguments)["agent"]))
         agents = [*map(discovery.normal, self._bot.manifest.agents)]
         declared = self._emit.fixed_target is not None or name in agents
@@ -109,16 +113,16 @@ class HandOver(Tool):
 
 
 class HandBack(HandOver):
-    """What a dispatcher with `hand_back` adds to the bots that it hands to."""
+    """Returns the conversation to a dispatcher that has `hand_back` set."""
 
-    def __init__(self, bot: Bot, cast: "BotRegistry") -> None:
+    def __init__(self, bot: Bot, registry: "BotRegistry") -> None:
         spec = ToolSpec(
             "hand_back",
             "Pass on a request, or the rest of one, that is another bot's job. Do your part first.",
             parameters({"request": STRING}),
         )
         emit = Emit({"agent": "dispatcher", "message": "{request}", "merge": True})
-        super().__init__(spec, emit, bot, cast)
+        super().__init__(spec, emit, bot, registry)
 
-    def _path(self, arguments: dict[str, Any], seat: BotState) -> Path:
-        return Path(seat.back or seat.first)
+    def _path(self, arguments: dict[str, Any], state: BotState) -> Path:
+        return Path(state.back or state.first)

@@ -1,5 +1,6 @@
 """`habilis batch` and `habilis worker`."""
 
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,14 +14,14 @@ from habilis.cli.options import (
     RunLimits,
     agent_from,
     as_flags,
-    queued_from,
 )
 from habilis.cli.terminal import safe
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
+    from habilis.api import Approver
     from habilis.batch import Task
-    from habilis.gate import Approver
+    from habilis.worker import QueuedAgent
 
 AT_ONCE = 8
 
@@ -29,7 +30,7 @@ AT_ONCE = 8
 async def batch(
     models: ModelOptions,
     permissions: Permissions,
-    bounds: RunLimits,
+    limits: RunLimits,
     file: Annotated[Path | None, Argument(help="CSV, .xlsx or JSON Lines.")] = None,
     glob: Annotated[str | None, Option(metavar="PATTERN", help="Files, in place of rows.")] = None,
     prompt: Annotated[str | None, Option(help="Ask this. {column} is the row's cell.")] = None,
@@ -43,11 +44,11 @@ async def batch(
     queue: Queue = False,
 ) -> int:
     """Run a prompt or a tool over many rows or files. Run it again to carry on."""
+    from habilis.api import Budget
     from habilis.batch import Batch, PromptTask, ToolTask, files_matching, read_table
     from habilis.batch.output import check_not_named, check_output, is_output
     from habilis.batch.rows import FILE
     from habilis.cli.batch_progress import BatchProgress
-    from habilis.gate import Budget
 
     if (file is None) == (glob is None):
         raise UsageError("Give either a FILE of rows or a --glob, in quotes.")
@@ -57,14 +58,17 @@ async def batch(
         )
     if output:
         check_output(output, file)
-    tally, columns = BatchProgress(output, as_flags(models)), [FILE] if glob else attach or []
+    if queue:
+        models.check_for_queue()
+    progress = BatchProgress(output, as_flags(models))
+    columns = [FILE] if glob else attach or []
     task: Task
     if tool is None:
-        agent = (queued_from if queue else agent_from)(models, permissions, bounds, bot)
-        agent.approve = tally.approver
+        agent = (_queued_agent if queue else agent_from)(models, permissions, limits, bot)
+        agent.approve = progress.approver
         task = PromptTask(agent, prompt or "", columns)
     else:
-        task = await _tool_task(tool, args, columns, models, permissions, tally.approver, queue)
+        task = await _tool_task(tool, args, columns, models, permissions, progress.approver, queue)
     if glob and isinstance(task, ToolTask):
         task.take_files()
     if file:
@@ -73,10 +77,10 @@ async def batch(
             check_not_named(output, table)
     else:
         table = files_matching(glob or "", skip=lambda path: is_output(path, output))
-    budget = bounds.budget()
+    budget = limits.budget()
     # Workers bound themselves, and rows that they hold go on if this machine sleeps.
     at_once = concurrency or (len(table.rows) if queue and budget == Budget() else AT_ONCE)
-    return await tally.follow(
+    return await progress.follow(
         Batch(task, table, concurrency=at_once, budget=budget), table, restart
     )
 
@@ -90,22 +94,32 @@ async def _tool_task(
     approve: "Approver | None",
     queue: bool,
 ) -> "Task":
+    from habilis.api.library import Library
+    from habilis.arguments import parse
     from habilis.batch import ToolTask
     from habilis.errors import ToolError
-    from habilis.gate.arguments import parse
-    from habilis.library.store import no_such_tool
 
     runtime = models.runtime()
-    if (tool := await runtime.toolset.get(name)) is None:
-        raise no_such_tool(name)
+    spec = (await Library.of(runtime).get(name)).spec
     try:
         fixed = parse(args)
     except ToolError as error:
         raise UsageError(f"--args: {error}") from None
-    if queued := queued_from(models, permissions, RunLimits()) if queue else None:
-        queued.approve = approve
-    return ToolTask(
-        runtime, tool.spec, fixed, attach, allow=permissions.allow(), approve=approve, queue=queued
+    allow = permissions.allow()
+    return ToolTask(runtime, spec, fixed, attach, allow=allow, approve=approve, queue=queue)
+
+
+def _queued_agent(
+    models: ModelOptions, permissions: Permissions, limits: RunLimits, bot: str | None
+) -> "QueuedAgent":
+    from habilis.worker import QueuedAgent
+
+    return QueuedAgent(
+        bot=bot,
+        max_rounds=limits.max_rounds,
+        budget=limits.budget(),
+        allow=permissions.allow(),
+        **dataclasses.asdict(models),
     )
 
 
@@ -113,7 +127,7 @@ async def _tool_task(
 async def worker(
     models: ModelOptions,
     permissions: Permissions,
-    bounds: RunLimits,
+    limits: RunLimits,
     bot: BotName = None,
     concurrency: Annotated[int, Option(min=1, help="Runs at once.")] = AT_ONCE,
     stall_seconds: Annotated[
@@ -126,20 +140,20 @@ async def worker(
     import signal
     from contextlib import suppress
 
-    from habilis.team.messages import shared_database
+    from habilis.api import RunRequest
     from habilis.worker import Worker
 
     class Safe(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
             return safe(super().format(record))
 
-    shared_database(models.runtime())
+    models.runtime().check(RunRequest(queue=True))  # Before a missing model can be reported.
     (handler := logging.StreamHandler()).setFormatter(Safe("%(asctime)s %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("habilis.worker").setLevel(logging.INFO)
-    agent = agent_from(models, permissions, bounds, bot)
-    hand = Worker(agent, concurrency=concurrency, stall_seconds=stall_seconds)
-    working = asyncio.create_task(hand.run())
+    agent = agent_from(models, permissions, limits, bot)
+    queue_worker = Worker(agent, concurrency=concurrency, stall_seconds=stall_seconds)
+    working = asyncio.create_task(queue_worker.run())
     for stop in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(stop, working.cancel)
     with suppress(asyncio.CancelledError):

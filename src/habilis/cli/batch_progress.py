@@ -9,7 +9,7 @@ import msgspec
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from habilis.api.runtime import resume_command
+from habilis.api.reports import resume_command
 from habilis.batch import Batch, RowOutcome, Table
 from habilis.batch.output import as_record, write_results
 from habilis.cli import questions
@@ -21,9 +21,10 @@ MAX_LISTED = 10
 
 
 class BatchProgress:
-    """With no `output`, each row is printed as JSON as soon as all before it have been.
+    """Shows a batch's progress, asks its questions and writes its results.
 
-    `flags` go into the commands that the person is told to run.
+    With no `output`, each row is printed as JSON as soon as all before it have been. `flags`
+    go into the commands that the user is told to run.
     """
 
     def __init__(self, output: Path | None, flags: Sequence[str]) -> None:
@@ -58,10 +59,10 @@ class BatchProgress:
                 await batch.run(advance, restart=restart)
         finally:
             self._print(batch.outcomes, ready_only=False)
-            if self._output and any(each.status != "waiting" for each in batch.outcomes):
+            if self._output and any(row.status != "waiting" for row in batch.outcomes):
                 write_results(self._output, table.columns, batch.outcomes)
             note("\n".join(_summary(batch, self._flags)))
-        statuses = {each.status for each in batch.outcomes}
+        statuses = {row.status for row in batch.outcomes}
         if statuses & {"failed", "waiting"}:
             return EXIT_CODES["failed"]
         return EXIT_CODES["paused" if "paused" in statuses else "done"]
@@ -75,7 +76,7 @@ class BatchProgress:
             self._printed += 1
 
     async def _ask(self, question: Question) -> Approval:
-        """Rows that wait together on the same code's needs share one answer."""
+        """Ask the user. Rows that wait together on the same code's needs share one answer."""
         async with self._one_question:
             if question.topic in self._granted:
                 return self._granted[question.topic]
@@ -95,14 +96,14 @@ def _trouble(outcome: RowOutcome, flags: Sequence[str]) -> str:
 
 
 def _summary(batch: Batch, flags: Sequence[str]) -> list[str]:
-    statuses = Counter(each.status for each in batch.outcomes)
+    statuses = Counter(row.status for row in batch.outcomes)
     troubled = [row for row in batch.outcomes if row.status in ("failed", "paused") or row.note]
     lines = [_trouble(outcome, flags) for outcome in troubled[:MAX_LISTED]]
     if len(troubled) > MAX_LISTED:
         lines.append(f"The results have {len(troubled) - MAX_LISTED:,} more like these.")
     if batch.stopped:
         lines.append(f"habilis: {batch.stopped}")
-    if earlier := sum(each.earlier for each in batch.outcomes):
+    if earlier := sum(row.earlier for row in batch.outcomes):
         lines.append(f"Done before, and kept: {count(earlier, 'row')}. --restart does all again.")
     if statuses["done"] < len(batch.outcomes):
         lines.append("To carry on, run the same command again.")

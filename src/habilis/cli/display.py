@@ -1,4 +1,4 @@
-"""A run's events as lines on the terminal, ending in the runtime's own account."""
+"""A run's events as lines on the terminal, ending in a summary."""
 
 import asyncio
 import logging
@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 
-from habilis.api import runtime
-from habilis.api.runtime import Events, resume_command
+from habilis.api import Events, reports
+from habilis.api.reports import resume_command
 from habilis.cli.options import Home, as_flags
 from habilis.cli.terminal import EXIT_CODES, note, out, print_json
 from habilis.constants import BUILDERS
@@ -26,8 +26,7 @@ from habilis.events import (
     RunStarted,
     TextDelta,
 )
-from habilis.gate.tool import show_call
-from habilis.values import as_text, clip
+from habilis.values import as_text, clip, show_call
 
 LINE = 160
 # A failed call is shown as one line, not as a traceback amid the answer.
@@ -35,7 +34,7 @@ logging.getLogger("habilis.tools").addHandler(logging.NullHandler())
 
 
 class Display:
-    """Plain text, fit for a pipe. `Screen` draws the same on a terminal."""
+    """Shows events as plain text, fit for a pipe. `Screen` draws the same on a terminal."""
 
     def __init__(self) -> None:
         self._mid_line = False
@@ -77,7 +76,7 @@ class Display:
                 self.end_text()
 
     def start(self) -> None:
-        """The terminal is this display's until `stop`."""
+        """Take the terminal until `stop`."""
 
     def stop(self) -> None:
         self.end_text()
@@ -143,8 +142,9 @@ def for_output() -> Display:
 
 
 async def follow(events: Events, display: Display | None) -> tuple[Result, int | None]:
-    """The result, and an exit code if the run ended in an error that calls for its own."""
-    result, token = None, showing.set(display)
+    """Show a run's events. Return its result, and an exit code if its error calls for its own."""
+    result = None
+    token = showing.set(display)
     try:
         if display:
             display.start()
@@ -166,7 +166,8 @@ async def follow(events: Events, display: Display | None) -> tuple[Result, int |
     return result, None
 
 
-def account(result: Result) -> str:
+def summary_line(result: Result) -> str:
+    """Sum up a run from the runtime's own records, whatever the model's answer claims."""
     usage, failed = result.usage, [call.name for call in result.calls if call.error is not None]
     failures = f"{len(failed)} failed" + (
         f" ({one_line(', '.join(dict.fromkeys(failed)))})" if failed else ""
@@ -184,18 +185,18 @@ def account(result: Result) -> str:
 
 
 def unanswered(requests: int) -> list[str]:
-    """Return the part of an account that tells of requests with no reply, if there were any."""
+    """Return the part of a summary that tells of requests with no reply, if there were any."""
     return [f"{count(requests, 'request')} with no reply, at unknown cost"] if requests else []
 
 
 def what_next(result: Result, flags: Sequence[str], retry: str | None = None) -> list[str]:
-    """The files that were made, and how to go on with a run that is not done."""
+    """List the files that were made, and say how to continue a run that is not done."""
     lines = [f"Saved {path}".replace("\n", "\\n") for path in result.artifacts]
     resume = resume_command(result.conversation, flags)
     if result.error:
         lines.append(f"habilis: {result.error}")
     for question in result.questions:
-        always = ", --always" * question.offers_always
+        always = ", --always" if question.offers_always else ""
         lines += [question.text, f"  {resume} --approve {question.call}   (or --deny{always})"]
     if any(question.detail for question in result.questions):
         lines.append("To read the code first, resume at a terminal with no answer.")
@@ -209,11 +210,11 @@ def one_line(text: str, length: int = LINE) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class _Quiet(Display):
-    """Shows only some kinds of event, for a direct call, whose result is the output."""
+    """Shows only some kinds of event, on standard error, where the output is JSON or a value."""
 
     def __init__(self, *kinds: type) -> None:
         super().__init__()
@@ -225,9 +226,10 @@ class _Quiet(Display):
 
 
 async def report_run(events: Events, as_json: bool, settings: Home) -> int:
+    """Show a run and its outcome, and return the exit code."""
     started: list[str] = []
     try:
-        shown = None if as_json else for_output()
+        shown = _Quiet(Notice) if as_json else for_output()  # JSON has no place for notices.
         result, code = await follow(on_start(events, started.append), shown)
     except asyncio.CancelledError:
         if started:
@@ -235,19 +237,19 @@ async def report_run(events: Events, as_json: bool, settings: Home) -> int:
             note(f"\nInterrupted. To carry on: {resume}")
         raise
     if as_json:
-        print_json(runtime.as_json(result))
+        print_json(reports.as_json(result))
     else:
-        summary = f"{account(result)} · conversation {result.conversation}"
+        summary = f"{summary_line(result)} · conversation {result.conversation}"
         note("\n".join([*what_next(result, as_flags(settings)), summary]))
     return code or EXIT_CODES[result.status]
 
 
 async def report_call(events: Events, as_json: bool, settings: Home) -> int:
-    shown = _Quiet(Notice) if as_json else _Quiet(Notice, Progress)
-    result, code = await follow(events, shown)
+    """Print a direct call's value, and return the exit code."""
+    result, code = await follow(events, _Quiet(Notice, Progress))
     value = _value(result)
     if as_json:
-        whole = runtime.as_json(result)
+        whole = reports.as_json(result)
         kept = {key: whole[key] for key in ("status", "conversation", "questions")}
         print_json({"result": value, "error": result.error, "artifacts": result.artifacts} | kept)
     else:

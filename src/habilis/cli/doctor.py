@@ -1,6 +1,5 @@
 """`habilis doctor`."""
 
-import dataclasses
 from typing import Annotated, Any
 
 from habilis.cli.command import Option, command
@@ -16,19 +15,10 @@ async def doctor(
     as_json: Json = False,
 ) -> int:
     """Check the model's settings, the database and the sandbox. Only --live sends anything."""
-    from habilis.api import Agent
+    from habilis.api.checks import check_database, check_model, check_sandbox
 
     runtime = models.runtime()
-
-    async def model() -> str:
-        chosen = Agent(**dataclasses.asdict(models)).model
-        return f"{chosen.name} at {chosen.endpoint}"
-
-    async def database() -> str:
-        [(count,)] = await runtime.database.read("SELECT count(*) FROM tools")
-        return f"{runtime.database.location}, tools: {count}"
-
-    checks = {"model": model, "database": database, "confinement": runtime.toolset.sandbox.check}
+    checks = {"model": check_model, "database": check_database, "confinement": check_sandbox}
     findings = {}
 
     def found(subject: str, finding: dict[str, Any]) -> None:
@@ -38,7 +28,7 @@ async def doctor(
 
     for subject, check in checks.items():
         try:
-            found(subject, {"ok": True, "detail": await check()})
+            found(subject, {"ok": True, "detail": await check(runtime)})
         except HabilisError as error:
             found(subject, {"ok": False, "detail": str(error)})
     if live and findings["model"]["ok"]:

@@ -9,12 +9,11 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from habilis import models
-from habilis.api import Agent
+from habilis.api import Agent, Budget
+from habilis.api.conversation_log import Spending
 from habilis.constants import BUILDERS
 from habilis.errors import HabilisError
-from habilis.events import ModelReplied, Result, RunFinished, TextDelta
-from habilis.gate import Budget
+from habilis.events import Result, RunFinished, TextDelta
 from habilis.settings import Settings
 
 # They bound what a model that goes astray can spend.
@@ -33,11 +32,11 @@ class Trial:
     result: Result | None = None
     error: str = ""
     deltas: int = 0
-    replies: list[ModelReplied] = field(default_factory=list)
+    spent: Spending = field(default_factory=Spending)
 
     @property
     def built(self) -> bool:
-        """Whether the model ordered a tool or a repair."""
+        """Whether the model asked for a tool or a repair."""
         return bool(self.result and any(call.name in BUILDERS for call in self.result.calls))
 
     def returned(self, value: int) -> bool:
@@ -46,11 +45,11 @@ class Trial:
         return any(call.version and call.result == value for call in calls)
 
     def finding(self, passed: bool, remedy: str) -> dict[str, Any]:
-        costs = [models.cost(reply.model, reply.usage) for reply in self.replies]
-        dollars = None if None in costs else sum(filter(None, costs))
-        tokens = sum(reply.usage.input_tokens + reply.usage.output_tokens for reply in self.replies)
+        """Report a check with its cost, and with the cause and the remedy if it failed."""
+        usage, dollars = self.spent.usage, self.spent.cost
+        tokens = usage.input_tokens + usage.output_tokens
         price = "price unknown" if dollars is None else f"${dollars:.4f}"
-        detail = f"model calls: {len(self.replies)}, tokens: {tokens:,}, {price}"
+        detail = f"model calls: {usage.model_calls}, tokens: {tokens:,}, {price}"
         failures = [call.error for call in self.result.calls] if self.result else []
         if not (passed := passed and not self.error):
             cause = self.error or next(filter(None, reversed(failures)), "")
@@ -59,7 +58,7 @@ class Trial:
 
 
 async def live_checks(settings: Settings) -> AsyncIterator[tuple[str, dict[str, Any]]]:
-    """Each check's subject and finding. Checks that depend on a failed one are not paid for."""
+    """Yield each check's subject and finding. Checks that depend on a failed one are skipped."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as home:
         apart = asdict(settings)
         apart.update(home=home, database_url="", mcp_servers={})
@@ -93,7 +92,7 @@ async def live_checks(settings: Settings) -> AsyncIterator[tuple[str, dict[str, 
         remedy = (
             "Give --writer-model and --examiner-model a stronger model."
             if trial.built
-            else "The model never ordered the tool. Put new jobs to a stronger --model."
+            else "The model never asked for the tool. Put new jobs to a stronger --model."
         )
         yield "build", trial.finding(trial.returned(39), remedy)
         if not trial.returned(39):
@@ -109,10 +108,9 @@ async def _try(agent: Agent, request: str) -> Trial:
     try:
         async for event in agent.stream(request):
             trial.deltas += isinstance(event, TextDelta)
-            if isinstance(event, ModelReplied):
-                trial.replies.append(event)
-            elif isinstance(event, RunFinished):
+            if isinstance(event, RunFinished):
                 trial.result = event.result
+                trial.spent = await agent.conversations.read(event.result.conversation)
     except HabilisError as error:
         trial.error = str(error)
     return trial

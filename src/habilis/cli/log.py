@@ -34,15 +34,14 @@ async def log(
 async def _list(runtime: "Runtime", limit: int, as_json: bool) -> None:
     from habilis.api.conversation_log import timestamp
     from habilis.cli import log_format
-    from habilis.store import conversations
 
-    summaries = await conversations.recent(runtime.database, limit)
+    summaries = await runtime.conversations.list(limit)
     if as_json:
         print_json(
             [
-                each._asdict()
-                | {"began": timestamp(each.began), "updated": timestamp(each.updated)}
-                for each in summaries
+                summary._asdict()
+                | {"began": timestamp(summary.began), "updated": timestamp(summary.updated)}
+                for summary in summaries
             ]
         )
     elif summaries:
@@ -54,20 +53,17 @@ async def _list(runtime: "Runtime", limit: int, as_json: bool) -> None:
 async def _show(runtime: "Runtime", conversation: str, as_json: bool) -> None:
     import msgspec
 
-    from habilis.api.conversation_log import read_ledger
     from habilis.cli import log_format
 
-    ledger = await read_ledger(runtime.database, conversation)
+    steps = await runtime.conversations.read(conversation)
     if as_json:
-        print_json(msgspec.to_builtins(ledger))
+        print_json(msgspec.to_builtins(steps))
     else:
-        out("\n".join(log_format.lines(ledger)))
+        out("\n".join(log_format.lines(steps)))
 
 
 async def _delete(runtime: "Runtime", conversation: str, as_json: bool) -> None:
-    from habilis.api.conversations import delete_conversation
-
-    await delete_conversation(runtime, conversation)
+    await runtime.conversations.delete(conversation)
     if as_json:
         print_json({"deleted": conversation})
     else:

@@ -6,16 +6,15 @@ from collections.abc import Iterator, Sequence
 from habilis.api.conversation_log import (
     Attachment,
     ConversationLog,
-    Exchange,
     LoggedCall,
     LoggedRun,
+    ModelCall,
     Spending,
     Step,
 )
+from habilis.api.conversations import ConversationSummary
 from habilis.cli.display import count, one_line, unanswered
-from habilis.gate.tool import show_call
-from habilis.store.conversations import ConversationSummary
-from habilis.values import as_text
+from habilis.values import as_text, show_call
 
 SUBJECT = 40
 BRIEF = "the contract, the request, profiles of attached files, and any code or tests under review"
@@ -27,23 +26,23 @@ def summary_line(summary: ConversationSummary) -> str:
     return f"{summary.conversation}  {began}  {summary.status:<6}  {request}"
 
 
-def lines(ledger: ConversationLog) -> Iterator[str]:
-    yield f"Conversation {ledger.conversation}"
-    for number, run in enumerate(ledger.runs, 1):
+def lines(log: ConversationLog) -> Iterator[str]:
+    yield f"Conversation {log.conversation}"
+    for number, run in enumerate(log.runs, 1):
         yield f"\nRun {number}, {run.at[:19].replace('T', ' ')}"
         yield from _run(run)
     yield ""
-    yield from totals(ledger)
+    yield from totals(log)
 
 
-def totals(ledger: ConversationLog) -> Iterator[str]:
-    for each in ledger.providers:
+def totals(log: ConversationLog) -> Iterator[str]:
+    for each in log.providers:
         yield f"Sent to {each.model} at {each.endpoint}, as {' and '.join(each.roles)}"
         yield f"  {_spent(each)}"
         yield from (f"  file, whole: {one_line(file, 480)}" for file in each.files)
         if each.media:
             yield f"  media: {_media(each.media)}"
-    yield f"Total: {_spent(ledger)}"
+    yield f"Total: {_spent(log)}"
 
 
 def _run(run: LoggedRun) -> Iterator[str]:
@@ -60,7 +59,7 @@ def _run(run: LoggedRun) -> Iterator[str]:
 
 
 def _step(step: Step) -> Iterator[str]:
-    if isinstance(step, Exchange):
+    if isinstance(step, ModelCall):
         yield from _exchange(step)
     elif isinstance(step, LoggedCall):
         yield f"{step.id} {one_line(show_call(step.name, step.arguments))}"
@@ -73,7 +72,7 @@ def _step(step: Step) -> Iterator[str]:
         yield one_line(step.text, 480)
 
 
-def _exchange(exchange: Exchange) -> Iterator[str]:
+def _exchange(exchange: ModelCall) -> Iterator[str]:
     yield f"{exchange.role}: {exchange.model} at {exchange.endpoint}"
     if exchange.sent is None:
         yield f"sent: {_sent_by_tool(exchange)}"
@@ -91,7 +90,7 @@ def _exchange(exchange: Exchange) -> Iterator[str]:
     yield _tokens_and_cost(exchange)
 
 
-def _sent_by_tool(exchange: Exchange) -> str:
+def _sent_by_tool(exchange: ModelCall) -> str:
     if exchange.role != "plan":
         return BRIEF
     if exchange.characters is None:
@@ -104,7 +103,7 @@ def _spent(spending: Spending) -> str:
     return " · ".join([*parts, *unanswered(spending.unanswered_requests)])
 
 
-def _tokens_and_cost(spent: Spending | Exchange) -> str:
+def _tokens_and_cost(spent: Spending | ModelCall) -> str:
     usage = spent.usage
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
     cost = "cost unknown" if spent.cost is None else f"${spent.cost:.6f}"

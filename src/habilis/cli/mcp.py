@@ -1,14 +1,11 @@
 """`habilis mcp`, and the commands about the MCP servers that Habilis uses."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import Home, Json, ModelOptions, Permissions
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
-
-if TYPE_CHECKING:
-    from habilis.tools.mcp.server import Server
 
 
 @command
@@ -26,34 +23,17 @@ async def mcp(models: ModelOptions, permissions: Permissions) -> None:
 @command
 async def servers(home: Home, as_json: Json = False) -> int:
     """Start the configured MCP servers and list their tools."""
-    import asyncio
+    from habilis.api.checks import check_servers
 
-    from habilis.api.assembly import server_configs
-    from habilis.tools.mcp import McpTools
-
-    runtime = home.runtime()
-    source = McpTools(server_configs(None, runtime.settings), runtime.database)
-    running = source.servers.values()
-    await asyncio.gather(*(server.for_call() for server in running))
-    rows = [_described(server) for server in running]
+    statuses, problems = await check_servers(home.runtime())
     if as_json:
-        print_json(rows)
-    for row in () if as_json else rows:
-        heading = f"{row['name']}{' (trusted)' * row['trusted']}: {row['at']}"
-        out("\n    ".join([heading, *row["tools"]]))
-    for problem in source.problems() if running else ["No MCP server is configured."]:
+        print_json([server._asdict() for server in statuses])
+    for server in () if as_json else statuses:
+        heading = f"{server.name}{' (trusted)' if server.trusted else ''}: {server.at}"
+        out("\n    ".join([heading, *server.tools]))
+    for problem in problems if statuses else ["No MCP server is configured."]:
         note(problem)
-    return int(any(server.failure for server in running))
-
-
-def _described(server: "Server") -> dict[str, Any]:
-    return {
-        "name": server.config.name,
-        "at": server.config.label,
-        "trusted": server.config.entry.trust,
-        "tools": [tool.line for tool in server.listing.tools.values()] if server.listing else [],
-        "error": server.failure or None,
-    }
+    return int(any(server.error for server in statuses))
 
 
 @command
@@ -64,23 +44,17 @@ async def trust(
     as_json: Json = False,
 ) -> None:
     """List the MCP tools that you allowed always, or take that back."""
-    from habilis.tools.mcp.trust import Trust
+    from habilis.api.checks import revoke_trust, trusted_tools
 
-    store = Trust(home.runtime().database)
-    chosen = [each for each in await store.all() if name in (None, each.name, each.server)]
-    if revoke and name is None:
+    if not revoke:
+        tools = await trusted_tools(home.runtime(), name)
+    elif name is None:
         raise UsageError("Name the tool or the server that is to ask again.")
-    if revoke and not chosen:
-        raise UsageError(
-            f'Nothing is remembered for {name}. A server with "trust" in your configuration stays '
-            "trusted until you remove that."
-        )
-    for each in chosen:
-        if revoke:
-            await store.revoke(each)
-        if not as_json:
-            out(f"{each.name}{' will ask again' * revoke}  ({each.at})")
+    else:
+        tools = await revoke_trust(home.runtime(), name)
     if as_json:
-        print_json([each._asdict() for each in chosen])
-    elif not chosen:
+        print_json([tool._asdict() for tool in tools])
+    elif not tools:
         note("No tool is remembered as trusted.")
+    for tool in () if as_json else tools:
+        out(f"{tool.name}{' will ask again' if revoke else ''}  ({tool.at})")

@@ -1,8 +1,6 @@
 """Flags that several commands share, in groups."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,10 +9,8 @@ from habilis.constants import DEFAULT_ROUNDS
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
-    from habilis.api import Agent, Runtime
+    from habilis.api import Agent, Budget, RunRequest, Runtime
     from habilis.entries import Allow
-    from habilis.gate import Budget
-    from habilis.worker import QueuedAgent
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Queue = Annotated[bool, Option("--queue", help="Hand the work to `habilis worker`.")]
@@ -26,7 +22,7 @@ BotName = Annotated[
 
 @dataclass
 class Home:
-    """Each field is a setting of the same name."""
+    """Flags that say where the state is. Each field is a setting of the same name."""
 
     home: Annotated[str | None, Option(metavar="PATH", help="Folder for all state.")] = None
     toolset: Annotated[str | None, Option(metavar="NAME", help="Use that set of tools.")] = None
@@ -34,16 +30,15 @@ class Home:
 
     def runtime(self) -> "Runtime":
         from habilis.api import Runtime
-        from habilis.settings import load_settings
 
-        return Runtime.of(load_settings(**dataclasses.asdict(self)))
+        return Runtime(**dataclasses.asdict(self))
 
 
 @dataclass
 class ToolLimits(Home):
     tool_seconds: Annotated[float | None, Option(help="Time for one call of a tool.")] = None
     tool_memory_mb: Annotated[int | None, Option(help="Memory for one call.")] = None
-    tool_disk_mb: Annotated[int | None, Option(help="Files handed to or made by one call.")] = None
+    tool_disk_mb: Annotated[int | None, Option(help="Files read or made by one call.")] = None
     tool_result_mb: Annotated[int | None, Option(help="Size of one call's result.")] = None
 
 
@@ -54,6 +49,13 @@ class ModelOptions(ToolLimits):
     writer_model: Annotated[str | None, Option(help="Writes tools.")] = None
     examiner_model: Annotated[str | None, Option(help="Writes their tests.")] = None
 
+    def check_for_queue(self) -> None:
+        """Raise UsageError if a model is named, which only a worker can do for a queued run."""
+        if self.model or self.base_url or self.writer_model or self.examiner_model:
+            raise UsageError(
+                "A queued run uses the worker's models. Give those flags to the worker."
+            )
+
 
 @dataclass
 class Permissions:
@@ -63,13 +65,20 @@ class Permissions:
     ] = None
     allow_package: Annotated[Names, Option(metavar="NAME", help="Tools may use it.")] = None
     allow_secret: Annotated[Names, Option(metavar="NAME", help="Tools may read it.")] = None
-    allow_read: Annotated[Names, Option(metavar="PATH", help="Tools may be handed it.")] = None
+    allow_read: Annotated[Names, Option(metavar="PATH", help="Tools may read it.")] = None
     allow_write: Annotated[Names, Option(metavar="PATH", help="Tools may write there.")] = None
 
     def allow(self) -> "Allow":
         from habilis.entries import Allow
 
-        return Allow(*(tuple(values or ()) for values in dataclasses.astuple(self)))
+        return Allow(
+            hosts=tuple(self.allow_host or ()),
+            internal_hosts=tuple(self.allow_internal_host or ()),
+            packages=tuple(self.allow_package or ()),
+            secrets=tuple(self.allow_secret or ()),
+            read=tuple(self.allow_read or ()),
+            write=tuple(self.allow_write or ()),
+        )
 
 
 @dataclass
@@ -82,41 +91,45 @@ class RunLimits:
     budget_seconds: Annotated[float | None, Option(min=0, help="Stop after this long.")] = None
 
     def budget(self) -> "Budget":
-        from habilis.gate import Budget
+        from habilis.api import Budget
 
-        return Budget(self.budget_tokens, self.budget_dollars, self.budget_seconds)
+        return Budget(
+            tokens=self.budget_tokens, dollars=self.budget_dollars, seconds=self.budget_seconds
+        )
+
+
+def request_from(
+    permissions: Permissions,
+    limits: RunLimits,
+    bot: str | None = None,
+    *,
+    queue: bool | None = None,
+) -> "RunRequest":
+    """Return what the flags say about a run. Questions are asked if the user is at the terminal."""
+    from habilis.api import RunRequest
+    from habilis.cli.questions import approver
+
+    return RunRequest(
+        allow=permissions.allow(),
+        budget=limits.budget(),
+        max_rounds=limits.max_rounds,
+        approve=approver(),
+        bot=bot,
+        queue=queue,
+    )
 
 
 def agent_from(
-    models: ModelOptions, permissions: Permissions, bounds: RunLimits, bot: str | None = None
+    models: ModelOptions, permissions: Permissions, limits: RunLimits, bot: str | None = None
 ) -> "Agent":
+    """Return the agent that the flags describe."""
     from habilis.api import Agent
     from habilis.cli.questions import approver
 
-    assemble: Callable[..., Agent] = (
-        Agent if bot is None else functools.partial(Agent.from_bot, bot)
-    )
-    return assemble(
-        max_rounds=bounds.max_rounds,
-        budget=bounds.budget(),
-        allow=permissions.allow(),
-        approve=approver(),
-        **dataclasses.asdict(models),
-    )
-
-
-def queued_from(
-    models: ModelOptions, permissions: Permissions, bounds: RunLimits, bot: str | None = None
-) -> "QueuedAgent":
-    from habilis.cli.questions import approver
-    from habilis.worker import QueuedAgent
-
-    if models.model or models.base_url or models.writer_model or models.examiner_model:
-        raise UsageError("A queued run uses the worker's models. Give those flags to the worker.")
-    return QueuedAgent(
+    return Agent(
         bot=bot,
-        max_rounds=bounds.max_rounds,
-        budget=bounds.budget(),
+        max_rounds=limits.max_rounds,
+        budget=limits.budget(),
         allow=permissions.allow(),
         approve=approver(),
         **dataclasses.asdict(models),
@@ -124,7 +137,7 @@ def queued_from(
 
 
 def as_flags(models: Home) -> list[str]:
-    """The settings that were given as flags, for a command that the person is told to run."""
+    """Return the settings that were given as flags, for a command that the user is told to run."""
     given = {name: value for name, value in dataclasses.asdict(models).items() if value is not None}
     if models.database_url:  # Without its password.
         given["database_url"] = models.runtime().database.location

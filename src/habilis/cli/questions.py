@@ -1,21 +1,21 @@
-"""Asking the person at the terminal."""
+"""Asking the user at the terminal."""
 
 import signal
 import sys
 import unicodedata
 from contextlib import nullcontext
 
+from habilis.api import Approver
 from habilis.cli.display import showing
 from habilis.cli.terminal import note
 from habilis.entries import Approval, Question
-from habilis.gate import Approver
 
 _WORDS = {"yes": "y", "はい": "y", "no": "n", "いいえ": "n", "always": "a", "view": "v"}
 _ANSWERS: dict[str, Approval] = {"y": "yes", "n": "no", "a": "always"}
 
 
 def attended() -> bool:
-    """Piped input is data, and is never taken for the person."""
+    """Whether the user is at the terminal. Piped input is data, and never answers for them."""
     return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
 
 
@@ -25,8 +25,10 @@ def approver() -> Approver | None:
 
 async def ask(question: Question) -> Approval:
     choices = ["[y]es", "[n]o"]
-    choices += ["[a]lways for this tool"] * question.offers_always
-    choices += ["[v]iew the code"] * bool(question.detail)
+    if question.offers_always:
+        choices.append("[a]lways for this tool")
+    if question.detail:
+        choices.append("[v]iew the code")
     keys = [choice[1] for choice in choices]
     display = showing.get()
     with display.aside() if display else nullcontext():
@@ -44,7 +46,7 @@ async def ask(question: Question) -> Approval:
 
 
 async def _read_line(message: str) -> str:
-    """An answer ends in Enter, so that a letter of the next request cannot approve anything."""
+    """Read an answer up to Enter, so that a letter of the next request cannot approve anything."""
     import termios
 
     from prompt_toolkit import PromptSession

@@ -11,7 +11,6 @@ from habilis.errors import ToolError
 from habilis.forge.contract import ContractPrompt
 from habilis.forge.examiner import Examination, FailedAttempt, described
 from habilis.gate import CallContext
-from habilis.gate.tool import show_call
 from habilis.library import Contract, Example, Toolset, test_files
 from habilis.library.admission import Admission, Candidate, same_value
 from habilis.library.file_access import PathPolicy, paths_in
@@ -19,7 +18,7 @@ from habilis.library.privacy import plain
 from habilis.sandbox import CaseResult, Report
 from habilis.store import Journal
 from habilis.transcript import ToolSpec
-from habilis.values import as_text, clip, leaves
+from habilis.values import as_text, clip, leaves, show_call
 
 MAX_KEPT_CHARACTERS = 20_000
 _REFUSAL = "ValueError"

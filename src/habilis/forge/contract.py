@@ -9,13 +9,12 @@ import msgspec
 from habilis.entries import CallFinished, RunRequested
 from habilis.errors import NotAdmitted, ToolError
 from habilis.forge.file_profile import FileProfile
-from habilis.gate.tool import show_call
 from habilis.library import Contract, Version
 from habilis.library.tool_file import parse, read_tool
 from habilis.prompts import prompt
 from habilis.store import Journal
 from habilis.tools.words import terms
-from habilis.values import clip
+from habilis.values import clip, show_call
 
 RECENT_REQUESTS = 3
 

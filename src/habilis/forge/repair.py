@@ -10,7 +10,6 @@ from habilis.entries import CallFinished, Subject
 from habilis.errors import ToolError, UsageError
 from habilis.forge.contract import contract_of
 from habilis.gate import CallContext, Tool
-from habilis.gate.tool import show_call
 from habilis.library import Contract, Example, Toolset, Version
 from habilis.library.admission import same_value
 from habilis.library.file_access import paths_in
@@ -18,7 +17,7 @@ from habilis.library.grants import Grant, obtain
 from habilis.library.runner import ToolJob
 from habilis.sandbox import Access
 from habilis.store import Journal
-from habilis.values import as_text, clip
+from habilis.values import as_text, clip, show_call
 
 _USES = "FROM uses WHERE toolset = ? AND name = ?"
 

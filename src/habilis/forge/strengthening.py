@@ -8,14 +8,13 @@ from habilis.errors import ToolError
 from habilis.forge.contract import ContractPrompt, contract_of, fenced
 from habilis.forge.roles import RoleSession
 from habilis.gate import CallContext
-from habilis.gate.tool import show_call
 from habilis.library import Toolset, Version, test_files
 from habilis.library.mutation import Strengthened
 from habilis.library.survivors import KillingInput, revealing_inputs, surviving
 from habilis.models import Model
 from habilis.prompts import prompt
 from habilis.sandbox import CaseResult, Program, Report
-from habilis.values import clip
+from habilis.values import clip, show_call
 
 
 async def strengthen(

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from habilis.arguments import OBJECT, STRING, ArgumentValidator, parameters
 from habilis.gate import CallContext, Tool
-from habilis.gate.arguments import ArgumentValidator
 from habilis.library import Toolset
 from habilis.models import Model
 from habilis.prompts import prompt
-from habilis.tools.discovery import OBJECT, STRING, parameters
 from habilis.transcript import ToolSpec
 
 _NAMES = {"type": "array", "items": STRING}

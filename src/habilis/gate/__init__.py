@@ -5,10 +5,9 @@ from habilis.gate.budget import Budget
 from habilis.gate.context import CallContext
 from habilis.gate.gate import Gate
 from habilis.gate.hooks import AfterCall, BeforeCall, CallInfo, Hooks
-from habilis.gate.tool import USE_TOOL, Catalog, SearchHit, Source, Tool
+from habilis.gate.tool import Catalog, SearchHit, Source, Tool
 
 __all__ = [
-    "USE_TOOL",
     "AfterCall",
     "Approver",
     "BeforeCall",

@@ -1,8 +1,10 @@
 """What one run may spend."""
 
+import time
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from habilis import models
 from habilis.errors import BudgetExceeded, OutOfTime, UsageError
@@ -22,17 +24,65 @@ class Budget(Struct, frozen=True):
 
     def check(self, spent: Sequence[tuple[str, Usage]], next_model: str) -> None:
         """Raise BudgetExceeded if the replies so far leave no room for another request."""
-        if self.tokens is not None:
-            tokens = sum(usage.input_tokens + usage.output_tokens for _, usage in spent)
-            if tokens >= self.tokens:
-                raise BudgetExceeded(f"The budget of {self.tokens:,} tokens is spent ({tokens:,}).")
-        if self.dollars is not None:
-            if not models.is_priced(next_model):
-                raise UsageError(f"No price is known for {next_model}. Set a token budget instead.")
-            dollars = sum(models.cost(model, usage) or 0 for model, usage in spent)
-            if dollars >= self.dollars:
-                raise BudgetExceeded(f"The budget of ${self.dollars:g} is spent (${dollars:.4f}).")
+        if self.tokens is not None or self.dollars is not None:
+            tracker = BudgetTracker(replace(self, seconds=None))
+            for model, usage in spent:
+                tracker.add(model, usage)
+            tracker.check(next_model)
 
     def out_of_time(self) -> OutOfTime:
         """Return the error for a run whose time is spent."""
         return OutOfTime(f"The budget of {self.seconds:g} seconds is spent.")
+
+
+class BudgetTracker:
+    """Adds up what is spent against a budget, which several runs may share. Its time starts now."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.usage = Usage()
+        self.unpriced: str | None = None  # A model whose replies the dollars do not cover.
+        self._dollars = 0.0
+        self._began = time.monotonic()
+
+    def add(self, model: str, usage: Usage) -> None:
+        """Count one reply."""
+        self.usage += usage
+        if self.budget.dollars is not None:
+            if (cost := models.cost(model, usage)) is None:
+                self.unpriced = model
+            self._dollars += cost or 0
+
+    def check(self, next_model: str | None = None) -> None:
+        """Raise BudgetExceeded if nothing is left, or UsageError if a price is needed and unknown.
+
+        Without `next_model`, the models so far are taken to be the next ones too.
+        """
+        budget, tokens = self.budget, self._tokens
+        if budget.tokens is not None and tokens >= budget.tokens:
+            raise BudgetExceeded(f"The budget of {budget.tokens:,} tokens is spent ({tokens:,}).")
+        if budget.dollars is not None:
+            unpriced = self.unpriced
+            if next_model:
+                unpriced = None if models.is_priced(next_model) else next_model
+            if unpriced:
+                raise UsageError(f"No price is known for {unpriced}. Set a token budget instead.")
+            if self._dollars >= budget.dollars:
+                raise BudgetExceeded(
+                    f"The budget of ${budget.dollars:g} is spent (${self._dollars:.4f})."
+                )
+        if budget.seconds is not None and time.monotonic() - self._began >= budget.seconds:
+            raise budget.out_of_time()
+
+    def remaining(self) -> Budget:
+        """Return what is left, as the budget for one more run."""
+        tokens, dollars, seconds = self.budget.tokens, self.budget.dollars, self.budget.seconds
+        return Budget(
+            None if tokens is None else tokens - self._tokens,
+            None if dollars is None else dollars - self._dollars,
+            None if seconds is None else seconds - (time.monotonic() - self._began),
+        )
+
+    @property
+    def _tokens(self) -> int:
+        return self.usage.input_tokens + self.usage.output_tokens

@@ -27,9 +27,10 @@ from habilis.errors import Declined, ToolError
 from habilis.events import ModelReplied, Notice, Progress, Retrying
 from habilis.gate.results import DECLINED
 from habilis.gate.retry import FAILED_AT, inner_id
-from habilis.gate.tool import Tool, show_call
+from habilis.gate.tool import Tool
 from habilis.models import Model, ModelContext
 from habilis.transcript import Reply, Usage
+from habilis.values import show_call
 
 if TYPE_CHECKING:
     from habilis.gate.gate import Gate

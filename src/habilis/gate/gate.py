@@ -12,6 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from habilis import call_ids
+from habilis.arguments import parse
+from habilis.constants import MAX_SHOWN
 from habilis.entries import (
     AFTER_CALL,
     BEFORE_CALL,
@@ -27,17 +29,16 @@ from habilis.errors import CallRefused, CutOff, ToolError
 from habilis.events import Event
 from habilis.gate import approval, results
 from habilis.gate.approval import Approver, Paused
-from habilis.gate.arguments import parse
 from habilis.gate.budget import Budget
 from habilis.gate.context import CallContext
 from habilis.gate.hooks import CallInfo, HookFailed, Hooks, run_after, run_before
 from habilis.gate.results import UNKNOWN, Diverged, failed_call, refused_call, with_failure
 from habilis.gate.retry import IN_DOUBT
-from habilis.gate.tool import Catalog, Tool, show_call
+from habilis.gate.tool import Catalog, Tool
 from habilis.store import Journal
 from habilis.store.journal import is_same_call
 from habilis.transcript import Reply
-from habilis.values import as_text, clip
+from habilis.values import as_text, clip, show_call
 
 MAX_OVERLAP = 16
 REQUESTED = "requested arguments"  # A checkpoint: a call's arguments before a hook changed them.
@@ -358,7 +359,7 @@ class Gate:
         if call_ids.is_inner(outcome.id) or self.journal.asked.direct:
             return outcome
         try:
-            if len(as_text(outcome.result)) <= results.MAX_SHOWN:
+            if len(as_text(outcome.result)) <= MAX_SHOWN:
                 return outcome
             path = results.save_whole(outcome.result, self.output_folder(outcome.id))
         except (OSError, ValueError, TypeError, RecursionError) as failure:

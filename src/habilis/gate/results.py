@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from habilis import call_ids
+from habilis.constants import MAX_SHOWN
 from habilis.entries import CallFinished, ErrorKind
 from habilis.errors import (
     CallRefused,
@@ -19,12 +20,11 @@ from habilis.errors import (
     ToolError,
     UsageError,
 )
+from habilis.filesystem import atomic_write, make_private_folders
 from habilis.gate.approval import Paused
 from habilis.store import Journal
-from habilis.store.filesystem import atomic_write, make_private_folders
 from habilis.values import as_text, clip
 
-MAX_SHOWN = 12_000
 MAX_ERROR = 8_000
 MAX_FILES_NAMED = 20
 

@@ -1,12 +1,11 @@
 """What the gate needs from a tool, wherever it comes from."""
 
-import json
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from habilis.arguments import ArgumentValidator
 from habilis.errors import ToolError, UsageError
-from habilis.gate.arguments import ArgumentValidator
 from habilis.store import Journal
 from habilis.transcript import ToolSpec
 
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from habilis.gate.context import CallContext
 
 
-USE_TOOL = "use_tool"
 MAX_OFFERS = 5
 
 
@@ -53,14 +51,6 @@ class Tool:
     @cached_property
     def checker(self) -> ArgumentValidator:
         return ArgumentValidator(self.spec.parameters)
-
-
-def show_call(name: str, arguments: Any) -> str:
-    """Write a call as Python would, such as `add(a=1, b=2)`."""
-    if not isinstance(arguments, dict):
-        return f"{name}({arguments})"
-    pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
-    return f"{name}({', '.join(pairs)})"
 
 
 class SearchHit(NamedTuple):

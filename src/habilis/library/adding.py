@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from habilis.arguments import OBJECT, STRING, parameters
 from habilis.errors import NotAdmitted
 from habilis.gate import CallContext, Tool
 from habilis.library import test_files
@@ -19,7 +20,6 @@ from habilis.library.tool_file import read_tool
 from habilis.library.toolset import Toolset
 from habilis.library.version import Author, Contract, Origin, Verdict, Version
 from habilis.sandbox import Report
-from habilis.tools.discovery import OBJECT, STRING, parameters
 from habilis.transcript import ToolSpec
 
 _BOOLEAN = {"type": "boolean"}

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
+from habilis.arguments import ArgumentValidator
 from habilis.errors import NotAdmitted, Outage, SandboxUnavailable, ToolError
-from habilis.gate.arguments import ArgumentValidator
-from habilis.gate.tool import show_call
 from habilis.library import test_files
 from habilis.library.file_access import PathPolicy, paths_in
 from habilis.library.runner import ToolJob
@@ -19,7 +18,7 @@ from habilis.library.version import Contract, Example, Origin, Verdict, Version
 from habilis.sandbox import Program, Report
 from habilis.tools.discovery import spec_from_docstring
 from habilis.transcript import ToolSpec
-from habilis.values import as_text, clip
+from habilis.values import as_text, clip, show_call
 
 # Any other name resolves too, so that tests which replace `fetch` can still be collected.
 _DO_NOTHING = """

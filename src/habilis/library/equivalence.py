@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from habilis.gate.tool import show_call
 from habilis.library.differential import Arguments, InputOutcome, differences, run_on_inputs
 from habilis.library.duplicates import renamed_arguments
 from habilis.library.inputs import RANDOM_INPUTS, generate_inputs
@@ -15,7 +14,7 @@ from habilis.library.toolset import Toolset
 from habilis.library.version import Version
 from habilis.sandbox import Report
 from habilis.store import Journal
-from habilis.values import clip
+from habilis.values import clip, show_call
 
 # Two validators that reject every generated text agree on all of them, which shows nothing. So
 # this many inputs must give a result other than the commonest one.

@@ -2,13 +2,13 @@
 
 import os
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from habilis.arguments import Schema, map_paths
 from habilis.constants import OUTPUTS
 from habilis.errors import ToolError
-from habilis.gate.arguments import Schema, alternatives, child_schema
 
 _NOT_FILES = ("/proc", "/sys", "/dev")
 
@@ -94,22 +94,6 @@ def is_protected(path: Path, home: Path, *, outputs_too: bool = True) -> bool:
     if path.is_relative_to(home):
         return outputs_too or not path.is_relative_to(home / OUTPUTS)
     return _holder(path, _NOT_FILES) is not None and not path.is_relative_to("/dev/shm")
-
-
-def map_paths(arguments: Any, parameters: Schema, convert: Callable[[str], str]) -> Any:
-    """The arguments with `convert` applied to each one that is typed as a Path, at any depth."""
-
-    def walk(value: Any, schema: Schema) -> Any:
-        options = alternatives(schema, parameters)
-        if isinstance(value, str):
-            return convert(value) if any(o.get("format") == "path" for o in options) else value
-        if isinstance(value, list) and options:
-            return [walk(each, child_schema(options, at)) for at, each in enumerate(value)]
-        if isinstance(value, dict) and options:
-            return {key: walk(each, child_schema(options, key)) for key, each in value.items()}
-        return value
-
-    return walk(arguments, parameters)
 
 
 def paths_in(arguments: Any, parameters: Schema) -> list[str]:

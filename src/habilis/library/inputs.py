@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from habilis.arguments import ArgumentValidator, Schema
 from habilis.errors import ToolError
-from habilis.gate.arguments import ArgumentValidator, Schema
 from habilis.library.tool_file import parse
 
 T = TypeVar("T")

@@ -245,6 +245,12 @@ class Scorer:
         ):
             self._task = self._task if self._is_watching() else asyncio.create_task(self._watch())
 
+    async def stop(self) -> None:
+        """Cancel the scoring that runs in the background of this event loop, if any does."""
+        task = self._task
+        if task and task.get_loop() is asyncio.get_running_loop() and task.cancel():
+            await asyncio.wait([task])
+
     def _is_watching(self) -> bool:
         return not (self._task is None or self._task.done() or self._task.get_loop().is_closed())
 

@@ -3,13 +3,12 @@
 import msgspec
 from msgspec import Struct
 
-from habilis.gate.tool import show_call
 from habilis.library import Needs, Origin, Toolset, Verdict, Version
 from habilis.library.mutation import Strength
 from habilis.library.store import DamagedVersion, State, no_such_tool
 from habilis.tools.discovery import one_line
 from habilis.transcript import ToolSpec
-from habilis.values import as_text
+from habilis.values import as_text, show_call
 
 _SUMMARIES = """
     SELECT tools.name, versions.number, versions.body, state, pinned, survivor,

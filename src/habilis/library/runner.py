@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from habilis.arguments import Schema, map_paths
 from habilis.errors import ToolError
-from habilis.gate.arguments import Schema
-from habilis.library.file_access import ResolvedPath, map_paths
+from habilis.library.file_access import ResolvedPath
 from habilis.library.file_use import FileUse
 from habilis.library.secrets import beginnings, masks, replace_in
 from habilis.sandbox import Access, Limits, Program, Sandbox, Workspace

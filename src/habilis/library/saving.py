@@ -14,8 +14,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from habilis.filesystem import Draft, atomic_write, make_private_folders
 from habilis.sandbox.folders import try_lock
-from habilis.store.filesystem import Draft, atomic_write, make_private_folders
 
 KEEP_LATEST = 10
 KEEP_DAYS = 30

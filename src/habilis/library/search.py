@@ -80,7 +80,8 @@ class ToolSearch:
     async def note_served(self, name: str, journal: Journal) -> None:
         """Index the request that a tool has served, until it has enough of them."""
         request, key = journal.asked.text[:MAX_SERVED_LENGTH], (self._toolset, name)
-        if not request.strip():
+        # A conversation that is kept only in memory leaves no words here either.
+        if not request.strip() or journal.database is not self._database:
             return
         known = await self._database.read(
             "SELECT request FROM served WHERE toolset = ? AND name = ?", key

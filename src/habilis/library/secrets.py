@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from habilis.errors import StoreError, ToolError, UsageError
-from habilis.store.filesystem import atomic_write, make_private_folders
+from habilis.filesystem import atomic_write, make_private_folders
 from habilis.values import map_json
 
 MAX_SECRET = 32_000

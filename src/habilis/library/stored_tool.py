@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from habilis.arguments import ArgumentValidator
+from habilis.constants import USE_TOOL
 from habilis.entries import Allow, Subject
 from habilis.errors import CutOff, Outage, ToolError
 from habilis.events import Notice
 from habilis.gate import CallContext, Tool
-from habilis.gate.arguments import ArgumentValidator
-from habilis.gate.tool import USE_TOOL
 from habilis.library.file_access import PathPolicy, ResolvedPath, paths_in
 from habilis.library.file_use import FileRecord, FileUse, NotSaved, listed
 from habilis.library.grants import Grant, obtain

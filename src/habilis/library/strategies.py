@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import HypothesisException
 from hypothesis.strategies import SearchStrategy
 
-from habilis.gate.arguments import Schema, alternatives
+from habilis.arguments import Schema, alternatives
 from habilis.library.inputs import MAX_NUMBER, NUMERAL, Boundaries, InputRequest, with_number
 
 MAX_DEPTH, MAX_MEMBERS = 4, 6

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from habilis.arguments import Schema, alternatives
 from habilis.errors import Outage, SandboxUnavailable, ToolError
-from habilis.gate.arguments import Schema, alternatives
 from habilis.library.differential import (
     Arguments,
     Difference,

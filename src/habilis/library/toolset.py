@@ -176,6 +176,11 @@ class Toolset:
             (self.name, version.name, version.number),
         )
 
+    async def close(self) -> None:
+        """End the background scoring and the sandbox's processes. Later use starts them again."""
+        await self.scorer.stop()
+        self.sandbox.close()
+
     async def as_tool(self, version: Version) -> Tool:
         if version.routine:
             return self._as_routine(self, version)

@@ -10,15 +10,14 @@ from decimal import Decimal
 from itertools import groupby, takewhile
 from typing import Any
 
-from habilis.constants import BUILT_INS
+from habilis.arguments import parse
+from habilis.constants import BUILT_INS, MAX_SHOWN, USE_TOOL
 from habilis.entries import CallFinished, Checkpoint
 from habilis.errors import ToolError
-from habilis.gate.arguments import parse
-from habilis.gate.results import MAX_SHOWN, failed_call
-from habilis.gate.tool import USE_TOOL, show_call
+from habilis.gate.results import failed_call
 from habilis.store import Journal
 from habilis.transcript import Message, Reply, ToolResult
-from habilis.values import as_text, clip, leaves
+from habilis.values import as_text, clip, leaves, show_call
 
 # The checks are for requests that people type. Longer texts would make them slow.
 MAX_CHECKED = 6000

@@ -1,27 +1,23 @@
-"""A call that runs in a task of its own, so that it can outlive the request that began it."""
+"""Running a host's calls in the background, so that each can outlive the request for it."""
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from habilis.api import assembly
-from habilis.api.request import resolve_paths
-from habilis.api.runtime import Events, Runtime
+from habilis.api import Conversation, Events, RunRequest, Runtime
 from habilis.constants import BUILDERS
-from habilis.entries import Allow, Approval, Checkpoint, RunRequested
+from habilis.entries import Allow, Approval
 from habilis.errors import HabilisError, UsageError
 from habilis.events import Progress
-from habilis.gate import Tool
-from habilis.gate.retry import IN_DOUBT
 from habilis.mcp_server.tools import ADD_TOOL
-from habilis.store import Journal, conversations
-from habilis.store.steps import call_digest
-from habilis.transcript import Reply, ToolCall, Usage
+from habilis.transcript import ToolCall, ToolSpec
 
 # Many hosts give up on a request after 60 seconds, and some only after a silence.
 WAIT_SECONDS = 45
@@ -85,29 +81,31 @@ class Calls:
     """Starts calls, and remembers those whose outcome the host has yet to collect."""
 
     def __init__(self, runtime: Runtime, allow: Allow | None) -> None:
-        self._runtime, self._allow = runtime, resolve_paths(allow)
-        self.forge = {tool.spec.name: tool for tool in _forge_tools(runtime)}
+        self._runtime, self._conversations = runtime, runtime.conversations
+        self._defaults = RunRequest(allow=allow)
+        runtime.check(self._defaults)
+        self.build_tools = _build_tools(runtime)
         self.running: dict[str, BackgroundCall] = {}  # By conversation.
         self._made: dict[str, str] = {}  # Each file that a call made, by its path as JSON.
         self._pending: dict[str, str] = {}  # The identity of each such call, by conversation.
 
     def start(self, call: ToolCall) -> str:
         """Run a new call in the background, and return its conversation."""
-        journal = Journal(self._runtime.database)
-        self._run(call, journal.conversation, self._begin(journal, call))
-        return journal.conversation
+        conversation = self._conversations.new_id()
+        self._run(call, conversation, self._begin(conversation, call))
+        return conversation
 
-    def resume(self, call: ToolCall, journal: Journal, answers: Mapping[str, Approval]) -> None:
-        """Carry on a paused call in the background."""
-        events = self._runtime.resume_call(journal, answers, None)
-        self._run(call, journal.conversation, events)
+    def resume(self, call: ToolCall, conversation: str, answers: Mapping[str, Approval]) -> None:
+        """Continue a paused call in the background."""
+        request = RunRequest(conversation=conversation, answers=answers, queue=False)
+        self._run(call, conversation, self._runtime.resume(request))
 
-    async def load(self, conversation: str) -> Journal:
-        return await Journal.load(self._runtime.database, conversation)
+    async def load(self, conversation: str) -> Conversation:
+        return await self._conversations.get(conversation)
 
     def keep(self, call: ToolCall, conversation: str) -> None:
         """Let the same call, when it is made again, join this conversation."""
-        _remember(self._pending, conversation, self._identity(call))
+        _remember(self._pending, conversation, self._conversations.identify(call))
 
     def forget(self, conversation: str) -> None:
         """Make the same call, when it is made again, a new one."""
@@ -118,7 +116,7 @@ class Calls:
 
         Equal builds are one build. Equal calls of a tool are not, so only one of them gets it.
         """
-        identity = self._identity(call) if self._pending else None
+        identity = self._conversations.identify(call) if self._pending else None
         found = next((kept for kept, same in self._pending.items() if same == identity), None)
         if found and not is_build(call):
             self.forget(found)
@@ -137,38 +135,26 @@ class Calls:
         if is_build(call):  # The host may give up at any moment, and need not say so.
             self.keep(call, conversation)
 
-    async def _begin(self, journal: Journal, call: ToolCall) -> Events:
-        files = tuple(path for quoted, path in self._made.items() if quoted in call.arguments)
-        journal.add(
-            RunRequested("", files, self._allow, "program", self._runtime.settings.toolset),
-            Reply(calls=(call,), usage=Usage()),
+    async def _begin(self, conversation: str, call: ToolCall) -> Events:
+        named = (path for quoted, path in self._made.items() if quoted in call.arguments)
+        # A host's model repeats a failed call by itself, which is not the user's approval.
+        in_doubt = not is_build(call) and await self._conversations.may_have_run(
+            call, running=self.running
         )
-        if not is_build(call) and await self._would_repeat(call):
-            journal.add(Checkpoint(journal.unanswered[0][0], IN_DOUBT, True))
-        await journal.save()
-        async with aclosing(self._runtime.play_direct(journal, None)) as events:
+        request = replace(
+            self._defaults,
+            tool=call.name,
+            arguments=call.arguments,
+            files=list(filter(os.path.exists, named)),
+            new_id=conversation,
+            in_doubt=in_doubt,
+        )
+        async with aclosing(self._runtime.start(request)) as events:
             async for event in events:
                 yield event
 
-    async def _would_repeat(self, call: ToolCall) -> bool:
-        """Whether the last equal call broke off after it may have acted, in whatever process.
-
-        A host's model makes a failed call again by itself, which is not the person's say.
-        """
-        latest = await conversations.latest_call(self._runtime.database, self._identity(call))
-        if latest is None or latest[1] == "done" or latest[0] in self.running:
-            return False
-        earlier = await self.load(latest[0])
-        succeeded = {done.id for done in earlier.finished.values() if done.error is None}
-        if earlier.unsettled or succeeded & earlier.started.keys():
-            return True
-        return ("c1", IN_DOUBT) in earlier.noted  # It was itself a repeat, and never got through.
-
-    def _identity(self, call: ToolCall) -> str:
-        return call_digest(call, self._runtime.settings.toolset)
-
     def note_made(self, files: list[str]) -> None:
-        """A later call may be handed these, as it may within one conversation."""
+        """Let later calls read these files, as they may within one conversation."""
         for path in files:
             _remember(self._made, msgspec.json.encode(path).decode(), path)
 
@@ -178,9 +164,9 @@ def is_build(call: ToolCall) -> bool:
     return call.name in (*BUILDERS, ADD_TOOL.name)
 
 
-def _forge_tools(runtime: Runtime) -> list[Tool]:
+def _build_tools(runtime: Runtime) -> list[ToolSpec]:
     try:
-        return assembly.configured_forge(runtime)
+        return runtime.build_tools()
     except UsageError as error:
         if runtime.settings.model:
             logging.getLogger(__name__).warning("make_tool and fix_tool are off: %s", error)

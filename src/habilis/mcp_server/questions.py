@@ -1,4 +1,4 @@
-"""Putting a paused call's questions to the person: as a form in the host, or as a command."""
+"""Putting a paused call's questions to the user: as a form in the host, or as a command."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,9 +20,9 @@ def shows_forms(context: ServerRequestContext[Any]) -> bool:
 
 
 def form_for(question: Question) -> types.ElicitRequestFormParams:
-    """Its field is required and has no default, so that accepting a form unseen allows nothing."""
+    """Build a question's form. Its field has no default, so accepting it unseen allows nothing."""
     text = f"{question.text}\n\n{clip(question.detail, MAX_CODE)}".strip()
-    choices = ["no", "yes", *["always"] * question.offers_always]
+    choices = ["no", "yes", "always"] if question.offers_always else ["no", "yes"]
     field = {"type": "string", "title": "Allow this?", "enum": choices}
     return types.ElicitRequestFormParams(
         message=_visible(text),
@@ -35,7 +35,7 @@ def form_key(question: Question) -> str:
 
 
 def answers_in(replies: Mapping[str, Any], questions: Sequence[Question]) -> dict[str, Approval]:
-    """By call. A form that was dismissed, or came back without a choice, answers nothing."""
+    """Read the answers by call. A form that was dismissed, or has no choice, answers nothing."""
     answers: dict[str, Approval] = {}
     for question in questions:
         match replies.get(form_key(question)):
@@ -61,5 +61,5 @@ def at_the_terminal(questions: Sequence[Question], resume: str) -> str:
 
 
 def _visible(text: str) -> str:
-    """Control codes and the marks that reorder text could hide what is being allowed."""
+    """Escape control codes and marks that reorder text, which could hide what is being allowed."""
     return "".join(c if c.isprintable() or c in "\n\t\u3000" else ascii(c)[1:-1] for c in text)

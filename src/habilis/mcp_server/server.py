@@ -1,11 +1,10 @@
-"""A call's arguments as the host wrote them. The SDK hands on only floats, which lose digits."""
+"""The MCP server: its transports, and how it answers a host's requests."""
 
 import asyncio
 import io
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from importlib.metadata import version
 from itertools import count
 from typing import Any
 
@@ -21,12 +20,14 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import Receive, Scope, Send
 
-from habilis.api.runtime import Runtime, resume_command, server_flags
-from habilis.entries import Allow, Question
+from habilis import __version__
+from habilis.api import Conversation, Runtime
+from habilis.api.library import Library
+from habilis.api.reports import resume_command, server_flags
+from habilis.arguments import ArgumentValidator, parse
+from habilis.constants import BUILDERS
+from habilis.entries import Allow
 from habilis.errors import HabilisError, ToolError
-from habilis.gate import Catalog
-from habilis.gate.arguments import ArgumentValidator, parse
-from habilis.loop.loop import build_result
 from habilis.mcp_server import tools
 from habilis.mcp_server.calls import Calls, is_build
 from habilis.mcp_server.questions import (
@@ -37,7 +38,6 @@ from habilis.mcp_server.questions import (
     shows_forms,
 )
 from habilis.mcp_server.tools import ADD_TOOL, FIND_TOOLS, USE_TOOL, direct_call
-from habilis.store import Journal
 from habilis.transcript import ToolCall
 
 MAX_WAITING = 1000
@@ -67,6 +67,8 @@ class _Request(msgspec.Struct):
 
 
 class RawArguments:
+    """Keeps a call's arguments as the host wrote them. The SDK gives floats, which lose digits."""
+
     def __init__(self) -> None:
         self._waiting: dict[int | str | None, str] = {}
 
@@ -121,7 +123,7 @@ class HttpApp:
 
 
 async def serve_stdio(runtime: Runtime, allow: Allow | None = None) -> None:
-    """Until standard input ends. Meanwhile, whatever else is printed goes to standard error."""
+    """Serve until standard input ends. Whatever else is printed goes to standard error."""
     server = _server(runtime, allow, raw := RawArguments())
     async with stdio_server(anyio.wrap_file(raw.standard_input())) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
@@ -131,7 +133,7 @@ def _server(runtime: Runtime, allow: Allow | None, raw: RawArguments) -> Server[
     handlers = _Handlers(runtime, allow, raw)
     server: Server[Any] = Server(
         NAME,
-        version=version("habilis"),
+        version=__version__,
         instructions=INSTRUCTIONS,
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
@@ -146,8 +148,8 @@ def _server(runtime: Runtime, allow: Allow | None, raw: RawArguments) -> Server[
 class _Handlers:
     def __init__(self, runtime: Runtime, allow: Allow | None, raw: RawArguments) -> None:
         self._runtime, self._calls, self._raw = runtime, Calls(runtime, allow), raw
-        specs = [FIND_TOOLS, USE_TOOL, ADD_TOOL, *(t.spec for t in self._calls.forge.values())]
-        self._checkers = {spec.name: ArgumentValidator(spec.parameters) for spec in specs}
+        specs = [FIND_TOOLS, USE_TOOL, ADD_TOOL, *self._calls.build_tools]
+        self._validators = {spec.name: ArgumentValidator(spec.parameters) for spec in specs}
         self._tools = [
             types.Tool(
                 name=spec.name,
@@ -170,11 +172,11 @@ class _Handlers:
 
     async def call_tool(self, context: Context, request: types.CallToolRequestParams) -> Response:
         written = await self._raw.take(context) or request.arguments
-        if request.name not in self._checkers:
-            offered = ", ".join(self._checkers)
+        if request.name not in self._validators:
+            offered = ", ".join(self._validators)
             raise MCPError(types.INVALID_PARAMS, f"No such tool. This server has {offered}.")
         try:
-            arguments = self._checkers[request.name].check(parse(written))
+            arguments = self._validators[request.name].check(parse(written))
             if request.name == FIND_TOOLS.name:
                 return await self._find(arguments["query"])
             call = direct_call(request.name, arguments)
@@ -184,8 +186,8 @@ class _Handlers:
             return tools.text(str(error), is_error=True)
 
     async def _find(self, query: str) -> types.CallToolResult:
-        offers = await Catalog([], [self._runtime.toolset]).search(query)
-        lines = "\n".join(offer.line for offer in offers)
+        hits = await Library.of(self._runtime).search(query)
+        lines = "\n".join(hit.line for hit in hits)
         return tools.text(lines or "No tool matches. Try other words in English, or add one.")
 
 
@@ -198,9 +200,9 @@ class _CallRequest:
         self._waited = False
 
     async def respond(self, paused: str | None, replies: Mapping[str, Any]) -> Response:
-        """`replies` are to the forms that the conversation `paused` was waiting on."""
+        """Answer the request. `replies` are to the forms that conversation `paused` waits on."""
         if paused:
-            return await self._go_on(paused, replies)
+            return await self._answer(paused, replies)
         if not (earlier := self._calls.take_back(self._call)):
             return await self._follow(self._calls.start(self._call))
         response = await self._follow(earlier)
@@ -214,7 +216,7 @@ class _CallRequest:
         self._waited |= running is not None
         try:
             ended = running is None or await running.wait(self._report)
-            journal = await self._calls.load(conversation) if ended else None
+            state = await self._calls.load(conversation) if ended else None
         except asyncio.CancelledError:
             # A timeout looks the same as the user's Stop. Only a build is worth finishing anyway.
             if running and not is_build(self._call):
@@ -223,24 +225,24 @@ class _CallRequest:
         except Exception:
             self._calls.forget(conversation)
             raise
-        if journal is None:
+        if state is None:
             self._calls.keep(self._call, conversation)
             raise ToolError(STILL_RUNNING)
-        return await self._ask(journal)
+        return await self._ask(state)
 
     async def _report(self, stage: str) -> None:
         await self._context.session.report_progress(next(self._progress), message=stage)
 
-    async def _ask(self, journal: Journal) -> Response:
-        """The run is paused meanwhile, so nothing is lost or repeated however long this takes."""
-        context, questions = self._context, _waiting(journal)
+    async def _ask(self, state: Conversation) -> Response:
+        """Put a paused run's questions to the user, or else reply with where the run stands."""
+        context, questions = self._context, state.questions
         if not questions or not shows_forms(context):
-            return self._reply(journal)
+            return self._reply(state)
         forms = {form_key(question): form_for(question) for question in questions}
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return types.InputRequiredResult(
                 input_requests={key: types.ElicitRequest(params=f) for key, f in forms.items()},
-                request_state=journal.conversation,
+                request_state=state.id,
             )
         replies = {}
         with suppress(MCPError):  # The command is the way left.
@@ -248,36 +250,32 @@ class _CallRequest:
                 replies[key] = await context.session.elicit_form(
                     form.message, form.requested_schema, context.request_id
                 )
-        return await self._go_on(journal.conversation, replies)
+        return await self._answer(state.id, replies)
 
-    async def _go_on(self, conversation: str, replies: Mapping[str, Any]) -> Response:
-        journal = await self._calls.load(conversation)
+    async def _answer(self, conversation: str, replies: Mapping[str, Any]) -> Response:
+        state = await self._calls.load(conversation)
         if conversation not in self._calls.running:  # Another request may have answered first.
-            if not (answers := answers_in(replies, _waiting(journal))):
-                return self._reply(journal)
-            self._calls.resume(self._call, journal, answers)
+            if not (answers := answers_in(replies, state.questions)):
+                return self._reply(state)
+            self._calls.resume(self._call, conversation, answers)
         return await self._follow(conversation)
 
-    def _reply(self, journal: Journal) -> types.CallToolResult:
-        flags = server_flags(self._runtime, with_models=self._call.name in self._calls.forge)
-        resume = resume_command(journal.conversation, flags)
-        if journal.ended and journal.ended.status != "paused":
-            self._calls.forget(journal.conversation)
-            result = build_result(journal)
+    def _reply(self, state: Conversation) -> types.CallToolResult:
+        flags = server_flags(self._runtime, with_models=self._call.name in BUILDERS)
+        resume = resume_command(state.id, flags)
+        if state.status in ("done", "failed"):
+            self._calls.forget(state.id)
+            result = state.result
             self._calls.note_made(result.artifacts)
-            reply = tools.outcome(result, self._runtime.outputs)
+            reply = tools.outcome(self._runtime, result)
             if result.can_resume:
                 advice = f"To carry on from where it stopped, the person can run: {resume}"
                 reply.content.append(types.TextContent(text=advice))
             return reply
-        self._calls.keep(self._call, journal.conversation)
-        if questions := _waiting(journal):
+        self._calls.keep(self._call, state.id)
+        if questions := state.questions:
             raise ToolError(at_the_terminal(questions, resume))
         raise ToolError(
             "This call is running elsewhere. Make it again shortly for its result. "
             f"If it was cut off there, the person can run: {resume}"
         )
-
-
-def _waiting(journal: Journal) -> Sequence[Question]:
-    return journal.ended.questions if journal.ended else ()

@@ -1,9 +1,7 @@
 """The tools that a host sees, and the direct call that each one stands for."""
 
-import ast
 import base64
 import mimetypes
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,15 +9,15 @@ from typing import Any
 import mcp_types as types
 import msgspec
 
-from habilis.constants import BUILT_INS
+from habilis.api import Runtime
+from habilis.api.checks import tool_name_in
+from habilis.api.reports import call_text
+from habilis.arguments import OBJECT, STRING, parameters
+from habilis.constants import BUILT_INS, MAX_SHOWN
 from habilis.errors import NotAdmitted, ToolError
 from habilis.events import Result
-from habilis.gate import results
-from habilis.library.tool_file import parse
 from habilis.literals import as_written
-from habilis.tools.discovery import OBJECT, STRING, parameters
 from habilis.transcript import ToolCall, ToolSpec
-from habilis.values import as_text
 
 FIND_TOOLS = ToolSpec(
     "find_tools",
@@ -52,12 +50,12 @@ def direct_call(tool: str, arguments: dict[str, Any]) -> ToolCall:
 
 
 def _translated(tool: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Only the arguments on offer are passed on: the library's own `add_tool` takes more."""
+    """Return the call that a host's tool stands for, with only the arguments that it offers."""
     if tool == ADD_TOOL.name:
         source, tests = arguments["source"], arguments["tests"]
         if not tests.strip():
             raise NotAdmitted("A tool is not admitted without tests. Send a pytest file as tests.")
-        name = _of_library(_name_in(source, tests))
+        name = _of_library(tool_name_in(source, tests))
         return tool, {"name": name, "source": source, "tests": tests}
     name = _of_library(arguments["name"])
     return (name, arguments.get("arguments", {})) if tool == USE_TOOL.name else (tool, arguments)
@@ -69,36 +67,17 @@ def _of_library(name: str) -> str:
     return name
 
 
-def _name_in(source: str, tests: str) -> str:
-    public = {
-        node.name
-        for node in parse(source, "The source").body
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name[0] != "_"
-    } - {"fetch"}
-    if len(public) > 1:
-        public &= set(re.findall(r"(?m)^(?:from|import) (\w+)", tests))
-    if len(public) != 1:
-        raise NotAdmitted(
-            "The source must define one public function, NAME, at its top level, and the tests "
-            "begin `from NAME import NAME`. Begin other functions' names with _."
-        )
-    return public.pop()
-
-
 def text(*paragraphs: str, is_error: bool = False) -> types.CallToolResult:
-    content: list[types.ContentBlock] = [types.TextContent(text=each) for each in paragraphs]
+    content: list[types.ContentBlock] = [types.TextContent(text=words) for words in paragraphs]
     return types.CallToolResult(content=content, is_error=is_error)
 
 
-def outcome(result: Result, outputs: Path) -> types.CallToolResult:
-    """The value, every file's path, and the images and short text files themselves."""
+def outcome(runtime: Runtime, result: Result) -> types.CallToolResult:
+    """Reply with the value, every file's path, and the images and short text files themselves."""
     if result.status != "done":
         return text(result.error or "The call failed.", is_error=True)
-    call, files = result.calls[0], result.artifacts
-    attached = _attachments(files[:MAX_ATTACHED])
-    if len(as_text(call.result)) > results.MAX_SHOWN:
-        files.append(results.save_whole(call.result, outputs / result.conversation / call.id))
-    reply = text(results.for_model(call, files, has_plans=False))
+    attached = _attachments(result.artifacts[:MAX_ATTACHED])
+    reply = text(call_text(runtime, result))
     reply.content += attached
     return reply
 
@@ -121,7 +100,7 @@ def _attachment(path: Path) -> types.ContentBlock | None:
         if kind in _IMAGES and size <= MAX_ATTACHED_BYTES:
             data = base64.b64encode(path.read_bytes()).decode()
             return types.ImageContent(data=data, mime_type=kind)
-        if size <= results.MAX_SHOWN and "\0" not in (words := path.read_text(encoding="utf-8")):
+        if size <= MAX_SHOWN and "\0" not in (words := path.read_text(encoding="utf-8")):
             file = types.TextResourceContents(uri=path.as_uri(), mime_type=kind or None, text=words)
             return types.EmbeddedResource(resource=file)
     return None

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
+from habilis.arguments import ArgumentValidator
 from habilis.errors import ContextOverflow, Refusal, ToolError, UsageError
 from habilis.gate import CallContext
-from habilis.gate.arguments import ArgumentValidator
 from habilis.gate.results import Diverged
 from habilis.models import Model
 from habilis.prompts import prompt as read_prompt

@@ -10,9 +10,8 @@ from habilis.entries import CallFinished
 from habilis.errors import ToolError
 from habilis.gate import Tool
 from habilis.gate.results import Diverged
-from habilis.gate.tool import show_call
 from habilis.plans.values import ClockAndSeed
-from habilis.values import as_text, clip
+from habilis.values import as_text, clip, show_call
 
 if TYPE_CHECKING:
     from habilis.plans.interpreter import Interpreter, Stop, Wanted

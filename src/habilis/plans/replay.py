@@ -8,13 +8,12 @@ import msgspec
 from habilis.entries import CallFinished, Record
 from habilis.errors import ToolError
 from habilis.gate import Tool
-from habilis.gate.tool import show_call
 from habilis.library.file_access import paths_in
 from habilis.plans.backends import Pinned
 from habilis.plans.plan import Plan, Request
 from habilis.plans.script import Script
 from habilis.plans.values import ClockAndSeed
-from habilis.values import as_text, clip
+from habilis.values import as_text, clip, show_call
 
 if TYPE_CHECKING:
     from habilis.library import Toolset, Version

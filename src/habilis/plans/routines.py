@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from habilis.arguments import map_paths
 from habilis.errors import NotAdmitted, ToolError
 from habilis.gate import CallContext, Tool
 from habilis.library import Toolset, Version
 from habilis.library.duplicates import shape
-from habilis.library.file_access import PathPolicy, map_paths
+from habilis.library.file_access import PathPolicy
 from habilis.library.version import Routine
 from habilis.plans.backends import RoutineBackend
 from habilis.plans.plan import Plan, already_ran

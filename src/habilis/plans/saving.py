@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from habilis.arguments import Schema
 from habilis.constants import BUILT_INS
 from habilis.entries import CallFinished, RunRequested
 from habilis.errors import BudgetExceeded, ModelError, NotAdmitted, ToolError, UsageError
 from habilis.gate import CallContext
-from habilis.gate.arguments import Schema
 from habilis.gate.retry import inner_calls
 from habilis.library import Origin, Toolset, Verdict, Version
 from habilis.library.dependents import describe_rechecks, recheck_routines

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from habilis.arguments import STRING, parameters
 from habilis.entries import Subject
 from habilis.errors import NotAdmitted, ToolError
 from habilis.events import Notice
@@ -10,7 +11,6 @@ from habilis.gate.retry import inner_calls
 from habilis.models import Model
 from habilis.plans.plan import NO_VALUE, already_ran
 from habilis.prompts import prompt
-from habilis.tools.discovery import STRING, parameters
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ import os
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from habilis.arguments import MAX_CHARACTERS
 from habilis.conversion import to_json
 from habilis.gate import CallContext
-from habilis.gate.arguments import MAX_CHARACTERS
 
 MAX_DEPTH = 60
 MAX_ITEMS = 1_000_000

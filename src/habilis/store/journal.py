@@ -1,6 +1,7 @@
 """One conversation's append-only record, and the state that follows from it."""
 
-import asyncio
+import os
+import re
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -29,35 +30,36 @@ from habilis.entries import (
     ToolModelRequest,
     ToolsAnnounced,
 )
-from habilis.errors import StoreError, UsageError
+from habilis.errors import UsageError
 from habilis.store.database import Database
-from habilis.store.lease import NewConversation, new_conversation
-from habilis.store.steps import INSERT, StepReader, columns
 from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, Usage
+from habilis.values import is_same_json
 
 T = TypeVar("T")
-_encode = msgspec.json.Encoder().encode
-_INSERT = f"{INSERT}) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+
+
+def new_conversation_id() -> str:
+    return f"{int(time.time()):x}{os.urandom(4).hex()}"
+
+
+def is_valid_id(conversation: str) -> bool:
+    """Whether a conversation's id is safe as the name of a folder."""
+    return re.fullmatch(r"[\w-]{1,64}", conversation) is not None
 
 
 def no_such(conversation: str) -> UsageError:
     return UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
 
 
-def taken_over(conversation: str) -> StoreError:
-    return StoreError(f"Another run has taken over conversation {conversation}.")
-
-
 def is_same_call(before: CallStarted | CallFinished, name: str, arguments: Any) -> bool:
-    """Compare as JSON, where 1 is not true."""
+    """Whether two calls are equal as JSON, where 1 is not true."""
     if before.name != name:
         return False
-    old, new = (msgspec.json.encode(each, order="sorted") for each in (before.arguments, arguments))
-    return old == new
+    return is_same_json(before.arguments, arguments)
 
 
 def _is_alike(old: Any, new: Any) -> bool:
-    """Equal but for keys that one lacks, and for texts that differ by case or by an addition."""
+    """Whether two values differ only in missing keys, and in texts' case or added words."""
     if isinstance(old, dict) and isinstance(new, dict):
         return all(_is_alike(old[key], new[key]) for key in old.keys() & new.keys())
     if isinstance(old, list) and isinstance(new, list):
@@ -73,7 +75,9 @@ def _given(new: T | None, old: T) -> T:
 
 
 class Journal:
-    """`add` changes the state at once; `save` commits what was added as one step.
+    """Holds one conversation's entries, and the state that follows from them.
+
+    `add` changes the state at once, and `save` commits what was added as one step.
 
     `unsettled` are the calls with side effects that were begun, did not succeed and may have run,
     until an equal call is begun. `grave` are the failures that were declined or are in doubt.
@@ -81,11 +85,12 @@ class Journal:
     the others cost.
     """
 
-    def __init__(self, database: Database, conversation: str | None = None) -> None:
+    def __init__(
+        self, database: Database, conversation: str | None = None, *, is_row: bool = False
+    ) -> None:
         self.database = database
-        new = NewConversation(conversation) if conversation else new_conversation()
-        self.conversation, self._is_row = new
-        self._shared = database.shared_steps(self.conversation)
+        self.conversation = conversation or new_conversation_id()
+        self._steps = database.steps(self.conversation, is_row=is_row)
         self.entries: list[Entry] = []
         self.files: list[str] = []
         self.announced: dict[str, str] = {}
@@ -101,9 +106,6 @@ class Journal:
         self.decided: dict[tuple[str, str], Approval] = {}
         self._begin_run(RunRequested(""))
         self._call_count = 0
-        self._steps = 0
-        self._saved = 0
-        self._turn = asyncio.Lock()
 
     @classmethod
     async def load(cls, database: Database, conversation: str) -> "Journal":
@@ -114,16 +116,7 @@ class Journal:
     @classmethod
     async def find(cls, database: Database, conversation: str) -> "Journal | None":
         journal = cls(database, conversation)
-        if journal._shared:
-            journal.add(*await journal._shared.load())
-        else:
-            rows = await database.read(
-                "SELECT entries FROM steps WHERE conversation = ? ORDER BY number", (conversation,)
-            )
-            reader = StepReader()
-            for (step,) in rows:
-                journal.add(*reader.read(step))
-            journal._steps, journal._saved = len(rows), len(journal.entries)
+        journal.add(*await journal._steps.load())
         return journal if journal.entries else None
 
     def add(self, *entries: Entry) -> None:
@@ -135,24 +128,7 @@ class Journal:
         for entry in entries:  # As `add` does: a call here is a measurable share of a step.
             self.entries.append(entry)
             self._apply(entry)
-        if self._shared:
-            await self._shared.save(self.entries, self._is_row)
-            return
-        wanted = len(self.entries)
-        is_empty = wanted == self._saved
-        # A write may wait for a lock. Saves that wait together become one step, and the entries
-        # of one that fails or is cancelled go with the next.
-        async with self._turn:
-            if is_empty or self._saved < wanted:
-                number, new = self._steps, self.entries[self._saved :]
-                row = time.time(), _encode(new).decode(), *columns(new, number, self._is_row)
-                if not await self.database.write(_INSERT, (self.conversation, number, *row)):
-                    # Staying on this number keeps a writer that lost its place from regaining it.
-                    raise taken_over(self.conversation)
-                self._steps += 1
-                self._saved += len(new)
-        if durable:
-            await self.database.sync()
+        await self._steps.save(self.entries, durable)
 
     @property
     def in_flight(self) -> list[ContextOpened | ToolModelRequest]:
@@ -186,7 +162,7 @@ class Journal:
         )
 
     def _begin_run(self, asked: RunRequested) -> None:
-        """These describe the latest run alone."""
+        """Reset the state that describes the latest run alone."""
         self.asked = asked
         self.allow, self.max_rounds, self.budget = asked.allow, asked.max_rounds, asked.budget
         self.calls: list[CallFinished] = []
@@ -248,7 +224,10 @@ class Journal:
         )
 
     def _is_models_turn(self) -> bool:
-        """A request is not journaled, which would cost each round a write. It follows from this."""
+        """Whether the agent's model is due to be asked.
+
+        Its requests are not journaled, which would cost each round a write.
+        """
         if self.asked.direct:
             return False
         if self.unanswered:  # Their results are saved only with the next reply.
@@ -289,6 +268,4 @@ class Journal:
         self.rounds += bool(reply.calls)
         for call in reply.calls:
             self._call_count += 1
-            if self._shared:  # The model names files as it was told of them, on any machine.
-                call = ToolCall(call.id, call.name, self._shared.moves.in_json(call.arguments))
-            self.unanswered.append((f"c{self._call_count}", call))
+            self.unanswered.append((f"c{self._call_count}", self._steps.localize(call)))

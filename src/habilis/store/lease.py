@@ -1,9 +1,6 @@
-"""What the code around a run has settled for it: its conversation's id, and a worker's hold."""
+"""A worker's hold on a queued run, and what the run may use of the worker's machine."""
 
-import os
-import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
@@ -29,45 +26,18 @@ class Lease(NamedTuple):
     bots: Collection[str] = ()
 
     def within(self, asked: Allow) -> Allow:
-        """A submitter chooses public hosts and packages, but nothing of the worker's machine."""
+        """Limit a submitter's grants: public hosts and packages, but nothing of this machine."""
         lent = self.lent
         return replace(
             asked,
             hosts=asked.hosts + lent.hosts,
             packages=asked.packages + lent.packages,
             internal_hosts=tuple(h for h in asked.internal_hosts if h in lent.internal_hosts),
-            # With no folder named here, a call that the person typed could read any file.
+            # With no folder named here, a call that the user typed could read any file.
             read=(*lent.read, str(self.attached)),
             write=lent.write,
         )
 
 
-# FOR SHARE makes whoever raises the epoch wait for a write that has passed this check.
-HELD = "SELECT 1 FROM runs WHERE id = ? AND epoch = ? FOR SHARE"
+# Grants and trust read this, so that a queued run acts for its submitter.
 current_lease: ContextVar[Lease | None] = ContextVar("lease", default=None)
-
-
-class NewConversation(NamedTuple):
-    """`is_row` says that it is one row of a batch."""
-
-    id: str
-    is_row: bool = False
-
-
-_reserved: ContextVar[list[NewConversation] | None] = ContextVar("reserved", default=None)
-
-
-def new_conversation() -> NewConversation:
-    if reserved := _reserved.get():
-        return reserved.pop()
-    return NewConversation(f"{int(time.time()):x}{os.urandom(4).hex()}")
-
-
-@contextmanager
-def reserving(conversation: str | None, *, is_row: bool = False) -> Iterator[None]:
-    """The first conversation begun inside gets this id, by which it is found after a crash."""
-    token = _reserved.set([NewConversation(conversation, is_row)] if conversation else None)
-    try:
-        yield
-    finally:
-        _reserved.reset(token)

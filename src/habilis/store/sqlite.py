@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from habilis.errors import StoreError
 from habilis.store.database import Row, Transaction
 from habilis.store.migrations import MIGRATIONS, check_not_newer, migrate
+from habilis.store.steps import Steps
 
 T = TypeVar("T")
 BUSY_SECONDS = 30
@@ -84,6 +85,7 @@ class SqliteDatabase:
         self._path = path
         self._connection: sqlite3.Connection | None = None
         self._log: int | None = None  # The descriptor of the write-ahead log.
+        self._finalizers: list[Callable[[], object]] = []
         self._lock = threading.Lock()
         self._ticks = itertools.count(1)
         self._synced = 0
@@ -128,8 +130,14 @@ class SqliteDatabase:
     async def role(self) -> str:
         return ""
 
-    def shared_steps(self, conversation: str) -> None:
-        return None
+    def steps(self, conversation: str, *, is_row: bool = False) -> Steps:
+        return Steps(self, conversation, is_row)
+
+    async def close(self) -> None:
+        with self._lock:
+            self._connection = self._log = None
+            while self._finalizers:
+                self._finalizers.pop()()
 
     async def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Do `work` now, or else once the database is free. If cancelled, it has not been done."""
@@ -180,7 +188,7 @@ class SqliteDatabase:
             _atomically(connection, migrate)
         else:
             connection = self._open_file(Path(os.path.realpath(self._path)))
-        weakref.finalize(self, connection.close)
+        self._finalizers.append(weakref.finalize(self, connection.close))
         self._connection = connection
         return connection
 
@@ -199,7 +207,7 @@ class SqliteDatabase:
         except BaseException:
             connection.close()
             raise
-        weakref.finalize(self, os.close, self._log)
+        self._finalizers.append(weakref.finalize(self, os.close, self._log))
         return connection
 
     def _bring_up_to_date(self, connection: sqlite3.Connection) -> None:

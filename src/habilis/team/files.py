@@ -1,18 +1,15 @@
 """A conversation's attachments and artifacts, which travel through the database as content."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from habilis.constants import OUTPUTS
 from habilis.errors import StoreError, UsageError
-from habilis.store.database import Transaction
-from habilis.store.filesystem import atomic_write, make_private_folders
-
-if TYPE_CHECKING:
-    from habilis.team.postgres import PostgresDatabase
+from habilis.filesystem import atomic_write, make_private_folders
+from habilis.store.database import Database, Transaction
+from habilis.store.journal import is_valid_id, no_such
 
 PART_BYTES = 4 * 2**20
 _FILE = "WHERE conversation = ? AND name = ?"
@@ -26,35 +23,32 @@ class Folders(NamedTuple):
 
     @classmethod
     def of(cls, conversation: str, home: Path, attached: Path | None = None) -> "Folders":
-        outputs = home / OUTPUTS / checked_id(conversation)
+        if not is_valid_id(conversation):
+            raise no_such(conversation)
+        outputs = home / OUTPUTS / conversation
         return cls(attached or outputs / "attached", outputs)
 
     def path(self, name: str) -> Path:
-        """Names come from the database, so none may lead out of these folders."""
+        """Return a named file's path. Names come from the database, so none may lead outside."""
         root, *inner = PurePosixPath(name).parts or ("",)
         if root not in self._fields or not inner or ".." in inner or "\0" in name:
             raise UsageError(f"{name!r} is not a file of this conversation.")
         return self[self._fields.index(root)].joinpath(*inner)
 
     def name(self, path: str) -> str | None:
-        """None for a file that is somewhere else."""
+        """Return a file's name in the database, or None if it is outside these folders."""
         for root, folder in zip(self._fields, self, strict=True):
             if path.startswith(f"{folder}/") and os.path.normpath(path) == path:
                 return root + path.removeprefix(str(folder))
         return None
 
     def named(self, paths: Iterable[str]) -> dict[str, Path]:
-        """Those of the files that are here, by name."""
+        """Return those of the files that exist in these folders, by name."""
         return {name: Path(p) for p in paths if (name := self.name(p)) and os.path.isfile(p)}
 
 
-def checked_id(conversation: str) -> str:
-    if not re.fullmatch(r"[\w-]{1,64}", conversation):
-        raise UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
-    return conversation
-
-
 def upload(transaction: Transaction, conversation: str, files: Mapping[str, Path]) -> None:
+    """Store files in the database under their names."""
     for name, path in files.items():
         transaction.execute(f"DELETE FROM files {_FILE}", (conversation, name))
         try:
@@ -66,14 +60,14 @@ def upload(transaction: Transaction, conversation: str, files: Mapping[str, Path
             raise UsageError(f"Cannot read {path}: {error.strerror}") from error
 
 
-async def stored(database: "PostgresDatabase", conversation: str) -> dict[str, int]:
-    """The number of parts of each file, by name."""
+async def stored(database: Database, conversation: str) -> dict[str, int]:
+    """Return the number of parts of each stored file, by name."""
     sql = "SELECT name, count(*) FROM files WHERE conversation = ? GROUP BY name"
     return dict(await database.read(sql, (conversation,)))
 
 
 async def download(
-    database: "PostgresDatabase", conversation: str, folders: Folders, only: Iterable[str] | None
+    database: Database, conversation: str, folders: Folders, only: Iterable[str] | None
 ) -> None:
     """Fetch the files at those local paths unless they are there, or with None, all anew."""
     wanted = None if only is None else {folders.name(p) for p in only if not os.path.exists(p)}
@@ -88,7 +82,7 @@ async def download(
                 raise StoreError(f"Cannot write {path}: {error.strerror}") from error
 
 
-async def _fetch(database: "PostgresDatabase", key: tuple[str, str], parts: int, to: Path) -> None:
+async def _fetch(database: Database, key: tuple[str, str], parts: int, to: Path) -> None:
     make_private_folders(to.parent)
     with atomic_write(to, private=True) as draft, draft.open("wb") as file:
         for part in range(parts):

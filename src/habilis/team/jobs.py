@@ -19,18 +19,18 @@ T = TypeVar("T")
 PAUSE_SECONDS = 0.2
 
 
-class _Patient(procrastinate.PsycopgConnector):
-    """Procrastinate stops a worker at the first failed heartbeat, fetch or reconnection."""
+class _RetryingConnector(procrastinate.PsycopgConnector):
+    """Retries through an outage, where Procrastinate would stop a worker at the first failure."""
 
     async def execute_query_async(self, query: LiteralString, **arguments: Any) -> None:
         execute = super().execute_query_async
-        await _patiently(lambda: execute(query, **arguments))
+        await _retrying(lambda: execute(query, **arguments))
 
     async def execute_query_one_async(
         self, query: LiteralString, **arguments: Any
     ) -> dict[str, Any]:
         execute = super().execute_query_one_async
-        row: dict[str, Any] = await _patiently(lambda: execute(query, **arguments))
+        row: dict[str, Any] = await _retrying(lambda: execute(query, **arguments))
         return row
 
     async def listen_notify(self, on_notification: Notify, channels: Iterable[str]) -> None:
@@ -41,14 +41,15 @@ class _Patient(procrastinate.PsycopgConnector):
 
 
 class Jobs(JobManager):
-    """`running` is for the task to keep: the ids of the jobs that this process is at work on."""
+    """Fetches jobs, and gives up stalled ones. The task keeps the ids of its own in `running`."""
 
     def __init__(self, database: PostgresDatabase) -> None:
         super().__init__(
-            _Patient(kwargs=database.parameters, min_size=1, max_size=3, configure=_autocommit)
+            _RetryingConnector(
+                kwargs=database.parameters, min_size=1, max_size=3, configure=_autocommit
+            )
         )
         self.running: set[int | None] = set()
-        self._database = database
         self._worker: int | None = None
         self._suspects: set[int] = set()
 
@@ -57,28 +58,33 @@ class Jobs(JobManager):
         return self._worker
 
     async def finish_job_by_id_async(self, job_id: int, status: Status, delete_job: bool) -> None:
-        """It is gone already if it was given up, or if the reply to this was lost."""
+        """Finish a job, which is gone already if it was given up or the reply to this was lost."""
         with suppress(ConnectorException):
             await super().finish_job_by_id_async(job_id, status, delete_job)
 
     async def give_up_stalled(self, seconds: float) -> None:
-        """Only at the second sight, since after an outage every heartbeat is old for a moment."""
+        """Delete the jobs that look stalled twice in a row.
+
+        Once is not enough, since after an outage every heartbeat is old for a moment.
+        """
         suspects, self._suspects = self._suspects, set()
         stalled = {job.id for job in await self.get_stalled_jobs(seconds_since_heartbeat=seconds)}
         # A fetch whose reply was lost leaves a job with a live worker that knows nothing of it.
-        sql = "SELECT id FROM procrastinate_jobs WHERE worker_id = ? AND status = 'doing'"
-        own = {job for (job,) in await self._database.read(sql, (self._worker,))}
+        own: set[int | None] = set()
+        if self._worker is not None:  # None would list every worker's jobs.
+            doing = await self.list_jobs_async(status="doing", worker_id=self._worker)
+            own = {job.id for job in doing}
         self._suspects = {job for job in (stalled | own) - self.running if job is not None}
         for job in suspects & self._suspects:
             await self.finish_job_by_id_async(job, Status.FAILED, delete_job=True)
 
 
 async def _autocommit(connection: psycopg.AsyncConnection[Any]) -> None:
-    """Or a worker frozen between a fetch and its commit would keep that job locked, unseen."""
+    """Commit at once, or a worker frozen after a fetch would keep that job locked, unseen."""
     await connection.set_autocommit(True)
 
 
-async def _patiently(query: Callable[[], Awaitable[T]]) -> T:
+async def _retrying(query: Callable[[], Awaitable[T]]) -> T:
     deadline = time.monotonic() + OUTAGE_SECONDS
     while True:
         try:

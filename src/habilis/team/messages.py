@@ -2,29 +2,26 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import Any, get_args
 
 import msgspec
 
 from habilis import errors
-from habilis.api import Runtime
 from habilis.entries import Allow, Approval, Record
-from habilis.errors import HabilisError, ModelError, UsageError
+from habilis.errors import HabilisError, ModelError
 from habilis.events import Event
 from habilis.gate import Budget
-
-if TYPE_CHECKING:
-    from habilis.team.postgres import PostgresDatabase
 
 _EVENTS = {kind.__name__: kind for kind in get_args(Event)}
 
 
-class Order(Record, frozen=True):
-    """A `prompt`, a direct call of `tool`, or with neither, a resume with `answers`.
+class QueuedRequest(Record, frozen=True):
+    """The part of a `RunRequest` that a worker gets.
 
-    It names no model, endpoint, module or path: those are the worker's own. `files` has each
-    attachment's name in the database, and how the arguments spell it. Only a `watched` run's
-    events are passed on.
+    It is a `prompt`, a direct call of `tool`, or with neither, a resume with `answers`. It names no
+    model, endpoint, module or path: those are the worker's own. `files` has each attachment's name
+    in the database, and how the arguments spell it. Only a `watched` run's events are passed on.
+    `output` asks for a typed answer, and `mismatch` is why the last answer did not fit the type.
     """
 
     prompt: str | None = None
@@ -39,9 +36,15 @@ class Order(Record, frozen=True):
     watched: bool = False
     deltas: bool = False
     is_row: bool = False
+    in_doubt: bool = False
+    overrides: tuple[str, ...] = ()
+    output: str = ""
+    mismatch: str = ""
 
 
 class Failure(Record, frozen=True):
+    """The exception that ended a run on a worker."""
+
     kind: str
     message: str
     status: int | None = None
@@ -61,21 +64,15 @@ class Failure(Record, frozen=True):
 
 
 def encode_events(events: Iterable[Event]) -> str:
-    return msgspec.json.encode([(type(each).__name__, each) for each in events]).decode()
+    return msgspec.json.encode([(type(event).__name__, event) for event in events]).decode()
 
 
 def decode_events(body: str) -> list[Event]:
-    """Kinds that a newer worker sends are left out."""
+    """Decode a batch of events, leaving out kinds that only a newer worker knows."""
     pairs = msgspec.json.decode(body, type=list[tuple[str, msgspec.Raw]])
     return [msgspec.json.decode(raw, type=_EVENTS[kind]) for kind, raw in pairs if kind in _EVENTS]
 
 
-def shared_database(runtime: Runtime) -> "PostgresDatabase":
-    if not runtime.settings.database_url:
-        raise UsageError("A queue needs PostgreSQL. Set HABILIS_DATABASE_URL.")
-    return cast("PostgresDatabase", runtime.database)
-
-
 def queue_name(toolset: str, bot: str | None) -> str:
-    """A run goes only to workers that were started with its toolset and a bot of its name."""
-    return toolset if bot is None else f"{toolset}:{Path(bot).stem}"[:128]
+    """Name the queue of the workers that were started with that toolset and a bot of that name."""
+    return f"{toolset}:{Path(bot).stem}"[:128] if bot else toolset

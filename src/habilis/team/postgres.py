@@ -1,4 +1,4 @@
-"""One PostgreSQL connection, on which a write happens once however often it is sent."""
+"""The team's PostgreSQL database, in which a write happens once however often it is sent."""
 
 import asyncio
 import os
@@ -49,7 +49,7 @@ _DEFAULTS = {
 
 
 class Connection:
-    """Each write commits with a receipt, which tells after a lost connection whether it did."""
+    """One connection. Each write commits with a receipt, which tells after a loss if it did."""
 
     def __init__(self, parameters: dict[str, Any]) -> None:
         self._parameters = parameters
@@ -75,17 +75,17 @@ class Connection:
             self._connection = None
 
     def begin_request(self) -> None:
-        """Until this is called again, a write is a repeat of the one before."""
+        """Start a new request. Until the next, a write counts as a repeat of the one before."""
         self._serial += 1
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> list[Row]:
-        cursor = self.connection.execute(_native(sql), [_escaped(each) for each in parameters])
+        cursor = self.connection.execute(_native(sql), [*map(_escaped, parameters)])
         if cursor.rownumber is None:
             return []
         return [tuple(map(_unescaped, row)) for row in cursor.fetchall()]
 
     def write(self, sql: str, parameters: Sequence[Any]) -> int:
-        """One statement and one round trip, so no lock is held while this process is frozen."""
+        """Commit one statement in one round trip, so that a frozen process holds no lock."""
         try:
             rows = self.execute(
                 f"WITH done AS ({sql} RETURNING 1) "
@@ -98,7 +98,7 @@ class Connection:
         return int(rows[0][0])
 
     def transact(self, work: Callable[["Connection"], T], lock: str | None) -> T:
-        """Without a `lock`, it waits only for an earlier sending of itself."""
+        """Run `work` as a transaction. Without a `lock`, it waits only for its own earlier try."""
         with self.connection.transaction():
             self.lock(lock or self._name)
             if not self._receipt():
@@ -138,7 +138,7 @@ def _unescaped(value: Any) -> Any:
 
 
 class PostgresDatabase:
-    """Every commit is durable. Once it has been reached, an outage is waited out."""
+    """A pool of connections whose commits are all durable. Once connected, it waits out outages."""
 
     def __init__(self, url: str, home: Path) -> None:
         self.parameters: dict[str, Any] = _DEFAULTS | _parsed(url) | {"client_encoding": "utf8"}
@@ -148,21 +148,21 @@ class PostgresDatabase:
         self._opening = threading.Lock()
         self._threads = ThreadPoolExecutor(CONNECTIONS, "habilis-postgres")
         self._own = threading.local()
-        self._sessions: list[Connection] = []
-        weakref.finalize(self, _close, self._sessions)
+        self._connections: list[Connection] = []
+        weakref.finalize(self, _close, self._connections)
 
     async def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        return await self._use(lambda session: session.execute(sql, parameters))
+        return await self._use(lambda connection: connection.execute(sql, parameters))
 
     async def write(self, sql: str, parameters: Sequence[Any], *, durable: bool = False) -> int:
-        return await self._use(lambda session: session.write(sql, parameters))
+        return await self._use(lambda connection: connection.write(sql, parameters))
 
     async def transact(self, work: Callable[[Connection], T]) -> T:
-        return await self._use(lambda session: session.transact(work, _ONE_AT_A_TIME))
+        return await self._use(lambda connection: connection.transact(work, _ONE_AT_A_TIME))
 
     async def atomically(self, work: Callable[[Connection], T]) -> T:
-        """A transaction that others may run beside."""
-        return await self._use(lambda session: session.transact(work, None))
+        """Run `work` as a transaction that others may run beside."""
+        return await self._use(lambda connection: connection.transact(work, None))
 
     async def sync(self) -> None:
         """Do nothing: every commit is durable."""
@@ -173,8 +173,11 @@ class PostgresDatabase:
     async def role(self) -> str:
         return self._role or await self._use(lambda _: self._role)
 
-    def shared_steps(self, conversation: str) -> SharedSteps:
-        return SharedSteps(self, conversation)
+    def steps(self, conversation: str, *, is_row: bool = False) -> SharedSteps:
+        return SharedSteps(self, self.seal, self.home, conversation, is_row)
+
+    async def close(self) -> None:
+        _close(self._connections)
 
     async def _use(self, work: Callable[[Connection], T]) -> T:
         abandoned = threading.Event()
@@ -185,21 +188,21 @@ class PostgresDatabase:
             abandoned.set()
 
     def _persist(self, work: Callable[[Connection], T], abandoned: threading.Event) -> T:
-        if (session := getattr(self._own, "session", None)) is None:
-            session = self._own.session = Connection(self.parameters)
-            self._sessions.append(session)
-        session.begin_request()
+        if (connection := getattr(self._own, "connection", None)) is None:
+            connection = self._own.connection = Connection(self.parameters)
+            self._connections.append(connection)
+        connection.begin_request()
         deadline, pause = None, 0.0
         while True:
             try:
                 if not self._role:
-                    self._open(session)
-                return work(session)
+                    self._open(connection)
+                return work(connection)
             except psycopg.Error as error:
                 deadline = deadline or time.monotonic() + OUTAGE_SECONDS
-                passing = self._role and session.lost and time.monotonic() < deadline
-                if session.lost:
-                    session.close()
+                passing = self._role and connection.lost and time.monotonic() < deadline
+                if connection.lost:
+                    connection.close()
                 if not passing or abandoned.wait(pause):
                     raise self.failure(error) from None
                 pause = min(pause * 2 + 0.05, 0.5)
@@ -208,29 +211,29 @@ class PostgresDatabase:
         reason = " ".join(str(error).split())
         return StoreError(f"Cannot use the database {self.location}: {reason}")
 
-    def _open(self, session: Connection) -> None:
-        [(role,)] = session.execute("SELECT current_user")
+    def _open(self, connection: Connection) -> None:
+        [(role,)] = connection.execute("SELECT current_user")
         with self._opening:
             if self._role:
                 return
-            if self._format(session) < len(MIGRATIONS):
-                with session.connection.transaction():
-                    session.lock(_ONE_AT_A_TIME)
-                    self._format(session)
-                    migrate(session)
-            session.forget_old_receipts()
+            if self._format(connection) < len(MIGRATIONS):
+                with connection.connection.transaction():
+                    connection.lock(_ONE_AT_A_TIME)
+                    self._format(connection)
+                    migrate(connection)
+            connection.forget_old_receipts()
             self._role = role
 
-    def _format(self, session: Connection) -> int:
+    def _format(self, connection: Connection) -> int:
         version = 0
-        if session.execute("SELECT to_regclass('migrations')") != [(None,)]:
-            [(version,)] = session.execute("SELECT count(*) FROM migrations")
+        if connection.execute("SELECT to_regclass('migrations')") != [(None,)]:
+            [(version,)] = connection.execute("SELECT count(*) FROM migrations")
         check_not_newer(version, self.location)
         return version
 
 
 def _parsed(url: str) -> dict[str, Any]:
-    """libpq's own messages quote the URL, so they are not passed on."""
+    """Parse a database URL. libpq's own messages quote the URL, so they are not passed on."""
     try:
         parameters = conninfo_to_dict(url)
     except (psycopg.Error, UnicodeError):
@@ -250,6 +253,6 @@ def _without_password(parameters: dict[str, Any]) -> str:
     return f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}"
 
 
-def _close(sessions: list[Connection]) -> None:
-    for session in sessions:
-        session.close()
+def _close(connections: list[Connection]) -> None:
+    for connection in connections:
+        connection.close()

@@ -6,18 +6,21 @@ so whatever the holder of the old one does later, to the job or to the journal, 
 
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
-import procrastinate
 
 from habilis.entries import Status
 from habilis.errors import UsageError
-from habilis.store.lease import HELD
 from habilis.team.files import upload
-from habilis.team.messages import Failure, Order
+from habilis.team.messages import Failure, QueuedRequest
 from habilis.team.postgres import Connection, PostgresDatabase
+from habilis.team.shared_journal import HELD
+
+if TYPE_CHECKING:
+    import procrastinate
 
 TASK = "habilis.run"
 MAX_TRIES = 10
@@ -29,7 +32,7 @@ _WITHOUT_JOB = """SELECT id, queue, epoch FROM runs WHERE status = 'open' AND NO
 
 
 class QueuedRun(NamedTuple):
-    """`first_step` is the number that its first step has in the conversation's journal."""
+    """A row of the runs table. `first_step` is where it starts in the conversation's journal."""
 
     id: str
     conversation: str
@@ -41,28 +44,41 @@ class QueuedRun(NamedTuple):
 
 
 class RunQueue:
+    """Submits, looks up and finishes queued runs, and passes their events on."""
+
     def __init__(self, database: PostgresDatabase) -> None:
         self._database = database
-        self._app = procrastinate.App(connector=procrastinate.SyncPsycopgConnector())
         self._installed = False
 
-    async def install(self) -> None:
-        """Procrastinate's own tables."""
+    @cached_property
+    def _app(self) -> "procrastinate.App":
+        import procrastinate  # Slow, and reading the queue does without it.
 
-        def install(session: Connection) -> None:
-            if session.execute("SELECT to_regclass('procrastinate_jobs')") == [(None,)]:
-                session.connection.execute(self._app.schema_manager.get_schema())
+        return procrastinate.App(connector=procrastinate.SyncPsycopgConnector())
+
+    async def install(self) -> None:
+        """Create Procrastinate's own tables if they are missing."""
+
+        def install(connection: Connection) -> None:
+            if connection.execute("SELECT to_regclass('procrastinate_jobs')") == [(None,)]:
+                connection.connection.execute(self._app.schema_manager.get_schema())
 
         if not self._installed:
             await self._database.transact(install)
             self._installed = True
 
     async def submit(
-        self, run: str, conversation: str, queue: str, order: Order, files: Mapping[str, Path]
+        self,
+        run: str,
+        conversation: str,
+        queue: str,
+        request: QueuedRequest,
+        files: Mapping[str, Path],
     ) -> None:
-        def insert(session: Connection) -> None:
-            body, job = msgspec.json.encode(order).decode(), self._defer(session, run, queue, 1)
-            if not session.execute(
+        def insert(connection: Connection) -> None:
+            body = msgspec.json.encode(request).decode()
+            job = self._defer(connection, run, queue, 1)
+            if not connection.execute(
                 "INSERT INTO runs SELECT ?, ?, current_user, ?, ?, count(*), 1, ?, 'open', '', ? "
                 "FROM steps WHERE conversation = ? ON CONFLICT DO NOTHING RETURNING 1",
                 (run, conversation, queue, body, job, time.time(), conversation),
@@ -71,7 +87,7 @@ class RunQueue:
                     f"Conversation {conversation} has a run that has not ended. "
                     f"Follow it with `habilis resume {conversation}`."
                 )
-            upload(session, conversation, files)
+            upload(connection, conversation, files)
 
         await self.install()
         await self._database.atomically(insert)
@@ -90,7 +106,7 @@ class RunQueue:
         return bool(await self._database.read(sql, (run.conversation, run.first_step)))
 
     async def held(self, run: str, epoch: int) -> tuple[QueuedRun, str] | None:
-        """The run and its order, unless it has ended or passed to another worker."""
+        """Return the run and its request, unless it has ended or passed to another worker."""
         sql = _RUN.replace(" FROM", ", body FROM") + " WHERE id = ? AND epoch = ?"
         rows = await self._database.read(f"{sql} AND status = 'open'", (run, epoch))
         return (QueuedRun(*rows[0][:-1]), rows[0][-1]) if rows else None
@@ -98,7 +114,7 @@ class RunQueue:
     async def finish(
         self, run: str, epoch: int | None, status: Status, failure: Failure | None = None
     ) -> bool:
-        """With no `epoch`, whoever holds it."""
+        """End an open run, and return whether it was. With no `epoch`, whoever holds it."""
         return bool(
             await self._database.write(
                 "UPDATE runs SET status = ?, failure = ?, epoch = epoch + 1, body = '', at = ? "
@@ -117,8 +133,8 @@ class RunQueue:
         sql = "SELECT number, body FROM events WHERE run = ? AND number > ? ORDER BY number"
         return await self._database.read(sql, (run, after))
 
-    async def with_news(self, seen: list[tuple[str, int]]) -> set[str]:
-        """Those that are no longer open, or have events after the one that was seen."""
+    async def changed(self, seen: list[tuple[str, int]]) -> set[str]:
+        """Return the runs that are no longer open, or have events after the one that was seen."""
         rows = await self._database.read(
             "SELECT id FROM unnest(?::text[], ?::bigint[]) AS watched (id, seen) "
             "WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id = watched.id AND status = 'open') "
@@ -130,12 +146,12 @@ class RunQueue:
     async def requeue(self) -> int:
         """Give a new job to each open run that has lost its own. Returns their number."""
 
-        def requeue(session: Connection) -> int:
-            lost = session.execute(f"{_WITHOUT_JOB} FOR UPDATE")
+        def requeue(connection: Connection) -> int:
+            lost = connection.execute(f"{_WITHOUT_JOB} FOR UPDATE")
             for run, queue, epoch in lost:
-                job = self._defer(session, run, queue, epoch + 1)
+                job = self._defer(connection, run, queue, epoch + 1)
                 sql = "UPDATE runs SET epoch = ?, job = ? WHERE id = ?"
-                session.execute(sql, (epoch + 1, job, run))
+                connection.execute(sql, (epoch + 1, job, run))
             return len(lost)
 
         if not await self._database.read(f"{_WITHOUT_JOB} LIMIT 1"):
@@ -149,10 +165,10 @@ class RunQueue:
             (time.time() - EVENTS_KEPT_SECONDS,),
         )
 
-    def _defer(self, session: Connection, run: str, queue: str, epoch: int) -> int:
-        """In the caller's transaction. A run that was cut off goes ahead of those that wait."""
+    def _defer(self, connection: Connection, run: str, queue: str, epoch: int) -> int:
+        """Add a job in the caller's transaction. A run that was cut off goes ahead of the rest."""
         job = self._app.configure_task(
-            TASK, queue=queue, priority=int(epoch > 1), connection=session.connection
+            TASK, queue=queue, priority=int(epoch > 1), connection=connection.connection
         )
         return job.defer(run=run, epoch=epoch)
 

@@ -1,15 +1,15 @@
-"""How a home knows its own writing in a database that others can write to."""
+"""Journals in a database that others can write to: signing our steps, and distrusting theirs."""
 
 import asyncio
 import hmac
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -29,22 +29,26 @@ from habilis.entries import (
     RunResumed,
 )
 from habilis.errors import StoreError
-from habilis.store.database import Transaction
-from habilis.store.filesystem import atomic_write, make_private_folders
-from habilis.store.journal import taken_over
-from habilis.store.lease import HELD, Lease, current_lease
-from habilis.store.steps import INSERT, StepReader, columns
+from habilis.filesystem import atomic_write, make_private_folders
+from habilis.store.database import Database, Transaction
+from habilis.store.lease import Lease, current_lease
+from habilis.store.steps import INSERT, StepReader, Steps, columns
 from habilis.team.files import Folders, upload
-from habilis.transcript import Item
-
-if TYPE_CHECKING:
-    from habilis.team.postgres import PostgresDatabase
-
+from habilis.transcript import Item, ToolCall
 
 T = TypeVar("T")
+# Whether a worker still holds a run. FOR SHARE makes whoever raises the epoch wait for a write
+# that has passed this check.
+HELD = "SELECT 1 FROM runs WHERE id = ? AND epoch = ? FOR SHARE"
+
+
+class _SharedDatabase(Database, Protocol):
+    async def atomically(self, work: Callable[[Transaction], T]) -> T: ...
 
 
 class Signer:
+    """Signs with a key that only this home has."""
+
     def __init__(self, home: Path) -> None:
         self._path = home / "secrets" / ".seal"
 
@@ -74,7 +78,7 @@ class Signer:
 
 
 class PathRewriter:
-    """From the folders in which other machines kept a conversation's files, to this one's."""
+    """Rewrites the folders in which other machines kept a conversation's files to this one's."""
 
     def __init__(self, conversation: str, here: Folders) -> None:
         self._conversation, self._here = conversation, here
@@ -98,7 +102,10 @@ class PathRewriter:
 
 
 def sanitize(entry: Entry, here: Folders, lease: Lease | None) -> Entry | None:
-    """A worker acts for the submitter, within what it lends. A person is asked again."""
+    """Strip what another home's entry may not claim, or return None to drop it.
+
+    A worker acts for the submitter, within what it allows. A user is asked again.
+    """
 
     def allowed(allow: Allow) -> Allow:
         return lease.within(allow) if lease else Allow()
@@ -136,72 +143,69 @@ class _Origin(msgspec.Struct):
     folders: tuple[str, ...] = ()
 
 
-class SharedSteps:
-    def __init__(self, database: "PostgresDatabase", conversation: str) -> None:
-        self._database, self._conversation = database, conversation
+class SharedSteps(Steps):
+    """The steps of one conversation, which other homes and workers may have written to."""
+
+    def __init__(
+        self, database: _SharedDatabase, signer: Signer, home: Path, conversation: str, is_row: bool
+    ) -> None:
+        super().__init__(database, conversation, is_row)
+        self._atomically, self._signer = database.atomically, signer
         lease = current_lease.get()
         self._lease = lease = lease if lease and lease.conversation == conversation else None
-        self.folders = Folders.of(conversation, database.home, lease.attached if lease else None)
-        self.moves = PathRewriter(conversation, self.folders)
-        self._turn = asyncio.Lock()
-        self._steps = self._saved = 0
+        self._folders = Folders.of(conversation, home, lease.attached if lease else None)
+        self._paths = PathRewriter(conversation, self._folders)
 
-    async def load(self) -> list[Entry]:
+    async def save(self, entries: list[Entry], durable: bool) -> None:
+        # Shielded, or a cancelled save would leave it unknown whether the step was committed.
+        await asyncio.shield(super().save(entries, durable))
+
+    def localize(self, call: ToolCall) -> ToolCall:
+        return ToolCall(call.id, call.name, self._paths.in_json(call.arguments))
+
+    async def _read(self) -> list[list[Entry]]:
         rows = await self._database.read(
             "SELECT entries, origin FROM steps WHERE conversation = ? ORDER BY number",
             (self._conversation,),
         )
         reader = StepReader()
         try:
-            entries = [each for at, row in enumerate(rows) for each in self._read(reader, at, *row)]
+            return [self._decode(reader, number, *row) for number, row in enumerate(rows)]
         except msgspec.DecodeError as error:
             raise StoreError(f"Conversation {self._conversation} is damaged: {error}") from error
-        self._steps, self._saved = len(rows), len(entries)
-        return entries
 
-    async def save(self, entries: list[Entry], is_row: bool) -> None:
-        """Commit those that are new. Shielded, or a cancelled save would leave that in doubt."""
-        await asyncio.shield(self._save_in_turn(entries, is_row, len(entries) == self._saved))
-
-    def _read(self, reader: StepReader, number: int, step: str, writer: str | None) -> list[Entry]:
+    def _decode(
+        self, reader: StepReader, number: int, step: str, writer: str | None
+    ) -> list[Entry]:
         origin = msgspec.json.decode(writer or "{}", type=_Origin)
         entries = reader.read(step)
-        own = self._database.seal.signed(origin.signature, self._conversation, number, step)
+        own = self._signer.signed(origin.signature, self._conversation, number, step)
         if own and not self._lease:
             return entries
-        self.moves.learn(origin.folders)
+        self._paths.learn(origin.folders)
         # What the model has read stays as it was: an edit would lose the prompt cache.
-        moved = (e if isinstance(e, Item) else self.moves.in_record(e) for e in entries)
-        return [kept for each in moved if (kept := sanitize(each, self.folders, self._lease))]
+        moved = (e if isinstance(e, Item) else self._paths.in_record(e) for e in entries)
+        return [kept for entry in moved if (kept := sanitize(entry, self._folders, self._lease))]
 
-    async def _save_in_turn(self, entries: list[Entry], is_row: bool, even_if_empty: bool) -> None:
-        """Saves that wait together become one step. A failed one goes again with the next."""
-        async with self._turn:
-            if (new := entries[self._saved :]) or even_if_empty:
-                await self._upload_artifacts(new)
-                if not await self._insert(new, is_row):
-                    raise taken_over(self._conversation)
-                self._steps += 1
-                self._saved += len(new)
-
-    async def _insert(self, new: list[Entry], is_row: bool) -> int:
+    async def _insert(self, new: list[Entry]) -> int:
+        await self._upload_artifacts(new)
         step = msgspec.json.encode(new).decode()
         lease, key = self._lease, (self._conversation, self._steps)
-        signature = "" if lease else self._database.seal.sign(*key, step)
-        origin = msgspec.json.encode(_Origin(signature, tuple(map(str, self.folders)))).decode()
+        signature = "" if lease else self._signer.sign(*key, step)
+        origin = msgspec.json.encode(_Origin(signature, tuple(map(str, self._folders)))).decode()
         fence, held = (f"WHERE EXISTS ({HELD})", (lease.run, lease.epoch)) if lease else ("", ())
         return await self._database.write(
             f"{INSERT}, origin) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ? {fence} ON CONFLICT DO NOTHING",
-            (*key, time.time(), step, *columns(new, self._steps, is_row), origin, *held),
+            (*key, time.time(), step, *columns(new, self._steps, self._is_row), origin, *held),
         )
 
     async def _upload_artifacts(self, new: list[Entry]) -> None:
-        """Before their call counts as finished, so that no successor lacks them."""
-        made = (path for each in new if isinstance(each, CallFinished) for path in each.artifacts)
-        if (lease := self._lease) and (files := self.folders.named(made)):
+        """Store a worker's files before their call is finished, so no successor lacks them."""
+        made = (path for call in new if isinstance(call, CallFinished) for path in call.artifacts)
+        if (lease := self._lease) and (files := self._folders.named(made)):
 
             def store(transaction: Transaction) -> None:
                 if transaction.execute(HELD, (lease.run, lease.epoch)):
                     upload(transaction, self._conversation, files)
 
-            await self._database.atomically(store)
+            await self._atomically(store)

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+from habilis.filesystem import make_private_folders
 from habilis.gate import CallContext
-from habilis.store.filesystem import make_private_folders
 
 if TYPE_CHECKING:
     import typing_extensions

@@ -3,20 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from habilis.arguments import OBJECT, STRING, parameters
+from habilis.constants import USE_TOOL
 from habilis.entries import ToolsAnnounced
-from habilis.gate import USE_TOOL, CallContext, Catalog, SearchHit, Tool
+from habilis.gate import CallContext, Catalog, SearchHit, Tool
 from habilis.models.schemas import type_name
 from habilis.store import Journal
 from habilis.transcript import ToolSpec
-
-STRING = {"type": "string"}
-# Without the second keyword, servers that constrain decoding allow no keys at all.
-OBJECT = {"type": "object", "additionalProperties": True}
-
-
-def parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
-    """Build the schema of a built-in tool's parameters."""
-    return {"type": "object", "properties": required | optional, "required": list(required)}
 
 
 async def announce(journal: Journal, catalog: Catalog, offers: Iterable[SearchHit]) -> list[str]:

@@ -24,7 +24,7 @@ STATIC = Path(__file__).with_name("static")
 
 
 def application(site: ServerState, mcp: ASGIApp, token: str, names: Collection[str]) -> ASGIApp:
-    """`names` are the host names, besides loopback's, under which the server is reached."""
+    """Build the ASGI app. `names` are the host names that reach it, besides loopback's."""
     app = Starlette(
         routes=[
             *completions.ROUTES,
@@ -37,7 +37,7 @@ def application(site: ServerState, mcp: ASGIApp, token: str, names: Collection[s
         ],
         exception_handlers=dict.fromkeys([HTTPException, HabilisError, ClientDisconnect], _refuse),
     )
-    app.state.site, app.state.threads = site, Threads(site.runtime.database)
+    app.state.site, app.state.threads = site, Threads(site.runtime.conversations)
     return Guard(app, token, names)
 
 
@@ -52,6 +52,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
 
 
 class LazyMcp:
+    """Starts the MCP app at its first request, since the SDK takes over a second to import."""
+
     def __init__(self, site: ServerState) -> None:
         self._site = site
         self._ready: asyncio.Future[ASGIApp] | None = None
@@ -69,10 +71,10 @@ class LazyMcp:
             await asyncio.wait([self._task])
 
     async def _serve(self, ready: asyncio.Future[ASGIApp]) -> None:
-        """A task of its own, since the SDK's lifespan must end in the task that entered it."""
+        """Run the app. The SDK's lifespan must end in the task that entered it."""
         try:
             module = await asyncio.to_thread(import_module, "habilis.mcp_server")
-            app = module.HttpApp(self._site.runtime, self._site.allow)
+            app = module.HttpApp(self._site.runtime, self._site.defaults.allow)
         except Exception as error:
             self._ready = None
             ready.set_exception(error)

@@ -3,29 +3,27 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from habilis.api.runtime import resume_command, server_flags
+from habilis.api import Budget, Events
+from habilis.api.replies import plain_reply
+from habilis.api.reports import resume_command, server_flags
 from habilis.bots import list_bots
 from habilis.entries import INTERRUPTED
 from habilis.errors import UsageError
 from habilis.events import ModelReplied, Result, Retrying, RunFinished, TextDelta
-from habilis.gate import Budget
-from habilis.models import Model, ModelContext
-from habilis.store import Journal
 from habilis.transcript import Message, Reply, Usage
 from habilis.web.http import KEEP_ALIVE, body_of, closed, error_body, event_stream, frame, reply
-from habilis.web.openai_history import ClientMessage, Threads, decoded, retold, uploaded
+from habilis.web.openai_history import ClientMessage, Threads, as_prompt, decoded, uploaded
 from habilis.web.runs import LiveRun
 from habilis.web.state import PLAIN, site_of
 
@@ -44,8 +42,8 @@ class _Format(Struct):
     type: str
 
 
-class _Order(Struct):
-    """Other fields, such as `temperature` and `tools`, are the agent's to choose."""
+class _Body(Struct):
+    """A completion request. Other fields, such as `temperature` and `tools`, are ignored."""
 
     model: str
     messages: Annotated[list[ClientMessage], Meta(min_length=1)]
@@ -70,40 +68,42 @@ async def models(request: Request) -> Response:
 
 
 async def model(request: Request) -> Response:
-    for each in _models(request):
-        if each["id"] == request.path_params["name"]:
-            return reply(each)
+    for listed in _models(request):
+        if listed["id"] == request.path_params["name"]:
+            return reply(listed)
     raise HTTPException(404, "There is no such model. See /v1/models.")
 
 
 async def complete(request: Request) -> Response:
-    order = await body_of(request, _Order)
-    order.check()
-    if order.model == NO_TOOLS or order.tool_choice == "none":
-        return await _plain_answer(request, order).response()
-    return await (await _agent_answer(request, order)).response()
+    body = await body_of(request, _Body)
+    body.check()
+    if body.model == NO_TOOLS or body.tool_choice == "none":
+        return await _plain_answer(request, body).response()
+    return await (await _agent_answer(request, body)).response()
 
 
-def _plain_answer(request: Request, order: _Order) -> "_Answer":
+def _plain_answer(request: Request, body: _Body) -> "_Answer":
     """Start one model call with no tools. A bot keeps its model and its instructions."""
-    site, name = site_of(request), PLAIN if order.model == NO_TOOLS else order.model
-    agent = site.agents.local(name)
-    prefix = agent.role_in(Journal(site.runtime.database)).prefix
-    context = context_for(prefix.model, "" if name == PLAIN else prefix.system, order.messages)
-    run = start(context, agent.budget, lambda: closed(request))
-    return _Answer(order, run, page="", remember=lambda text: None)
+    site, name = site_of(request), PLAIN if body.model == NO_TOOLS else body.model
+    system = [said.text for said in body.messages if said.role in _SYSTEM_ROLES]
+    budget = site.defaults.budget or Budget()
+    events = plain_reply(site.runtime, site.manifest(name), system, _history(body.messages), budget)
+    run = _start(events, lambda: closed(request))
+    return _Answer(body, run, page="", remember=lambda text: None)
 
 
-async def _agent_answer(request: Request, order: _Order) -> "_Answer":
+async def _agent_answer(request: Request, body: _Body) -> "_Answer":
     """Start a run, in the conversation that the messages came from or in a new one."""
     site = site_of(request)
     threads: Threads = request.app.state.threads
-    messages, owner = order.messages, repr((order.model, order.user))
+    messages, owner = body.messages, repr((body.model, body.user))
     conversation, requests = await threads.take(owner, messages[:-1])
-    news = messages[-1:] if conversation else messages
-    files = await uploaded(news, site.uploads)
-    run = await site.ask(retold(news), order.model, conversation, files)
-    site.runs.tie(run, lambda: closed(request))  # Hanging up is a front end's only way to stop.
+    unseen = messages[-1:] if conversation else messages
+    files = await uploaded(unseen, site.uploads)
+    run = await site.ask(as_prompt(unseen), body.model, conversation, files)
+    site.runs.cancel_when(
+        run, lambda: closed(request)
+    )  # Hanging up is a front end's only way to stop.
 
     def remember(text: str) -> None:
         threads.keep(
@@ -112,35 +112,36 @@ async def _agent_answer(request: Request, order: _Order) -> "_Answer":
 
     page = f"{request.base_url}#/chat/{run.conversation}"
     command = resume_command(run.conversation, server_flags(site.runtime, with_models=True))
-    return _Answer(order, run, page, remember, command)
+    return _Answer(body, run, page, remember, command)
 
 
 class _Answer:
-    """`page` is where the person can answer questions and download files, if the run has one.
+    """Sends a run's answer as a chat completion, streamed or whole.
 
+    `page` is where the user can answer questions and download files, if the run has one.
     `command` resumes the run at a terminal.
     """
 
     def __init__(
         self,
-        order: _Order,
+        body: _Body,
         run: LiveRun,
         page: str,
         remember: Callable[[str], None],
         command: str = "",
     ) -> None:
         self._command = command
-        self._order, self._run, self._page, self._remember = order, run, page, remember
+        self._body, self._run, self._page, self._remember = body, run, page, remember
         self._head = {
             "id": f"chatcmpl-{os.urandom(12).hex()}",
             "created": int(time.time()),
-            "model": order.model,
+            "model": body.model,
         }
 
     async def response(self) -> Response:
         conversation = self._run.conversation
         headers = {"x-habilis-conversation": conversation} if conversation else {}
-        if self._order.stream:
+        if self._body.stream:
             return event_stream(self._chunks(), headers)
         return reply(await self._whole(), headers=headers)
 
@@ -152,8 +153,8 @@ class _Answer:
         self._remember(text)
         message = {"role": "assistant", "content": text, "refusal": None}
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(result)}
-        body = {"object": "chat.completion", "choices": [choice], "usage": _usage(result)}
-        return self._head | body
+        fields = {"object": "chat.completion", "choices": [choice], "usage": _usage(result)}
+        return self._head | fields
 
     async def _chunks(self) -> AsyncIterator[bytes]:
         yield self._chunk({"role": "assistant", "content": ""})
@@ -171,12 +172,12 @@ class _Answer:
             yield self._chunk({"content": sent[-1]})
         self._remember("".join(sent))
         yield self._chunk({}, _finish_reason(result))
-        if self._order.stream_options and self._order.stream_options.include_usage:
+        if self._body.stream_options and self._body.stream_options.include_usage:
             yield self._frame(choices=[], usage=_usage(result))
         yield b"data: [DONE]\n\n"
 
     async def _texts(self) -> AsyncIterator[str]:
-        """What was sent cannot be taken back, so each reply or retry begins a paragraph."""
+        """Yield the text. What was sent cannot be taken back, so a retry begins a paragraph."""
         gap, spoken = "", False
         async for batch in self._run.follow(1):
             text = ""
@@ -234,27 +235,31 @@ ROUTES = [
 ]
 
 
-def context_for(model: Model, instructions: str, messages: Sequence[ClientMessage]) -> ModelContext:
-    """Open a context that holds a client's messages. Raises UsageError."""
-    system = [instructions, *(said.text for said in messages if said.role in _SYSTEM_ROLES)]
-    context = model.open("\n\n".join(filter(None, system)), [])
+def _history(messages: Sequence[ClientMessage]) -> Iterator[Message | Reply]:
+    """Convert a client's messages, but for its system prompt. Raises UsageError."""
     for said in messages:
         if said.role in _SYSTEM_ROLES:
             continue
         message = _message(said)
         if message.text.strip() or message.media:
-            context.append(Reply(message.text) if said.role == "assistant" else message)
+            yield Reply(message.text) if said.role == "assistant" else message
         elif said is messages[-1]:
             raise UsageError("The request is empty.")
-    return context
 
 
-def start(
-    context: ModelContext, budget: Budget, abandoned: Callable[[], Awaitable[None]]
-) -> LiveRun:
-    """Ask for the next reply, as a run with no conversation. It stops when `abandoned` returns."""
+def _start(events: Events, abandoned: Callable[[], Awaitable[None]]) -> LiveRun:
+    """Follow a reply as a run with no conversation. It stops when `abandoned` returns."""
     run = LiveRun("", gathering=lambda: 0)
-    replying = asyncio.create_task(_reply(context, budget, run))
+
+    async def consume() -> None:
+        async with aclosing(events):
+            async for event in events:
+                run.add(event)
+
+    def end(task: asyncio.Task[None]) -> None:
+        error = INTERRUPTED if task.cancelled() else task.exception()
+        if run.result is None:
+            run.add(RunFinished(Result("failed", "", "", str(error) or repr(error), [], Usage())))
 
     async def watch() -> None:
         try:
@@ -262,33 +267,11 @@ def start(
         finally:
             replying.cancel()
 
+    replying = asyncio.create_task(consume())
+    replying.add_done_callback(end)
     _WATCHERS.add(watching := asyncio.create_task(watch()))
     watching.add_done_callback(_WATCHERS.remove)
-    replying.add_done_callback(lambda _: run.add(RunFinished(_result(replying))))
     return run
-
-
-async def _reply(context: ModelContext, budget: Budget, run: LiveRun) -> Reply:
-    pieces, discarded = context.reply(stream=True), Usage()
-    try:
-        async with asyncio.timeout(budget.seconds), aclosing(pieces):
-            async for piece in pieces:
-                if isinstance(piece, Usage):
-                    discarded += piece
-                elif not isinstance(piece, Reply):
-                    run.add(piece)
-    except TimeoutError:
-        raise budget.out_of_time() from None
-    assert isinstance(piece, Reply)
-    return replace(piece, usage=piece.usage + discarded)
-
-
-def _result(replying: "asyncio.Task[Reply]") -> Result:
-    error = INTERRUPTED if replying.cancelled() else replying.exception()
-    if error is not None:
-        return Result("failed", "", "", str(error) or repr(error), [], Usage())
-    reply = replying.result()
-    return Result("done", reply.text, "", None, [], reply.usage, cut_short=reply.cut_off)
 
 
 def _message(said: ClientMessage) -> Message:

@@ -13,23 +13,19 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
-from habilis.api import Agent
-from habilis.api.conversation_log import read_ledger
-from habilis.api.conversations import delete_conversation
-from habilis.api.runtime import as_json
+from habilis.api import Conversation
+from habilis.api.reports import as_json
 from habilis.bots import list_bots
 from habilis.errors import UsageError
 from habilis.events import Event, RunFinished
-from habilis.loop import build_result
-from habilis.store import Journal, conversations
 from habilis.web.http import KEEP_ALIVE, body_of, event_stream, frame, query_of, reply
-from habilis.web.runs import LiveRun, turns_in
-from habilis.web.state import PLAIN, Decision, ServerState, site_of
+from habilis.web.runs import LiveRun
+from habilis.web.state import Decision, ServerState, site_of
 
 SUBJECT = 120
 
 
-class _Asking(Struct, forbid_unknown_fields=True):
+class _RunBody(Struct, forbid_unknown_fields=True):
     prompt: str = ""
     bot: str | None = None
     conversation: str | None = None
@@ -37,7 +33,7 @@ class _Asking(Struct, forbid_unknown_fields=True):
     wait: bool = False
 
 
-class _Resuming(Struct, forbid_unknown_fields=True):
+class _ResumeBody(Struct, forbid_unknown_fields=True):
     answers: list[Decision] = []
     wait: bool = False
 
@@ -49,10 +45,11 @@ class _Query(Struct):
 
 
 async def status(request: Request) -> Response:
-    site, model, problem = site_of(request), None, None
+    site = site_of(request)
+    model = problem = None
     try:
-        agent = site.agents.named(PLAIN)
-        model = agent.model.name if isinstance(agent, Agent) else "the workers' model"
+        queued = site.defaults.queue
+        model = "the workers' model" if queued else site.runtime.run_config().prefix.model.name
     except UsageError as error:
         problem = str(error)
     return reply({"model": model, "problem": problem, "bots": list_bots(site.runtime.home)})
@@ -64,13 +61,13 @@ async def upload(request: Request) -> Response:
 
 
 async def ask(request: Request) -> Response:
-    given = await body_of(request, _Asking)
+    given = await body_of(request, _RunBody)
     run = await site_of(request).ask(given.prompt, given.bot, given.conversation, given.files)
     return await begun(run, given.wait)
 
 
 async def resume(request: Request) -> Response:
-    given = await body_of(request, _Resuming)
+    given = await body_of(request, _ResumeBody)
     run = await site_of(request).resume(request.path_params["id"], given.answers)
     return await begun(run, given.wait)
 
@@ -85,21 +82,21 @@ async def recent(request: Request) -> Response:
     site, limit = site_of(request), query_of(request, _Query).limit
     return reply(
         [
-            each._asdict()
-            | {"request": each.request[:SUBJECT]}
-            | ({"status": "running"} if site.runs.is_running(each.conversation) else {})
-            for each in await conversations.recent(site.runtime.database, limit, chats_only=True)
+            summary._asdict()
+            | {"request": summary.request[:SUBJECT]}
+            | ({"status": "running"} if site.runs.is_running(summary.conversation) else {})
+            for summary in await site.runtime.conversations.list(limit, chats_only=True)
         ]
     )
 
 
 async def show(request: Request) -> Response:
-    site, conversation = site_of(request), request.path_params["id"]
-    running, run = site.runs.is_running(conversation), site.runs.latest(conversation)
-    journal = await site.journal(conversation)
-    never_taken = run.result if run and turns_in(journal) < run.turn else None
-    whole = as_json(never_taken or build_result(journal)) | {"files": files_of(site, journal)}
-    if running or not (journal.ended or never_taken):
+    site, id = site_of(request), request.path_params["id"]
+    running, run = site.runs.is_running(id), site.runs.latest(id)
+    stored = await site.conversation(id)
+    never_taken = run.result if run and stored.run_count < run.turn else None
+    whole = as_json(never_taken or stored.result) | {"files": files_of(site, stored)}
+    if running or (stored.status == "unfinished" and not never_taken):
         whole |= {"status": "running" if running else "unfinished", "error": None}
     return reply(whole)
 
@@ -112,30 +109,31 @@ async def cancel(request: Request) -> Response:
 async def delete(request: Request) -> Response:
     site, conversation = site_of(request), request.path_params["id"]
     with site.runs.holding(conversation):
-        await site.journal(conversation)
-        await delete_conversation(site.runtime, conversation)
+        await site.conversation(conversation)
+        await site.runtime.conversations.delete(conversation)
         site.runs.drop(conversation)
     return reply({"deleted": conversation})
 
 
 async def log(request: Request) -> Response:
-    journal = await site_of(request).journal(request.path_params["id"])
-    return reply(await read_ledger(journal.database, journal.conversation))
+    site = site_of(request)
+    stored = await site.conversation(request.path_params["id"])
+    return reply(await site.runtime.conversations.read(stored.id))
 
 
 async def events(request: Request) -> Response:
-    """A run that is no longer in memory has one event left: its result."""
+    """Stream a run's events. One that is no longer in memory has only its result left."""
     site, conversation = site_of(request), request.path_params["id"]
     if run := site.runs.latest(conversation):
         return event_stream(_frames(run, query_of(request, _Query).after))
-    last = frame(_as_json(RunFinished(build_result(await site.journal(conversation)))))
+    last = frame(_as_json(RunFinished((await site.conversation(conversation)).result)))
     return Response(last, media_type="text/event-stream")
 
 
 async def download(request: Request) -> Response:
-    """By number, never by path, and never as a type that a browser would show."""
+    """Send a file by its number, never by path, and never as a type that a browser would show."""
     site = site_of(request)
-    files = files_of(site, await site.journal(request.path_params["id"]))
+    files = files_of(site, await site.conversation(request.path_params["id"]))
     for file in files:
         if file["url"].endswith(f"/files/{request.path_params['number']}"):
             kind = "application/octet-stream"
@@ -143,16 +141,16 @@ async def download(request: Request) -> Response:
     raise HTTPException(404, "The conversation has no such file.")
 
 
-def files_of(site: ServerState, journal: Journal) -> list[dict[str, Any]]:
-    """Those that may be downloaded: a file outside the home's outputs is the person's own."""
+def files_of(site: ServerState, conversation: Conversation) -> list[dict[str, Any]]:
+    """List the files that may be downloaded. One outside the home's outputs is the user's own."""
     return [
         {
             "name": Path(path).name,
             "path": path,
             "bytes": os.path.getsize(path),
-            "url": f"/api/conversations/{journal.conversation}/files/{number}",
+            "url": f"/api/conversations/{conversation.id}/files/{number}",
         }
-        for number, path in enumerate(dict.fromkeys(journal.files))
+        for number, path in enumerate(conversation.files)
         if Path(os.path.realpath(path)).is_relative_to(site.runtime.outputs)
         and os.path.isfile(path)
     ]

@@ -8,11 +8,11 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from habilis.constants import LOOPBACK
 from habilis.web.http import refusal
 
 MAX_BODY_MB = 32
 MAX_UPLOAD_MB = 256
-LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 # Images are data: URLs, so an SVG has no origin even when it is opened in a tab of its own.
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; "
@@ -29,14 +29,15 @@ _ALWAYS_SENT = [
 
 
 class Guard:
-    """The token is never a cookie, which a browser would send to every port of this machine.
+    """Refuses requests with a wrong Host, Origin, token or size.
 
-    So the page's own files, which are the same for everyone, are served without it.
+    The token is never a cookie, which a browser would send to every port of this machine. So the
+    page's own files, which are the same for everyone, are served without it.
     """
 
     def __init__(self, app: ASGIApp, token: str, names: Collection[str]) -> None:
         self._app, self._token = app, token.encode()
-        self._names = {*LOOPBACK, *(name.lower() for name in names)}
+        self._names = {*map(url_host, LOOPBACK), *(name.lower() for name in names)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -73,8 +74,13 @@ class Guard:
             raise HTTPException(401, advice, {"www-authenticate": "Bearer"})
 
 
+def url_host(address: str) -> str:
+    """Write an address as a URL has it, with brackets around IPv6."""
+    return f"[{address}]" if ":" in address else address
+
+
 def _limited(receive: Receive, megabytes: int) -> Receive:
-    """A chunked body declares no length."""
+    """Count a body's bytes as they arrive, since a chunked one declares no length."""
     room = megabytes * 2**20
 
     async def counted() -> Message:

@@ -10,11 +10,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from habilis.api import Conversations
 from habilis.errors import UsageError
 from habilis.prompts import prompt
-from habilis.store import Database, Journal
 from habilis.transcript import Media
-from habilis.web.runs import turns_in
 from habilis.web.uploads import Uploads
 
 KEPT_THREADS = 10_000
@@ -54,23 +53,20 @@ class ClientMessage(Struct):
 
 
 class Threads:
-    """Remembers which conversation ended in which messages. Any other history is retold.
+    """Remembers which conversation ended in which messages. Any other history is quoted.
 
     An edit or a regenerated reply therefore begins a conversation that never saw the old turn.
     """
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, conversations: Conversations) -> None:
+        self._conversations = conversations
         self._known: dict[bytes, tuple[str, int] | None] = {}
 
     async def take(self, owner: str, messages: Sequence[ClientMessage]) -> tuple[str | None, int]:
-        """The conversation to continue, if one stands just there, and its number of requests."""
+        """Return the conversation that ended in those messages, if any, and its number of runs."""
         if known := self._known.pop(_digest(owner, messages), None):
-            try:
-                journal = await Journal.load(self._database, known[0])
-            except UsageError:  # It has been deleted.
-                return None, 0
-            if turns_in(journal) == known[1]:
+            stored = await self._conversations.find(known[0])  # It may have been deleted.
+            if stored and stored.run_count == known[1]:
                 return known
         return None, 0
 
@@ -84,15 +80,17 @@ class Threads:
             del self._known[next(iter(self._known))]
 
 
-def retold(messages: Sequence[ClientMessage]) -> str:
+def as_prompt(messages: Sequence[ClientMessage]) -> str:
+    """Return the last message as a prompt, with the earlier ones quoted after it."""
     *earlier, latest = messages
     if not earlier:
         return latest.text
-    lines = [msgspec.json.encode({each.role: each.text}).decode() for each in earlier]
+    lines = [msgspec.json.encode({said.role: said.text}).decode() for said in earlier]
     return "\n".join([latest.text, "", "<earlier>", prompt("retold"), *lines, "</earlier>"])
 
 
 async def uploaded(messages: Sequence[ClientMessage], uploads: Uploads) -> list[str]:
+    """Store the messages' attachments, and return their upload ids."""
     files = [decoded(file) for message in messages for file in message.files]
     return [await uploads.save(file.name, _once(file.data)) for file in files]
 
@@ -115,5 +113,5 @@ async def _once(data: bytes) -> AsyncIterator[bytes]:
 
 
 def _digest(owner: str, messages: Sequence[ClientMessage]) -> bytes:
-    said = [(each.role, each.text.strip(), each.files) for each in messages]
+    said = [(message.role, message.text.strip(), message.files) for message in messages]
     return hashlib.sha256(msgspec.json.encode([owner, said])).digest()

@@ -13,9 +13,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from habilis import call_ids
+from habilis.api import Conversation
+from habilis.api.conversations import ReplayedEntry
+from habilis.arguments import parse
 from habilis.bots.discovery import name_of
-from habilis.bots.state import first_bot
-from habilis.constants import BUILDERS
+from habilis.constants import BUILDERS, MAX_SHOWN, USE_TOOL
 from habilis.entries import (
     CallFinished,
     CallStarted,
@@ -28,18 +30,22 @@ from habilis.entries import (
     ToolModelReply,
 )
 from habilis.errors import ToolError
-from habilis.events import Event, ModelReplied, Notice, Progress, Retrying, RunFinished, TextDelta
-from habilis.gate.arguments import parse
-from habilis.gate.results import MAX_SHOWN
-from habilis.gate.retry import can_resume
-from habilis.gate.tool import USE_TOOL, show_call
-from habilis.store import Journal
+from habilis.events import (
+    Event,
+    ModelReplied,
+    Notice,
+    Progress,
+    Result,
+    Retrying,
+    RunFinished,
+    TextDelta,
+)
 from habilis.transcript import Reply, Usage
-from habilis.values import as_text, clip
+from habilis.values import as_text, clip, show_call
 from habilis.web.conversations import files_of
 from habilis.web.http import KEEP_ALIVE, event_stream, frame
 from habilis.web.markup import fenced_in, highlighted, rendered
-from habilis.web.runs import LiveRun, turns_in
+from habilis.web.runs import LiveRun
 from habilis.web.state import ServerState, site_of
 
 # A plan may make thousands of calls. The timeline has them all.
@@ -47,7 +53,7 @@ MAX_CARDS = 200
 
 FRAME_SECONDS = 0.04
 # The pause after a frame is this many times what it took to draw, so no page hogs the server.
-RESTRAINT = 10
+PAUSE_FACTOR = 10
 
 
 class TurnText(Struct, tag="said"):
@@ -81,6 +87,8 @@ class Card(Struct, tag="call"):
 
 
 class Turn(Struct):
+    """One run, as the page shows it."""
+
     request: str
     attached: list[dict[str, Any]]
     direct: bool
@@ -100,23 +108,34 @@ class Turn(Struct):
 
 
 class TurnReader:
-    """`files` are those that may be downloaded, by path. Turns before `first` are left out."""
+    """Builds a conversation's turns from number `first` on. `files` may be downloaded, by path."""
 
-    def __init__(self, journal: Journal, files: dict[str, dict[str, Any]], first: int) -> None:
+    def __init__(
+        self, conversation: Conversation, files: dict[str, dict[str, Any]], first: int
+    ) -> None:
         self.turns: list[Turn] = []
-        self._files, self._replay = files, Journal(journal.database)
+        self._files = files
         self._cards: dict[str, Card] = {}
         number = -1
-        for entry in journal.entries:
-            self._replay.add(entry)
-            number += isinstance(entry, RunRequested)
+        for replayed in conversation.replay():
+            number += isinstance(replayed.entry, RunRequested)
             if number >= first:
-                self._read(entry)
-                if self.turns:
-                    self.turns[-1].unanswered_requests = len(self._replay.lost)
+                self._read(replayed.entry)
+                self._note_state(replayed)
+
+    def _note_state(self, replayed: ReplayedEntry) -> None:
+        for call_id, call in replayed.calls:
+            arguments: Any = call.arguments
+            with suppress(ToolError):
+                arguments = parse(arguments)
+            self._card(call_id).describe(call.name, arguments)
+        if self.turns:
+            self.turns[-1].unanswered_requests = replayed.lost_requests
+            if isinstance(replayed.entry, RunEnded):
+                self.turns[-1].can_resume = replayed.can_resume
 
     def overlay(self, events: Iterable[Event]) -> None:
-        """What the journal never holds: stages, notices and the start of a read-only call."""
+        """Add what the journal never holds: stages, notices and the start of a read-only call."""
         for event in events:
             match event:
                 case CallStarted():
@@ -156,11 +175,6 @@ class TurnReader:
         self.turns[-1].usage += reply.usage
         if reply.text.strip():
             self.turns[-1].items.append(TurnText(rendered(reply.text)))
-        for call_id, call in self._replay.unanswered:
-            arguments: Any = call.arguments
-            with suppress(ToolError):
-                arguments = parse(arguments)
-            self._card(call_id).describe(call.name, arguments)
 
     def _finished(self, call: CallFinished) -> None:
         card = self._card(call.id)
@@ -186,14 +200,15 @@ class TurnReader:
         turn = self.turns[-1]
         turn.status, turn.error, turn.cut_short = ended.status, ended.error, ended.cut_short
         turn.unaided, turn.reason = ended.unaided, ended.reason
-        turn.can_resume = can_resume(self._replay)
         turn.questions = [
             {
-                **each.as_json(),
-                "detail": each.detail
-                and highlighted(each.detail, "diff" if each.detail[:3] == "---" else "python"),
+                **question.as_json(),
+                "detail": question.detail
+                and highlighted(
+                    question.detail, "diff" if question.detail[:3] == "---" else "python"
+                ),
             }
-            for each in ended.questions
+            for question in ended.questions
         ]
 
     def _card(self, call_id: str) -> Card:
@@ -211,7 +226,7 @@ class TurnReader:
 
 
 def draft_in(events: Sequence[Event]) -> str:
-    """The text of the reply that is still streaming, or that was cut off."""
+    """Return the text of the reply that is still streaming, or that was cut off."""
     pieces = []
     for event in reversed(events):
         match event:
@@ -226,12 +241,12 @@ def draft_in(events: Sequence[Event]) -> str:
 
 async def watch(request: Request) -> Response:
     site, conversation = site_of(request), request.path_params["id"]
-    await site.journal(conversation)
+    await site.conversation(conversation)
     return event_stream(_frames(site, conversation))
 
 
 async def _frames(site: ServerState, conversation: str) -> AsyncIterator[bytes]:
-    """The first has every turn. Later ones have the last turn, or only its streaming text."""
+    """Yield a frame with every turn, then frames with the last turn or only its streaming text."""
     run = site.runs.latest(conversation)
     seen = len(run.events) if run else 0
     state = await _state(site, conversation, run, 0)
@@ -247,7 +262,7 @@ async def _frames(site: ServerState, conversation: str) -> AsyncIterator[bytes]:
             drawn = frame({"draft": await asyncio.to_thread(rendered, draft_in(run.events))})
         else:
             drawn = frame(await _state(site, conversation, run, last))
-        pause = max(FRAME_SECONDS, RESTRAINT * (time.perf_counter() - began))
+        pause = max(FRAME_SECONDS, PAUSE_FACTOR * (time.perf_counter() - began))
         yield drawn
         await asyncio.sleep(pause)
 
@@ -257,33 +272,28 @@ async def _state(
 ) -> dict[str, Any]:
     running = run is not None and run.result is None
     events: list[Event] = [*run.events] if run else []
-    journal = await site.journal(conversation)
-    if run and turns_in(journal) < run.turn:
-        journal.add(RunRequested(run.request))
-    files = {file["path"]: file for file in files_of(site, journal)}
-    reader = await asyncio.to_thread(TurnReader, journal, files, first)
-    if run and not running and _has_moved_on(journal, run):
+    stored = await site.conversation(conversation)
+    files = {file["path"]: file for file in files_of(site, stored)}
+    reader = await asyncio.to_thread(TurnReader, stored, files, first)
+    if run and stored.run_count < run.turn:  # No worker has taken it yet.
+        reader.turns.append(Turn(run.request, [], direct=False))
+    elif run and run.result and not running and _has_moved_on(stored, run.result):
         events = []
     reader.overlay(events)
-    manifest = first_bot(journal)
     return {
         "first": first,
         "turns": reader.turns,
         "draft": await asyncio.to_thread(rendered, draft_in(events)),
         "running": running,
-        "bot": manifest and name_of(Path(manifest)),
+        "bot": stored.bot and name_of(Path(stored.bot)),
     }
 
 
-def _has_moved_on(journal: Journal, run: LiveRun) -> bool:
-    """Another process, such as `habilis resume`, has added to the conversation since."""
-    assert run.result
-    last = next(
-        each for each in reversed(journal.entries) if isinstance(each, RunRequested | RunEnded)
-    )
-    if isinstance(last, RunRequested):
-        return run.result.status != "failed"
-    return (last.status, last.answer) != (run.result.status, run.result.answer)
+def _has_moved_on(stored: Conversation, result: Result) -> bool:
+    """Whether another process, such as `habilis resume`, has added to the conversation since."""
+    if stored.status == "unfinished":
+        return result.status != "failed"
+    return (stored.status, stored.result.answer) != (result.status, result.answer)
 
 
 ROUTES = [Route("/api/conversations/{id}/view", watch)]

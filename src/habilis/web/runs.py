@@ -9,12 +9,10 @@ import msgspec
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
-from habilis.api.runtime import Events
-from habilis.entries import INTERRUPTED, Reason, RunRequested
+from habilis.api import Conversations, Events
+from habilis.entries import INTERRUPTED, Reason
 from habilis.errors import HabilisError
 from habilis.events import Event, Result, RunFinished, RunStarted, TextDelta
-from habilis.loop import build_result
-from habilis.store import Database, Journal
 from habilis.transcript import Usage
 
 KEPT_RUNS = 200
@@ -49,7 +47,7 @@ class LiveRun:
         self._grew.clear()
 
     async def follow(self, seen: int = 0) -> AsyncIterator[list[Event]]:
-        """The events after the first `seen`, in batches. An empty one marks a long silence."""
+        """Yield the events after the first `seen`, in batches. An empty one marks a silence."""
         while seen < len(self.events) or self.result is None:
             if seen >= len(self.events):
                 with suppress(TimeoutError):
@@ -68,15 +66,15 @@ class LiveRun:
 
 
 class LiveRuns:
-    """Finished runs are kept for late followers, up to a limit. The journal has the rest."""
+    """Runs each run in a task, and keeps some finished ones for late followers."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, conversations: Conversations) -> None:
+        self._conversations = conversations
         self._latest: dict[str, LiveRun] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._held: set[str] = set()
         self._sizes: dict[str, int] = {}
-        self._ties: set[asyncio.Task[None]] = set()
+        self._watchers: set[asyncio.Task[None]] = set()
 
     def latest(self, conversation: str) -> LiveRun | None:
         return self._latest.get(conversation)
@@ -87,7 +85,7 @@ class LiveRuns:
 
     @contextmanager
     def holding(self, conversation: str | None) -> Iterator[None]:
-        """Keeps others from starting or deleting the conversation while the caller reads it."""
+        """Keep others from starting or deleting the conversation while the caller reads it."""
         if conversation is None:
             yield
             return
@@ -100,9 +98,9 @@ class LiveRuns:
             self._held.remove(conversation)
 
     async def start(self, events: Events) -> LiveRun:
-        """A request that cannot begin raises here. Later failures end in RunFinished."""
+        """Start a run. One that cannot begin raises here, and later failures end in RunFinished."""
         begun: asyncio.Future[LiveRun] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(self._play(events, begun))
+        task = asyncio.create_task(self._consume(events, begun))
         run = await begun
         self.drop(run.conversation)
         self._latest[run.conversation], self._tasks[run.conversation] = run, task
@@ -114,7 +112,7 @@ class LiveRuns:
             await run.stop(conversation)
         await self._interrupt(conversation)
 
-    def tie(self, run: LiveRun, abandoned: Callable[[], Awaitable[None]]) -> None:
+    def cancel_when(self, run: LiveRun, abandoned: Callable[[], Awaitable[None]]) -> None:
         """Cancel the run if it is still going when `abandoned` returns."""
 
         async def watch() -> None:
@@ -122,11 +120,11 @@ class LiveRuns:
             if run.result is None:
                 await self.cancel(run.conversation)
 
-        self._ties.add(tie := asyncio.create_task(watch()))
-        tie.add_done_callback(self._ties.remove)
+        self._watchers.add(watcher := asyncio.create_task(watch()))
+        watcher.add_done_callback(self._watchers.remove)
 
     async def close(self) -> None:
-        """Runs on workers go on."""
+        """Interrupt every run. Those on workers go on."""
         await asyncio.gather(*map(self._interrupt, self._tasks))
 
     def drop(self, conversation: str) -> None:
@@ -139,7 +137,7 @@ class LiveRuns:
                 task.cancel()
             await asyncio.wait([task])
 
-    async def _play(self, events: Events, begun: asyncio.Future[LiveRun]) -> None:
+    async def _consume(self, events: Events, begun: asyncio.Future[LiveRun]) -> None:
         run = None
         try:
             async with aclosing(events):
@@ -152,9 +150,9 @@ class LiveRuns:
             if run is None:
                 begun.set_exception(error)
             elif run.result is None:
-                run.add(RunFinished(await self._broken_off(run, error)))
+                run.add(RunFinished(await self._failure_result(run, error)))
 
-    async def _broken_off(self, run: LiveRun, error: BaseException) -> Result:
+    async def _failure_result(self, run: LiveRun, error: BaseException) -> Result:
         reason: Reason = "error"
         if isinstance(error, asyncio.CancelledError):
             text, reason = INTERRUPTED, "interrupted"
@@ -164,9 +162,9 @@ class LiveRuns:
             text = f"{type(error).__name__}: {error}"
             logging.getLogger(__name__).error("Run %s broke off", run.conversation, exc_info=error)
         with suppress(HabilisError):
-            journal = await Journal.load(self._database, run.conversation)
-            if turns_in(journal) >= run.turn:
-                result = build_result(journal)
+            stored = await self._conversations.get(run.conversation)
+            if stored.run_count >= run.turn:
+                result = stored.result
                 if result.status != "failed":
                     return result
                 return replace(result, error=text, reason=result.reason or reason)
@@ -181,7 +179,3 @@ class LiveRuns:
             self._sizes[run.conversation] = len(msgspec.json.encode(run.events, enc_hook=repr))
         while len(self._sizes) > KEPT_RUNS or sum(self._sizes.values()) > KEPT_BYTES:
             self.drop(next(iter(self._sizes)))
-
-
-def turns_in(journal: Journal) -> int:
-    return sum(isinstance(each, RunRequested) for each in journal.entries)

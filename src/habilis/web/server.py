@@ -8,9 +8,11 @@ from importlib import import_module
 
 import uvicorn
 
+from habilis.api.library import Library
 from habilis.errors import UsageError
 from habilis.web.app import LazyMcp, application
-from habilis.web.state import PLAIN, ServerState
+from habilis.web.guard import url_host
+from habilis.web.state import ServerState
 
 BACKLOG = 2048
 STOP_SECONDS = 3
@@ -19,17 +21,17 @@ IDLE_SECONDS = 120
 
 
 class Server(uvicorn.Server):
-    """The port is open once this is made, so its `link` can be printed before `run_site`."""
+    """The HTTP server. Its port is open once it is made, so `link` can be printed at once."""
 
     def __init__(
         self, site: ServerState, token: str, host: str, port: int, names: Collection[str] = ()
     ) -> None:
         if not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
             raise UsageError("HABILIS_TOKEN may hold only ASCII letters, digits and . _ ~ + / = -")
-        self._site, self._mcp, self._listener = site, LazyMcp(site), _listen(host, port)
-        name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
-            host, f"[{host}]" if ":" in host else host
-        )
+        self._site = site
+        self._mcp = LazyMcp(site)
+        self._listener = _listen(host, port)
+        name = url_host({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host))
         self.url = f"http://{name}:{self._listener.getsockname()[1]}"
         # A browser sends the fragment to no server, so the token stays out of every log.
         self.link = f"{self.url}/#token={token}"
@@ -50,15 +52,16 @@ class Server(uvicorn.Server):
             await self.serve([self._listener])
 
     async def warm_up(self) -> None:
-        """Work that would otherwise fall on the first requests."""
+        """Do the work that would otherwise fall on the first requests."""
         import_module("habilis.models.transport")
         self._site.uploads.sweep()
-        await self._site.runtime.toolset.search("index", 1)
-        with suppress(UsageError):  # With no model, the library still works.
-            self._site.agents.named(PLAIN)
+        await Library.of(self._site.runtime).search("index", 1)
+        if not self._site.defaults.queue:
+            with suppress(UsageError):  # With no model, the library still works.
+                self._site.runtime.run_config()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Runs end first, each ready to be resumed, and that ends the streams that follow them."""
+        """End the runs first, each ready to be resumed, which ends the streams that follow them."""
         await self._site.runs.close()
         await self._mcp.close()
         await super().shutdown(sockets)

@@ -1,8 +1,6 @@
-"""The one place where the server gets its agents."""
+"""What the server's routes share: its runtime, its live runs and its uploads."""
 
-import os
-from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,70 +9,21 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from habilis.api import Agent, Runtime
-from habilis.api.conversations import UPLOADS, link_upload
-from habilis.api.request import resolve_paths
-from habilis.api.runtime import Events, Resumption
+from habilis.api import Conversation, RunRequest, Runtime
+from habilis.api.conversations import UPLOADS
+from habilis.arguments import map_paths
 from habilis.bots import discovery
-from habilis.bots.state import first_bot
-from habilis.entries import Allow, Approval
+from habilis.entries import Approval
 from habilis.errors import UsageError
-from habilis.library.file_access import map_paths
-from habilis.store import Journal
 from habilis.transcript import ToolSpec
-from habilis.web.runs import LiveRun, LiveRuns, turns_in
+from habilis.web.runs import LiveRun, LiveRuns
 from habilis.web.uploads import Uploads
-from habilis.worker import QueuedAgent
 
-Runner = Agent | QueuedAgent
-PLAIN = "habilis"
-KEPT_AGENTS = 64
-
-
-class Agents:
-    """`options` are those of `Agent`. None has an approver, so a question pauses its run."""
-
-    def __init__(self, home: Path, options: Mapping[str, Any], queue: bool) -> None:
-        self._home, self._options, self._queue = home, options, queue
-        self._assembled = lru_cache(KEPT_AGENTS)(self._assemble)
-
-    def named(self, name: str) -> Runner:
-        return self.at(self._manifest(name))
-
-    def local(self, name: str) -> Agent:
-        """Return an agent that runs in this process, even if runs go to a queue."""
-        manifest = self._manifest(name)
-        agent = self._assembled(manifest, None, False, _edited(manifest))
-        assert isinstance(agent, Agent)
-        return agent
-
-    def at(self, manifest: str | None, toolset: str | None = None, queue: bool = False) -> Runner:
-        return self._assembled(manifest, toolset, queue or self._queue, _edited(manifest))
-
-    def _manifest(self, name: str) -> str | None:
-        """A request names a bot, never a path: a manifest can run a module."""
-        if name == PLAIN:
-            return None
-        known = discovery.known_bots(self._home)
-        if path := known.get(discovery.normal(name)):
-            return str(discovery.real(path))
-        raise HTTPException(404, f"No bot is named {name!r}. Use: {', '.join([PLAIN, *known])}.")
-
-    def _assemble(
-        self, manifest: str | None, toolset: str | None, queue: bool, edited: float
-    ) -> Runner:
-        options = {**self._options, "toolset": toolset} if toolset else self._options
-        if queue:
-            return QueuedAgent(bot=manifest, **options)
-        return Agent.from_bot(manifest, **options) if manifest else Agent(**options)
-
-
-def _edited(manifest: str | None) -> float:
-    return os.path.getmtime(manifest) if manifest and os.path.isfile(manifest) else 0
+PLAIN = "habilis"  # The name of the agent that has no bot.
 
 
 class Decision(msgspec.Struct, forbid_unknown_fields=True):
-    """`topic` is the question's own, so that a stale page cannot answer one it never showed."""
+    """An answer to a question. It names the `topic`, so a stale page cannot answer another one."""
 
     call: str
     topic: str
@@ -82,51 +31,73 @@ class Decision(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class ServerState:
-    """`options` are those of `Agent`. With `queue`, workers play the runs that need a model."""
+    """Turns the server's requests into runs. `defaults` has their permissions and limits.
 
-    def __init__(self, runtime: Runtime, options: Mapping[str, Any], queue: bool = False) -> None:
-        self.runtime = runtime
-        self.allow: Allow = resolve_paths(options.get("allow"))
-        self.agents = Agents(runtime.home, options, queue)
-        self.runs = LiveRuns(runtime.database)
+    None has an approver, so a question pauses its run. With `defaults.queue`, workers take the
+    runs that need a model.
+    """
+
+    def __init__(self, runtime: Runtime, defaults: RunRequest) -> None:
+        self.runtime, self.defaults = runtime, defaults
+        self.runs = LiveRuns(runtime.conversations)
         self.uploads = Uploads(runtime.outputs / UPLOADS)
-        if queue:
-            self.agents.named(PLAIN)  # Refuses settings that no queue can use.
+        runtime.check(defaults)
 
-    async def journal(self, conversation: str) -> Journal:
-        """An empty one for a new conversation that waits for a worker."""
+    def manifest(self, name: str) -> str:
+        """Return the path of a known bot, or "" for the plain agent.
+
+        A request names a bot and never a path, since a manifest can run a module.
+        """
+        if name == PLAIN:
+            return ""
+        self.runtime.reload_edited_bots()
+        known = discovery.known_bots(self.runtime.home)
+        if path := known.get(discovery.normal(name)):
+            return str(discovery.real(path))
+        raise HTTPException(404, f"No bot is named {name!r}. Use: {', '.join([PLAIN, *known])}.")
+
+    async def conversation(self, id: str) -> Conversation:
+        """Read a conversation, which is empty while its first run waits for a worker."""
         try:
-            return await Journal.load(self.runtime.database, conversation)
+            return await self.runtime.conversations.get(id)
         except UsageError as error:
-            if self.runs.latest(conversation):
-                return Journal(self.runtime.database, conversation)
+            if self.runs.latest(id):
+                return self.runtime.conversations.empty(id)
             raise HTTPException(404, str(error)) from None
 
     async def ask(
         self, prompt: str, bot: str | None, conversation: str | None, uploads: Sequence[str]
     ) -> LiveRun:
-        """Without a `bot`, a conversation stays with the one that it has."""
+        """Start a run. Without a `bot`, a conversation stays with the one that it has."""
         files = [*map(self.uploads.require, uploads)]
         with self.runs.holding(conversation):
-            journal = await self.journal(conversation) if conversation else None
-            manifest = first_bot(journal) if journal and bot is None else None
-            agent = self.agents.at(manifest) if manifest else self.agents.named(bot or PLAIN)
-            events = agent.stream(prompt, files=files, conversation=conversation)
-            run = await self._start(events, files, agent)
-        run.request, run.turn = prompt, turns_in(journal) + 1 if journal else 1
+            earlier = (await self.conversation(conversation)).run_count if conversation else 0
+            request = replace(
+                self.defaults,
+                prompt=prompt,
+                files=files,
+                conversation=conversation,
+                bot=None if bot is None else self.manifest(bot or PLAIN),
+            )
+            run = await self._start(request)
+        run.request, run.turn = prompt, earlier + 1
         return run
 
     async def resume(self, conversation: str, decisions: Sequence[Decision]) -> LiveRun:
+        """Continue a run, with the answers to its questions."""
         with self.runs.holding(conversation):
-            answers = _answers(await self.journal(conversation), decisions)
-            run = await Resumption.load(self.runtime, conversation)
-            assemble = partial(self.agents.at, run.bot, run.toolset, run.queued)
-            events = run.events(answers, assemble, allow=self.allow)
-            is_local_call = run.is_direct and not run.queued
-            return await self._start(events, (), None if is_local_call else assemble())
+            paused = await self.conversation(conversation)
+            queue = bool(self.defaults.queue and not paused.direct_call)
+            request = replace(
+                self.defaults,
+                conversation=conversation,
+                answers=_answers(paused, decisions),
+                queue=queue or await self.runtime.was_queued(conversation),
+            )
+            return await self._start(request)
 
     async def call(self, tool: ToolSpec, arguments: dict[str, Any], by_person: bool) -> LiveRun:
-        """A path argument is an upload's id, a new file's name, or inside a granted folder."""
+        """Call a tool. A path is an upload's id, a new file's name, or inside a granted folder."""
         files: list[Path] = []
 
         def uploaded(named: str) -> str:
@@ -134,22 +105,25 @@ class ServerState:
                 files.append(path)
             return str(path or named)
 
-        arguments = map_paths(arguments, tool.parameters, uploaded)
-        # With no folder to read, what the person types may be any path. This one opens nothing.
-        allow = replace(self.allow, read=self.allow.read or (str(self.runtime.outputs),))
-        events = self.runtime.call(
-            tool.name, arguments, by_person=by_person, allow=allow, files=files
+        request = RunRequest(
+            tool=tool.name,
+            arguments=map_paths(arguments, tool.parameters, uploaded),
+            by_person=by_person,
+            granted_paths_only=True,
+            allow=self.defaults.allow,
+            files=files,
         )
-        return await self._start(events, files)
+        return await self._start(request)
 
-    async def _start(
-        self, events: Events, files: Sequence[Path] = (), agent: Runner | None = None
-    ) -> LiveRun:
-        run = await self.runs.start(events)
-        if isinstance(agent, QueuedAgent):
-            run.stop = agent.stop
-        for file in files:
-            link_upload(file, run.conversation)
+    async def _start(self, request: RunRequest) -> LiveRun:
+        runtime = self.runtime
+        runtime.reload_edited_bots()
+        is_new = request.prompt is not None or request.tool is not None
+        run = await self.runs.start((runtime.start if is_new else runtime.resume)(request))
+        if request.queue:
+            run.stop = runtime.queue.stop
+        for file in request.files:
+            runtime.conversations.link_upload(Path(file), run.conversation)
         return run
 
 
@@ -158,11 +132,11 @@ def site_of(request: Request) -> ServerState:
     return site
 
 
-def _answers(journal: Journal, decisions: Sequence[Decision]) -> dict[str, Approval]:
-    waiting = {(q.call, q.topic) for q in (journal.ended.questions if journal.ended else ())}
-    if stale := [each.call for each in decisions if (each.call, each.topic) not in waiting]:
+def _answers(paused: Conversation, decisions: Sequence[Decision]) -> dict[str, Approval]:
+    waiting = {(question.call, question.topic) for question in paused.questions}
+    if stale := [given.call for given in decisions if (given.call, given.topic) not in waiting]:
         raise HTTPException(409, f"That question for {stale[0]} is not waiting. Look again.")
-    answers = {each.call: each.answer for each in decisions}
+    answers = {decision.call: decision.answer for decision in decisions}
     if len(answers) < len(decisions):
         raise UsageError("A question is answered twice.")
     return answers

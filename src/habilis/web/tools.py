@@ -11,8 +11,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from habilis import models
+from habilis.arguments import parse, with_decimals
 from habilis.errors import ToolError, UsageError
-from habilis.gate.arguments import parse, with_decimals
 from habilis.library import Origin, Toolset, Version, records
 from habilis.library.store import DAY, DamagedVersion
 from habilis.literals import decode_exact

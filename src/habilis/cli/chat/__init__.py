@@ -10,7 +10,7 @@ from habilis.cli.options import BotName, ModelOptions, Names, Permissions, RunLi
 async def chat(
     models: ModelOptions,
     permissions: Permissions,
-    bounds: RunLimits,
+    limits: RunLimits,
     bot: BotName = None,
     file: Annotated[Names, Option(metavar="PATH", help="Attach it to the first request.")] = None,
     conversation: Annotated[
@@ -21,10 +21,10 @@ async def chat(
     from habilis.cli.chat.repl import converse
     from habilis.cli.chat.session import Chat
 
-    session = Chat(models, permissions, bounds)
+    state = Chat(models, permissions, limits)
     if conversation and bot is None:
-        await session.open(conversation)
+        await state.open(conversation)
     else:
-        await session.assemble(bot, conversation)
-    session.attach(file or ())
-    return await converse(session)
+        await state.assemble(bot, conversation)
+    state.attach(file or ())
+    return await converse(state)

@@ -34,7 +34,7 @@ def table(chat: Chat) -> dict[str, Command]:
 
 
 def shortcuts(chat: Chat) -> dict[str, Command]:
-    """A command for each bot and each sample. In a plain chat, /home is only a folder."""
+    """Return a command for each bot and each sample. In a plain chat, /home is only a folder."""
     found = {
         name: Command(partial(_start, path), "Start a conversation with this bot.", "[REQUEST]")
         for name, path in (chat.bots if chat.folder else {}).items()
@@ -56,7 +56,7 @@ async def _bot(chat: Chat, given: str) -> None:
 
 
 async def _start(path: Path, chat: Chat, request: str = "", named: bool = True) -> None:
-    """Only the person can name a bot whose module is to run, and a piped line is not theirs."""
+    """Start a conversation with a bot. Only the user can name one whose module is to run."""
     path, home = discovery.real(path), chat.agent.runtime.home
     trusted = (named and attended()) or str(path) == chat.first or discovery.is_known(path, home)
     if not trusted and Bot(path, home).module:
@@ -70,7 +70,7 @@ async def _start(path: Path, chat: Chat, request: str = "", named: bool = True) 
 async def _switch(chat: Chat, given: str) -> None:
     places = [*([chat.folder.parent / given] if chat.folder else []), Path(given).expanduser()]
     folder = next(
-        (discovery.real(each) for each in places if given and discovery.bots_in(each)), None
+        (discovery.real(place) for place in places if given and discovery.bots_in(place)), None
     )
     if folder is None:
         raise UsageError(f"/switch needs a folder that holds manifests, and {given!r} is none.")
@@ -87,15 +87,15 @@ async def _llm(chat: Chat, model: str) -> None:
         if chat.agent.runtime.settings.base_url and model.partition(":")[0] != provider:
             raise UsageError(f"The base URL is for {provider}: models, so write {provider}:NAME.")
         await chat.assemble(chat.first, chat.conversation, model)
-    out((await chat.role()).prefix.model.name)
+    out((await chat.describe()).model)
 
 
 async def _prompt(chat: Chat, _: str) -> None:
-    out((await chat.role()).prefix.system)
+    out((await chat.describe()).system)
 
 
 async def _functions(chat: Chat, _: str) -> None:
-    _show(msgspec.to_builtins((await chat.role()).prefix.tools))
+    _show(msgspec.to_builtins((await chat.describe()).tools))
 
 
 async def _verbose(chat: Chat, _: str) -> None:
@@ -131,7 +131,7 @@ async def _sample(chat: Chat, name: str) -> None:
 
 
 async def _send(text: str, chat: Chat, more: str = "") -> None:
-    """A sample is the manifest's text, not the person's, so it attaches no file."""
+    """Send a sample. It is the manifest's text and not the user's, so it attaches no file."""
     chat.tell(f"> {text}")
     await chat.say(text)
 

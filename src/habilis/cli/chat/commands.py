@@ -3,14 +3,12 @@
 import difflib
 import re
 
-from habilis.api import Runtime
-from habilis.api.conversation_log import read_ledger
+from habilis.api.library import Library
 from habilis.cli import display, log_format
 from habilis.cli.chat import bots
 from habilis.cli.chat.session import Chat, Command
 from habilis.cli.terminal import out
 from habilis.errors import UsageError
-from habilis.store import Journal, conversations
 
 LISTED = 10
 KEYS = """\
@@ -22,7 +20,7 @@ _ALIASES = {"": "help", "?": "help", "clear": "new", "exit": "bye", "quit": "bye
 
 
 def table(chat: Chat) -> dict[str, Command]:
-    """The commands that this chat has now, by name. No bot's name hides a command."""
+    """Return the commands that this chat has now, by name. No bot's name hides a command."""
     fixed = {
         "help": Command(_help, "Show this."),
         "new": Command(_new, "Start a new conversation."),
@@ -34,11 +32,13 @@ def table(chat: Chat) -> dict[str, Command]:
         **bots.table(chat),
         "bye": Command(_bye, "Leave."),
     }
-    return fixed | {name: each for name, each in bots.shortcuts(chat).items() if name not in fixed}
+    return fixed | {
+        name: found for name, found in bots.shortcuts(chat).items() if name not in fixed
+    }
 
 
 def parse(line: str) -> tuple[str, str] | None:
-    """The name and the rest of a line that has a command's form, as /tmp/a.csv has not."""
+    """Split a line into a command's name and the rest. A path such as /tmp/a.csv is no command."""
     if line.lower() in ("exit", "quit"):
         return "bye", ""
     if match := _TYPED.fullmatch(line):
@@ -49,7 +49,7 @@ def parse(line: str) -> tuple[str, str] | None:
 async def run(chat: Chat, name: str, argument: str) -> None:
     commands = table(chat)
     if name not in commands:
-        near = "".join(f" Try /{each}." for each in difflib.get_close_matches(name, commands, 1))
+        near = "".join(f" Try /{close}." for close in difflib.get_close_matches(name, commands, 1))
         raise UsageError(f"There is no command /{name}.{near or ' See /help.'}")
     if argument and not commands[name].argument:
         raise UsageError(f"/{name} takes nothing after it.")
@@ -57,7 +57,7 @@ async def run(chat: Chat, name: str, argument: str) -> None:
 
 
 async def _help(chat: Chat, _: str) -> None:
-    usages = {f"/{name} {each.argument}": each.summary for name, each in table(chat).items()}
+    usages = {f"/{name} {known.argument}": known.summary for name, known in table(chat).items()}
     width = max(map(len, usages))
     out("\n".join([*(f"{usage:<{width}}  {text}" for usage, text in usages.items()), "", KEYS]))
 
@@ -69,8 +69,8 @@ async def _new(chat: Chat, _: str) -> None:
 
 
 async def _history(chat: Chat, _: str) -> None:
-    ledger = await read_ledger(chat.agent.runtime.database, chat.require_conversation())
-    for run in ledger.runs:
+    log = await chat.agent.conversations.read(chat.require_conversation())
+    for run in log.runs:
         out(f"\n> {run.request}")
         shown = display.for_output()
         shown.write_text(run.answer or f"({run.error or run.status})")
@@ -82,29 +82,29 @@ async def _continue(chat: Chat, conversation: str) -> None:
         await chat.open(conversation)
         chat.tell(f"Continuing conversation {conversation}. /history shows it.")
     else:
-        summaries = await conversations.recent(chat.agent.runtime.database, LISTED, chats_only=True)
+        summaries = await chat.agent.conversations.list(LISTED, chats_only=True)
         out("\n".join(map(log_format.summary_line, summaries)) or "There are no conversations yet.")
 
 
 async def _retry(chat: Chat, _: str) -> None:
-    journal = await Journal.load(chat.agent.runtime.database, chat.require_conversation())
-    if journal.ended and journal.ended.status == "done":
+    stored = await chat.agent.conversations.get(chat.require_conversation())
+    if stored.status == "done":
         raise UsageError("The last run finished, so there is nothing to carry on.")
-    await chat.play(chat.agent.resuming(journal.conversation))
+    await chat.follow(chat.agent.resuming(stored.id))
 
 
 async def _tools(chat: Chat, _: str) -> None:
-    role = await chat.role()
-    catalog, library = role.catalog, Runtime.of(role.settings).toolset
-    if library in catalog.sources:
-        lines = [display.one_line(version.line) for version in await library.all()]
+    described = await chat.describe()
+    if described.toolset:
+        library = Library.of(chat.agent.runtime.in_toolset(described.toolset))
+        lines = [display.one_line(tool.signature) for tool in await library.list()]
         out("\n".join(lines) or "The library is empty. Tools are made as requests need them.")
-    out(f"Always at hand: {', '.join(catalog.listed) or 'none'}")
+    out(f"Always available: {', '.join(spec.name for spec in described.tools) or 'none'}")
 
 
 async def _cost(chat: Chat, _: str) -> None:
-    ledger = await read_ledger(chat.agent.runtime.database, chat.require_conversation())
-    out("\n".join(log_format.totals(ledger)))
+    log = await chat.agent.conversations.read(chat.require_conversation())
+    out("\n".join(log_format.totals(log)))
 
 
 async def _bye(chat: Chat, _: str) -> None:

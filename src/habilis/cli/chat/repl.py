@@ -1,4 +1,4 @@
-"""The chat's loop: read a line, from the person or from a pipe, and act on it."""
+"""The chat's loop: read a line, from the user or from a pipe, and act on it."""
 
 import asyncio
 import shlex
@@ -8,31 +8,30 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from habilis.api.request import MAX_PROMPT
 from habilis.cli.chat import commands
 from habilis.cli.chat.mentions import PathFinder
 from habilis.cli.chat.session import Chat
 from habilis.cli.questions import attended
 from habilis.cli.terminal import fail
+from habilis.constants import MAX_PROMPT
 from habilis.errors import HabilisError, UsageError
-from habilis.store import conversations
 
 MAX_LINE_BYTES = 4 * MAX_PROMPT
 
 
 async def converse(chat: Chat) -> int:
-    """Returns the exit code."""
-    await (_with_person if attended() else _with_pipe)(chat)
+    """Chat until the user leaves or the input ends, and return the exit code."""
+    await (_with_user if attended() else _with_pipe)(chat)
     if chat.conversation:
         again = shlex.join(["habilis", "--continue", chat.conversation, *chat.flags])
         chat.tell(f"To come back to this: {again}")
     return 0 if attended() else chat.exit_code
 
 
-async def _with_person(chat: Chat) -> None:
+async def _with_user(chat: Chat) -> None:
     from habilis.cli.chat.prompt import Prompt
 
-    prompt = Prompt(chat, await conversations.requests(chat.agent.runtime.database))
+    prompt = Prompt(chat, await chat.agent.conversations.recent_prompts())
     chat.tell(f"Habilis, with {chat.agent.model.name}. /help lists commands; Ctrl-D leaves.")
     if chat.conversation:
         chat.tell(f"Continuing conversation {chat.conversation}. /history shows it.")
@@ -48,7 +47,7 @@ async def _with_person(chat: Chat) -> None:
 
 
 async def _with_pipe(chat: Chat) -> None:
-    """A line may be anyone's text, so it attaches nothing, just as it approves nothing."""
+    """Answer piped lines. One may be anyone's text, so it attaches and approves nothing."""
     while sys.stdin and not chat.over:
         with _on_interrupt(signal.default_int_handler):
             data = sys.stdin.buffer.readline(MAX_LINE_BYTES)

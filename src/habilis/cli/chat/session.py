@@ -5,25 +5,20 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from habilis.api import Agent, request
-from habilis.api.assembly import RunConfig
-from habilis.api.runtime import Events
+from habilis.api import Agent, Events
+from habilis.api.agent import AgentDescription
 from habilis.bots import discovery
-from habilis.bots.agent import BotAgent
 from habilis.bots.manifest import Bot
-from habilis.bots.state import first_bot
 from habilis.cli import display
 from habilis.cli.display import on_start
 from habilis.cli.options import ModelOptions, Permissions, RunLimits, agent_from, as_flags
 from habilis.cli.terminal import EXIT_CODES
 from habilis.errors import UsageError
-from habilis.gate.tool import show_call
-from habilis.store import Journal
-from habilis.values import as_text
+from habilis.values import as_text, show_call
 
 
 class Command(NamedTuple):
-    """`run` gets the chat and the rest of the line. `argument` names that, if there may be any."""
+    """A slash command. `run` gets the rest of the line, which `argument` names if it has any."""
 
     run: Callable[["Chat", str], Awaitable[None]]
     summary: str
@@ -31,17 +26,17 @@ class Command(NamedTuple):
 
 
 class Chat:
-    """Begin with `assemble` or `open`.
+    """Holds a chat's agent and conversation. Begin with `assemble` or `open`.
 
-    `first` is the path of the bot that the person chose, and `bot` is the one that has the
+    `first` is the path of the bot that the user chose, and `bot` is the one that has the
     conversation now. `bots` are those to choose from: installed, shipped, or in `folder`.
     """
 
     agent: Agent
     bots: dict[str, Path]
 
-    def __init__(self, models: ModelOptions, permissions: Permissions, bounds: RunLimits) -> None:
-        self._models, self._permissions, self._bounds = models, permissions, bounds
+    def __init__(self, models: ModelOptions, permissions: Permissions, limits: RunLimits) -> None:
+        self._models, self._permissions, self._limits = models, permissions, limits
         self.conversation: str | None = None
         self.first: str | None = None
         self.bot: Bot | None = None
@@ -52,17 +47,16 @@ class Chat:
 
     @property
     def flags(self) -> list[str]:
-        """For commands that the person is shown."""
+        """The settings as flags, for commands that the user is shown."""
         return as_flags(self._models)
 
     async def assemble(self, bot: str | None, conversation: str | None, model: str = "") -> None:
         """Go on with a fresh agent. If it cannot be made, the chat stays as it was."""
         models = dataclasses.replace(self._models, model=model or self._models.model)
-        agent = agent_from(models, self._permissions, self._bounds, bot)
-        journal = await _journal(agent, conversation)
-        self.bot = agent.role_in(journal).bot if isinstance(agent, BotAgent) else None
+        agent = agent_from(models, self._permissions, self._limits, bot)
+        self.bot = (await agent.describe(conversation)).bot
         self.agent, self._models, self.conversation = agent, models, conversation
-        first = agent.bot.path if isinstance(agent, BotAgent) else None
+        first = agent.bot.path if agent.bot else None
         self.first = str(first) if first else None
         self.look_in(first.parent if first else None)
 
@@ -71,32 +65,33 @@ class Chat:
         beside = discovery.bots_in(folder) if folder and folder != discovery.SHIPPED else {}
         self.bots = discovery.known_bots(self.agent.runtime.home) | beside
 
-    async def role(self) -> RunConfig:
-        return self.agent.role_in(await _journal(self.agent, self.conversation))
+    async def describe(self) -> AgentDescription:
+        return await self.agent.describe(self.conversation)
 
     async def enter(self, conversation: str | None) -> None:
         """Go on with that conversation, or a new one, and with whichever bot has it."""
         self.conversation = conversation
-        if isinstance(self.agent, BotAgent):
-            self.bot = self.agent.role_in(await _journal(self.agent, conversation)).bot
+        if self.agent.bot:
+            self.bot = (await self.describe()).bot
 
     def greet(self) -> None:
         if self.bot and not self.conversation:
             self.tell(": ".join(filter(None, [self.bot.speaker, self.bot.intro()])))
 
     def tell(self, *lines: str) -> None:
-        """The chat's own words, as against the model's."""
+        """Show the chat's own words, as against the model's."""
         shown = display.for_output()
         for line in lines:
             shown.write_line(line)
 
     def attach(self, paths: Iterable[str]) -> None:
-        """For the next request. Raises UsageError for a path that cannot be attached."""
-        self._files += request.validate_request("-", paths, None, self.agent.runtime.settings).files
+        """Attach files to the next request. Raises UsageError for one that cannot be attached."""
+        self._files += self.agent.runtime.attachable(list(paths))
 
     async def open(self, conversation: str) -> None:
-        journal = await Journal.load(self._models.runtime().database, conversation)
-        await self.assemble(first_bot(journal), conversation)
+        """Continue a stored conversation, with the bot that it was begun with."""
+        stored = await self._models.runtime().conversations.get(conversation)
+        await self.assemble(stored.bot, conversation)
 
     def require_conversation(self) -> str:
         if self.conversation is None:
@@ -108,9 +103,9 @@ class Chat:
         self.tell(*(f"Attached {file}" for file in files))
         if self.bot and self.bot.manifest.bot:
             self.tell(f"{self.bot.speaker}:")
-        await self.play(self.agent.stream(text, files=files, conversation=self.conversation))
+        await self.follow(self.agent.stream(text, files=files, conversation=self.conversation))
 
-    async def play(self, events: Events) -> None:
+    async def follow(self, events: Events) -> None:
         try:
             result, code = await display.follow(on_start(events, self._began), display.for_output())
         finally:
@@ -120,12 +115,7 @@ class Chat:
             self.tell(f"{call.id} {show_call(call.name, call.arguments)} → {outcome}")
         self.exit_code = code or EXIT_CODES[result.status] or self.exit_code
         retry = "/retry" if self.agent.approve else None
-        self.tell(*display.what_next(result, self.flags, retry), display.account(result))
+        self.tell(*display.what_next(result, self.flags, retry), display.summary_line(result))
 
     def _began(self, conversation: str) -> None:
         self.conversation = conversation
-
-
-async def _journal(agent: Agent, conversation: str | None) -> Journal:
-    database = agent.runtime.database
-    return await Journal.load(database, conversation) if conversation else Journal(database)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from habilis.arguments import ArgumentValidator, parse
 from habilis.errors import ToolError
 from habilis.gate import SearchHit
-from habilis.gate.arguments import ArgumentValidator, parse
 from habilis.tools.discovery import one_line
 from habilis.tools.index import Document, SearchIndex
 from habilis.tools.mcp.config import identifiers

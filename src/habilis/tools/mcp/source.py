@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from habilis import call_ids
+from habilis.arguments import OBJECT
 from habilis.entries import Subject
 from habilis.errors import ToolError
 from habilis.gate import CallContext, SearchHit, Source, Tool
 from habilis.store import Database, Journal
-from habilis.tools.discovery import OBJECT
 from habilis.tools.mcp.config import SEPARATOR, ServerConfig, prefix
 from habilis.tools.mcp.listing import Listed
 from habilis.tools.mcp.server import Server

@@ -1,6 +1,7 @@
 """Reading the arguments that a model wrote, and checking them against a schema."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import msgspec
@@ -12,6 +13,9 @@ from habilis.values import nests_deeper
 MAX_CHARACTERS = 16_000_000
 MAX_DEPTH = 64
 Schema = dict[str, Any]
+STRING = {"type": "string"}
+# Without the second keyword, servers that constrain decoding allow no keys at all.
+OBJECT = {"type": "object", "additionalProperties": True}
 _SCALARS = frozenset([str, int, float, bool, type(None)])
 
 
@@ -53,6 +57,27 @@ def with_decimals(arguments: dict[str, Any], parameters: Schema) -> dict[str, An
 
     converted: dict[str, Any] = convert(as_written(arguments), parameters)
     return converted
+
+
+def parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
+    """Build the schema of a built-in tool's parameters."""
+    return {"type": "object", "properties": required | optional, "required": list(required)}
+
+
+def map_paths(arguments: Any, parameters: Schema, convert: Callable[[str], str]) -> Any:
+    """The arguments with `convert` applied to each one that is typed as a Path, at any depth."""
+
+    def walk(value: Any, schema: Schema) -> Any:
+        options = alternatives(schema, parameters)
+        if isinstance(value, str):
+            return convert(value) if any(o.get("format") == "path" for o in options) else value
+        if isinstance(value, list) and options:
+            return [walk(each, child_schema(options, at)) for at, each in enumerate(value)]
+        if isinstance(value, dict) and options:
+            return {key: walk(each, child_schema(options, key)) for key, each in value.items()}
+        return value
+
+    return walk(arguments, parameters)
 
 
 class ArgumentValidator:

@@ -1,0 +1,101 @@
+"""Checks that run no tool: of the model, the database, the sandbox, MCP servers and source."""
+
+import ast
+import asyncio
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from habilis.api.runtime import Runtime
+from habilis.errors import NotAdmitted, UsageError
+from habilis.runner.assembly import server_configs
+
+if TYPE_CHECKING:
+    from habilis.tools.mcp.trust import Trusted
+
+
+class ServerStatus(NamedTuple):
+    """A configured MCP server. `at` is its command or URL, and `tools` are signatures."""
+
+    name: str
+    at: str
+    trusted: bool
+    tools: list[str]
+    error: str | None
+
+
+async def check_model(runtime: Runtime) -> str:
+    """Describe the agent's model, or raise UsageError. Nothing is sent to it."""
+    model = runtime.run_config().prefix.model
+    return f"{model.name} at {model.endpoint}"
+
+
+async def check_database(runtime: Runtime) -> str:
+    """Describe the database, or raise StoreError."""
+    [(count,)] = await runtime.database.read("SELECT count(*) FROM tools")
+    return f"{runtime.database.location}, tools: {count}"
+
+
+async def check_sandbox(runtime: Runtime) -> str:
+    """Describe the confinement in force, or raise SandboxUnavailable."""
+    return await runtime.toolset.sandbox.check()
+
+
+async def check_servers(runtime: Runtime) -> tuple[list[ServerStatus], list[str]]:
+    """Start the configured MCP servers, and return each one's status and all their problems."""
+    from habilis.tools.mcp import McpTools
+
+    source = McpTools(server_configs(None, runtime.resources), runtime.database)
+    servers = source.servers.values()
+    await asyncio.gather(*(server.for_call() for server in servers))
+    statuses = [
+        ServerStatus(
+            server.config.name,
+            server.config.label,
+            server.config.entry.trust,
+            [tool.line for tool in server.listing.tools.values()] if server.listing else [],
+            server.failure or None,
+        )
+        for server in servers
+    ]
+    return statuses, source.problems()
+
+
+async def trusted_tools(runtime: Runtime, name: str | None = None) -> "list[Trusted]":
+    """List the MCP tools that the user allowed always, or only one tool's or server's."""
+    from habilis.tools.mcp.trust import Trust
+
+    everything = await Trust(runtime.database).all()
+    return [tool for tool in everything if name in (None, tool.name, tool.server)]
+
+
+async def revoke_trust(runtime: Runtime, name: str) -> "list[Trusted]":
+    """Make an MCP tool, or all tools of a server, ask again. Return those that will."""
+    from habilis.tools.mcp.trust import Trust
+
+    if not (revoked := await trusted_tools(runtime, name)):
+        raise UsageError(
+            f'Nothing is remembered for {name}. A server with "trust" in your configuration stays '
+            "trusted until you remove that."
+        )
+    for tool in revoked:
+        await Trust(runtime.database).revoke(tool)
+    return revoked
+
+
+def tool_name_in(source: str, tests: str) -> str:
+    """Return the name of the tool that a source defines, or raise NotAdmitted if it is unclear."""
+    from habilis.library.tool_file import parse
+
+    public = {
+        node.name
+        for node in parse(source, "The source").body
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name[0] != "_"
+    } - {"fetch"}
+    if len(public) > 1:
+        public &= set(re.findall(r"(?m)^(?:from|import) (\w+)", tests))
+    if len(public) != 1:
+        raise NotAdmitted(
+            "The source must define one public function, NAME, at its top level, and the tests "
+            "begin `from NAME import NAME`. Begin other functions' names with _."
+        )
+    return public.pop()

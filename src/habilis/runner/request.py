@@ -1,0 +1,193 @@
+"""`RunRequest`, the one description of a run, and the checks that it must pass."""
+
+import os
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, astuple, replace
+
+from habilis.constants import MAX_PROMPT
+from habilis.conversion import from_json, schema_of
+from habilis.entries import Allow, Approval, BudgetLimits
+from habilis.errors import UsageError
+from habilis.events import Event, Result, RunFinished
+from habilis.gate import Approver, Budget
+from habilis.models import Model
+from habilis.store import Journal
+from habilis.values import json_in
+
+MAX_FILES = 200
+RUN_LIMITS = ("allow", "budget", "max_rounds")  # What a run keeps when it is resumed.
+FilePath = str | os.PathLike[str]
+Events = AsyncGenerator[Event, None]
+
+
+class RunRequest(Struct, frozen=True):
+    """Describes a run to start or to resume, in this process or on a worker.
+
+    To start one, give a `prompt`, or a `tool` to call with no model. To resume one, give its
+    `conversation`. A limit that is None is the default for a new run, and stays as it was in a
+    resumed one.
+    """
+
+    prompt: str | None = None
+    tool: str | None = None
+    arguments: Any = None
+    """The tool's arguments, as a mapping or as JSON text."""
+    by_person: bool = False
+    """The user typed these arguments, which approves them and the files that they name."""
+    conversation: str | None = None
+    """The conversation to continue, or whose run to resume."""
+    answers: Mapping[str, Approval] = {}
+    """The answers to a paused run's questions, by `Question.call`."""
+    files: Sequence[FilePath] = ()
+    allow: Allow | None = None
+    budget: Budget | None = None
+    max_rounds: int | None = None
+    approve: Approver | None = None
+    output: Any = None
+    """The type of `Result.output`."""
+    deps: Any = None
+    """What functions and hooks get as `ToolContext.deps`."""
+    model: str | Model | None = None
+    instructions: str = ""
+    """Added to the agent's own, for this run."""
+    bot: str | None = None
+    """A manifest or a bot's name. None is the conversation's own bot, and "" is no bot."""
+    queue: bool | None = None
+    """Whether a worker takes it. With None, only a run that was queued before is."""
+    deltas: bool = True
+    """Stream the model's replies."""
+    live: bool = True
+    """Send each event at once. Without it they may come late, or from a worker not at all."""
+    new_id: str | None = None
+    """The id for a new conversation, by which it can be found after a crash."""
+    is_row: bool = False
+    """The conversation is one row of a batch, and is left out of lists."""
+    granted_paths_only: bool = False
+    """Even with `by_person`, the arguments may name only attached and granted files."""
+    in_doubt: bool = False
+    """An equal call may have taken effect, so the user is asked before this one runs."""
+    overrides: tuple[str, ...] | None = None
+    """For an `Agent`'s run: which of `RUN_LIMITS` were given for it, and are no defaults."""
+
+    def __post_init__(self) -> None:
+        if self.prompt is not None and self.tool is not None:
+            raise UsageError("A request has either a prompt or a tool, not both.")
+        if self.max_rounds is not None and self.max_rounds < 0:
+            raise UsageError("max_rounds cannot be negative.")
+
+    @property
+    def budget_limits(self) -> BudgetLimits:
+        """The budget as the journal stores it."""
+        return astuple(self.budget or Budget())
+
+
+class Runner(Protocol):
+    """Carries out requests, in this process or through the queue."""
+
+    def start(self, request: RunRequest, journal: Journal) -> Events:
+        """Begin a run. The journal is empty if the conversation is new."""
+
+    def resume(self, request: RunRequest, journal: Journal) -> Events:
+        """Continue the journal's latest run."""
+
+
+async def result_of(events: Events) -> Result:
+    """Consume a run's events and return its result."""
+    async with aclosing(events):
+        async for event in events:  # noqa: B007
+            pass
+    assert isinstance(event, RunFinished)
+    return event.result
+
+
+class Output(NamedTuple):
+    """How to ask for a typed answer, and how to read it. `read` raises ValueError."""
+
+    instruction: str
+    read: Callable[[str], Any]
+
+    @classmethod
+    def of(cls, kind: Any) -> "Output | None":
+        """Return the output for a type, if one is given.
+
+        The schema goes in the message: that works on every API and keeps the prompt cache.
+        """
+        if kind is None or isinstance(kind, Output):
+            return kind
+        try:
+            schema = msgspec.json.encode(schema_of(kind)).decode()
+        except TypeError as error:
+            raise UsageError(f"The output type has no JSON form: {error}") from error
+        return cls(
+            f"Your final answer must be only JSON that fits this schema: {schema}",
+            lambda answer: from_json(json_in(answer), kind),
+        )
+
+
+def check_prompt(prompt: str, *, has_files: bool) -> None:
+    """Raise UsageError for a prompt that cannot be sent."""
+    if not prompt.strip() and not has_files:
+        raise UsageError("The request is empty.")
+    if len(prompt) > MAX_PROMPT:
+        raise UsageError(f"The request is over {MAX_PROMPT:,} characters. Attach it as a file.")
+    _check_encoding(prompt)
+
+
+def attachments(files: FilePath | Iterable[FilePath], home: Path) -> dict[str, str]:
+    """Check the files to attach, and map each one's real path to the path as it was given."""
+    names = _names(files, "file to attach")
+    if len(names) > MAX_FILES:
+        raise UsageError(f"More than {MAX_FILES} files are attached. Attach their folder instead.")
+    attached = {_attachable(name, home): name for name in names}
+    _check_encoding("".join(attached))
+    return attached
+
+
+def resolve_paths(allow: Allow | None) -> Allow:
+    """Make the granted folders absolute, so that they mean the same wherever a run resumes."""
+    if allow is None:
+        return Allow()
+    allow = Allow(**{kind: _names(given, f"{kind} grant") for kind, given in asdict(allow).items()})
+    return replace(allow, read=tuple(map(_real, allow.read)), write=tuple(map(_real, allow.write)))
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def _check_encoding(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeError:
+        raise UsageError("The request, or a file's name, is not valid UTF-8 text.") from None
+
+
+def _names(given: FilePath | Iterable[FilePath], what: str) -> tuple[str, ...]:
+    """Return one name or several as a tuple.
+
+    Read letter by letter, "/data" would name the root. An empty path would be the working folder.
+    """
+    several = [given] if isinstance(given, str | os.PathLike) else given
+    names = tuple(os.fspath(name) for name in several)
+    if not all(name and "\0" not in name for name in names):
+        raise UsageError(f"A {what} is empty or not a valid name.")
+    return names
+
+
+def _attachable(given: str, home: Path) -> str:
+    from habilis.library.file_access import is_env_file, is_protected
+
+    path = Path(_real(given))
+    if not (os.path.isfile(path) or os.path.isdir(path)):
+        raise UsageError(f"Cannot attach {given}: there is no such file or folder.")
+    if is_env_file(Path(given)) or is_protected(path, home, outputs_too=False):
+        raise UsageError(f"Cannot attach {Path(given)}: it holds keys or Habilis's own state.")
+    if not os.access(path, os.R_OK):
+        raise UsageError(f"Cannot attach {given}: it is not readable.")
+    return str(path)
