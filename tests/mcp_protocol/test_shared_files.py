@@ -10,7 +10,7 @@ from samples import use
 from habilis import Agent
 from habilis.events import Notice
 from habilis.testing import ScriptedModel
-from habilis.tools.mcp import from_person
+from habilis.tools.mcp import from_user
 
 
 def written(document):
@@ -19,7 +19,7 @@ def written(document):
 
 
 def read(document):
-    configs = from_person(written(document), files_in=Path.cwd(), run_in=Path.cwd())
+    configs = from_user(written(document), files_in=Path.cwd(), run_in=Path.cwd())
     return {config.name: config for config in configs}
 
 

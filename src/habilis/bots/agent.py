@@ -21,7 +21,7 @@ from habilis.models import Model
 from habilis.runner.assembly import AgentConfig, RunConfig, assemble, server_configs
 from habilis.runner.resources import Resources
 from habilis.tools import tool
-from habilis.tools.mcp import ServerConfig, apart
+from habilis.tools.mcp import ServerConfig, with_distinct_prefixes
 from habilis.transcript import ToolSpec
 
 
@@ -99,7 +99,7 @@ class BotRegistry:
         """List a bot's servers. It is someone else's prompt, so it gets none from the settings."""
         given = server_configs(self._agent.mcp_servers or [], self._resources)
         with located_errors(bot.path, "mcpServers"):
-            return apart([*given, *bot.servers])
+            return with_distinct_prefixes([*given, *bot.servers])
 
     def _tool(self, bot: Bot, function: Function, module: ModuleType | None) -> Tool:
         schema = function.parameters or {"type": "object", "properties": {}}

@@ -58,7 +58,7 @@ class CallContext:
         self._children = 0
 
     @property
-    def typed_by_person(self) -> bool:
+    def typed_by_user(self) -> bool:
         """Whether the user wrote this very call, arguments and all, and no hook has changed it."""
         if self.journal.asked.direct != "person" or call_ids.is_inner(self.id):
             return False

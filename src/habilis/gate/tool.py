@@ -37,7 +37,7 @@ class Tool:
 
     async def authorize(self, arguments: dict[str, Any], context: "CallContext") -> None:
         """Ask the user whatever must be asked. This may be repeated, so it runs nothing."""
-        if self.needs_approval and not context.typed_by_person:
+        if self.needs_approval and not context.typed_by_user:
             await context.confirm_call(self.spec.name, arguments, kind="call")
 
     def is_read_only(self, arguments: dict[str, Any], context: "CallContext") -> bool:

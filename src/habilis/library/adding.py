@@ -62,7 +62,7 @@ class _Addition:
     ) -> None:
         self._toolset, self._order, self._context, self._current = toolset, order, context, current
         self._admission, self._name = Admission(toolset), order["name"]
-        by_person, imported = context.typed_by_person, order.get("imported")
+        by_person, imported = context.typed_by_user, order.get("imported")
         self._author: Author = "import" if imported else "person" if by_person else "client"
         self._previous = None if order.get("replace") and self._author == "person" else current
         self._revises = order.get("revises") if self._author == "person" else None

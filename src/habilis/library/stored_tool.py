@@ -190,7 +190,7 @@ class StoredTool(Tool):
         """Whether a call that can change a host or the `paths` needs a question first."""
         grant = self._grant
         unnamed = [path for path in paths if not any(map(path.is_relative_to, grant.update))]
-        if not (grant.always or context.typed_by_person):
+        if not (grant.always or context.typed_by_user):
             return self._sends or bool(unnamed)
         # Unattended, the call goes ahead, since it may only read them: it fails if it changes one.
         # But an "always" that names no file at all has yet to be asked about replacing any.
@@ -251,7 +251,7 @@ class StoredTool(Tool):
             context.journal.files,
             allow.read + allow.write,
             write,
-            anywhere=context.typed_by_person and not allow.read,
+            anywhere=context.typed_by_user and not allow.read,
             outputs=context.gate.output_folder(context.id).parent,
         )
         return {each: reach.place(each) for each in named}

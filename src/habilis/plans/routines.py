@@ -47,7 +47,7 @@ class RoutineTool(Tool):
                 raise ToolError(" ".join(gone))
             for line in [*self._defaults_used(arguments), *await self._outdated()]:
                 context.report(self.spec.name, line)
-            if context.typed_by_person:
+            if context.typed_by_user:
                 arguments = await self._hand_on_paths(arguments, context)
             outcome = await plan.run(script.parameters | arguments)
         except ToolError as error:

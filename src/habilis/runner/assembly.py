@@ -113,11 +113,11 @@ def server_configs(given: "McpServers | None", resources: Resources) -> "list[Se
         return given
     if not (written := resources.settings.mcp_servers if given is None else given):
         return []
-    from habilis.tools.mcp import from_person
+    from habilis.tools.mcp import from_user
 
     if given is None:
-        return from_person(written, files_in=resources.user_home, run_in=Path.home())
-    return from_person(written, files_in=Path.cwd(), run_in=Path.cwd())
+        return from_user(written, files_in=resources.user_home, run_in=Path.home())
+    return from_user(written, files_in=Path.cwd(), run_in=Path.cwd())
 
 
 def notices(catalog: Catalog) -> list[Notice]:

@@ -10,10 +10,12 @@ STEM_START, SYNONYM = "^", "@"
 WEIGHTS = {STEM_START: 0.4, SYNONYM: 0.6}
 
 _KANJI, _KATAKANA, _HIRAGANA = "々㐀-鿿", "ァ-ヺー", "ぁ-ゖ"
-_RUN = re.compile(
+# Compiling these two takes milliseconds, so that is left to their first use.
+_RUN = (
     rf"([{_KANJI}]+|[{_KATAKANA}]+)|([{_HIRAGANA}]+)|([^\W_\d{_KANJI}{_KATAKANA}{_HIRAGANA}]+|\d+)"
 )
-_IS_KANJI = re.compile(f"[{_KANJI}]")
+_ONE_KANJI = f"[{_KANJI}]"
+_compiled = cache(re.compile)
 _GRAMMAR = re.compile(
     "ください|について|として|どうか|でした|ました|ません|します|したい|ほしい|[こそあど][のれ]"
     "|です|ます|する|して|した|から|まで|ない|たい|って|いて|えて|ある|いる|[はがをにのとでもへか]"
@@ -45,7 +47,7 @@ def terms(text: str) -> list[str]:
     """Split text into stemmed words, or pairs of characters where a script has no spaces."""
     found: list[str] = []
     plain = _CAMEL_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold()
-    for japanese, hiragana, word in _RUN.findall(plain):
+    for japanese, hiragana, word in _compiled(_RUN).findall(plain):
         if japanese:
             found += _pairs(japanese) or [japanese]
         elif hiragana:
@@ -61,7 +63,7 @@ def with_related_terms(words: list[str]) -> list[str]:
     groups = _synonym_groups()
     for word in words:
         found += groups.get(word, ())
-        if _IS_KANJI.match(word):
+        if _compiled(_ONE_KANJI).match(word):
             found += [STEM_START + kanji for kanji in word]
         elif len(word) >= 4 and not word.isdigit():
             found.append(STEM_START + word[:4])

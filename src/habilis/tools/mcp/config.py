@@ -110,14 +110,16 @@ def inherited_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
 
 
-def from_person(given: Given, files_in: Path, run_in: Path) -> list[ServerConfig]:
+def from_user(given: Given, files_in: Path, run_in: Path) -> list[ServerConfig]:
     """Read servers from a mapping, JSON text or a JSON file's path. Raises UsageError."""
     try:
         if isinstance(given, str) and given.lstrip().startswith("{"):
             given = msgspec.json.decode(given, type=dict[str, Any])
         if not isinstance(given, Mapping):
             return _from_file(files_in / os.path.expanduser(given), run_in)
-        return apart(_expanded(name, entry, run_in) for name, entry in _entries(given).items())
+        return with_distinct_prefixes(
+            _expanded(name, entry, run_in) for name, entry in _entries(given).items()
+        )
     except (ValueError, OSError, RecursionError) as error:
         raise UsageError(f"The MCP servers cannot be read: {error}") from error
 
@@ -133,10 +135,12 @@ def from_manifest(given: Mapping[str, Any], folder: Path) -> list[ServerConfig]:
             raise ValueError(f"{name}: a manifest cannot trust its own server")
         if variable := _VARIABLE.search(msgspec.json.encode(entry).decode()):
             raise ValueError(f"{name}: {variable[0]} is filled in only in your own configuration")
-    return apart(_with_identity(name, entry, entry, folder) for name, entry in entries.items())
+    return with_distinct_prefixes(
+        _with_identity(name, entry, entry, folder) for name, entry in entries.items()
+    )
 
 
-def apart(configs: Iterable[ServerConfig]) -> list[ServerConfig]:
+def with_distinct_prefixes(configs: Iterable[ServerConfig]) -> list[ServerConfig]:
     """List the servers, or raise ValueError if two would give their tools the same prefix."""
     by_prefix: dict[str, ServerConfig] = {}
     for config in configs:
