@@ -115,7 +115,9 @@ async def build(stage, tests):
         order = order_for(f"sum{(extra := next(EXTRAS))}", tests)
         asking = way.make(order) if hasattr(way, "make") else way.ask(f"Build {json.dumps(order)}")
         assert str(9876 + extra) in (said := await asking), said
-        assert (await stage.runtime.toolset.require(order["name"])).tests.count("def ") == tests
+        assert (await stage.runtime.toolset.store.require(order["name"])).tests.count(
+            "def "
+        ) == tests
 
     return action
 
@@ -171,7 +173,7 @@ async def importing(stage, tools):
     async def action(way):
         await way.tools("import", folder, toolset="imported")
         library = Runtime(load_settings(**stage.store, toolset="imported")).toolset
-        assert len(await library.all()) == tools
+        assert len(await library.store.all()) == tools
 
     return action
 
@@ -185,7 +187,7 @@ async def exporting(stage, tools):
 
 
 async def searching(stage, tools):
-    await server.fill(stage.store["home"], tools - len(await stage.runtime.toolset.all()))
+    await server.fill(stage.store["home"], tools - len(await stage.runtime.toolset.store.all()))
 
     async def action(way):
         assert "convert_invoice" in await way.search("convert an invoice")

@@ -28,7 +28,7 @@ async def filled(home: str, tools: list[dict], size: int) -> Toolset:
         copy, tool = number // len(tools), tools[number % len(tools)]
         name = f"{tool['name']}_{copy}" if copy else tool["name"]
         spec = ToolSpec(name, tool["description"], tool["parameters"])
-        await library.store(Version(spec=spec, source="", origin=Origin("person", 0)))
+        await library.save(Version(spec=spec, source="", origin=Origin("person", 0)))
     return library
 
 

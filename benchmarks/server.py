@@ -131,9 +131,7 @@ async def fill(home: str, size: int) -> None:
     for number in range(size):
         verb, noun = VERBS[number % 10], NOUNS[number // 10 % 10]
         spec = ToolSpec(f"{verb}_{noun}_{number}", f"{verb} a {noun}.", {"type": "object"})
-        await library.store(
-            Version(spec=spec, source=source * 2, verdict=Verdict(8), origin=origin)
-        )
+        await library.save(Version(spec=spec, source=source * 2, verdict=Verdict(8), origin=origin))
         for use in range(10):
             row = "default", spec.name, 1, "", now - (number + use * 3) % 30 * 86_400, 0.01, 1
             await library.database.write("INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, 0)", row)

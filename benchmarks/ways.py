@@ -11,10 +11,9 @@ import aiohttp
 import server
 from mcp import Client, StdioServerParameters
 
-from habilis import Agent, RunRequest
+from habilis import Agent, Library, RunRequest
 from habilis.api.runtime import result_of
 from habilis.batch import Batch, ToolTask, read_table
-from habilis.library import records
 from habilis.worker import QueuedAgent
 
 HABILIS = [sys.executable, "-m", "habilis"]
@@ -76,7 +75,7 @@ class Python(Agents):
         return (await self.caller.toolset.search(query, 5))[0].name
 
     async def count(self):
-        return len(await records.summaries(self.caller.toolset))
+        return len(await Library.of(self.caller).list())
 
 
 class Worker(Agents):

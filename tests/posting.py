@@ -82,4 +82,6 @@ async def add_post(server, *, always=True, **declared):
     source = header(hosts=[server.host], **declared) + SOURCE.replace("HOST", server.host)
     await add("post", source, allow=Allow(hosts=(server.host,)))
     library = runtime().toolset
-    await library.grants.widen(await library.require("post"), always=always, internal_hosts=[])
+    await library.grants.widen(
+        await library.store.require("post"), always=always, internal_hosts=[]
+    )

@@ -2,6 +2,7 @@
 
 from textwrap import dedent
 
+from habilis import Library
 from habilis.api import RunRequest, Runtime, result_of
 from habilis.api.home import OpenHome
 from habilis.settings import load_settings
@@ -59,7 +60,7 @@ def runtime():
 
 
 async def direct(tool, arguments, *, by_person=True, **options):
-    return await result_of(runtime().call(tool, arguments, by_person=by_person, **options))
+    return await result_of(Library().stream(tool, arguments, by_user=by_person, **options))
 
 
 async def resume(conversation, answers=(), on=None):

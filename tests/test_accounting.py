@@ -8,16 +8,14 @@ import pytest
 from posting import add_post, inbox
 from samples import RIGHT, TESTS, add, direct, fenced, make_leap, runtime
 
-from habilis import Agent, Budget, BudgetExceeded, ModelError
+from habilis import Agent, Budget, BudgetExceeded, Library, ModelError
 from habilis.api.conversation_log import read_log
 from habilis.batch import Batch, PromptTask, read_table
 from habilis.entries import ContextOpened, RunRequested
 from habilis.store import Journal
 from habilis.testing import ScriptedModel, call
 from habilis.transcript import Message, Usage
-from habilis.upkeep.stats import stats
 from habilis.web.page_stream import TurnReader
-from habilis.web.tools import daily_use
 
 WASTED = Usage(1, 1000, 7)
 
@@ -90,9 +88,9 @@ async def test_unusable_replies_are_in_the_result_the_log_and_the_page():
     assert result.usage.model_calls == 7
     assert await figures(result.conversation) == {(result.usage, 0)}
     library = agent.runtime.toolset
-    built = (await library.require("is_leap")).origin.usage
-    [tool] = await stats(library)
-    charted = sum(day.build_tokens for day in (await daily_use(library, None, 0)).days)
+    built = (await library.store.require("is_leap")).origin.usage
+    [tool] = await Library().stats()
+    charted = sum(day.build_tokens for day in (await Library().daily_use(None, 0)).days)
     assert built.model_calls == 3
     assert tool.build_tokens == charted == built.input_tokens + built.output_tokens > 1007
 
@@ -108,7 +106,7 @@ async def test_an_outage_is_a_failure_and_a_failed_routine_avoids_no_build(fault
         await Agent(ScriptedModel(keep, "ok")).run("keep")
         server.faults.append(fault)
         assert (await direct("report", {})).status == "failed"
-    found = {s.name: (s.uses, s.failures, s.reuses) for s in await stats(runtime().toolset)}
+    found = {s.name: (s.uses, s.failures, s.reuses) for s in await Library().stats()}
     assert found == {"is_leap": (2, 0, 1), "post": (2, 1, 1), "report": (1, 1, 0)}
 
 

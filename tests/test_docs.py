@@ -5,8 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
+from samples import MORE_TESTS, NAIVE, RIGHT, fenced, header, leap_tests
 from web.support import TOKEN, running
 
+from habilis import Library
 from habilis.testing import ScriptedModel, call
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +55,23 @@ def test_the_library_pages_tool_and_commands(habilis):
     commands = re.findall(r"\$ habilis (.*)", blocks("docs/library.md", "console")[0])
     _, ran, found = (habilis(*shlex.split(command)).out for command in commands)
     assert ran == "120\n" and found.startswith("tax(")
+
+
+async def test_the_library_pages_python(served, capsys):
+    tool, *examples = blocks("docs/library.md")
+    Path("tax.py").write_text(tool, encoding="utf-8")
+    Path("price.py").write_text(
+        header(hosts=["shop.example"]) + tool.split("///\n")[-1].replace("tax(", "price(")
+    )
+    first = leap_tests(plain=(2023, False), fourth=(2024, True))
+    served(writer=[fenced(NAIVE), fenced(RIGHT)], examiner=[fenced(first), fenced(MORE_TESTS)])
+    for example in examples:
+        code = compile(example, "library.md", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if inspect.iscoroutine(pending := eval(code, {})):
+            await pending
+    assert capsys.readouterr().out.startswith("120\n['tax']\n")
+    assert await Library(toolset="keiri").run("is_leap", {"year": 1900}) is False
+    assert await Library().names() == ["price"]
 
 
 def test_the_bots_pages_manifest_asks_before_it_acts(habilis, served):

@@ -1,9 +1,12 @@
+import json
 import runpy
+import sys
 from pathlib import Path
 
 import yahoo
 from samples import fenced, header, use
 
+from habilis import Library
 from habilis.testing import call
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -78,6 +81,15 @@ def test_stock_quote_with_the_real_yfinance(served, capsys, monkeypatch, habilis
     assert len(asked) == 1 and "yfinance" in asked[0] and "*.yahoo.com" in asked[0]
     assert tomorrow["calls"][0]["result"] == "2890.0 JPY" and len(writer.requests) == 1
     assert model.requests[-2].tools[-1].name == "stock_quote"
+
+
+def test_a_library_tool_in_pydantic_ai(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["with_pydantic_ai.py"])
+    run("with_pydantic_ai.py")
+    assert json.loads(capsys.readouterr().out) == {"tax": 0}  # Its test model passes yen=0.
+    [use] = Library(toolset="example").runs_sync("tax")
+    assert (use.calls, use.failures) == (1, 0)
+    assert "tax" not in sys.modules
 
 
 def test_the_demo_builds_then_reuses(habilis):

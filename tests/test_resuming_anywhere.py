@@ -125,8 +125,8 @@ async def test_a_build_is_stored_in_the_toolset_that_it_paused_in(team):
     paused = await crew.agent.run("leap")
     result = await team("ok").agent.resume(paused.conversation, {"c1": "yes"})
     assert result.calls[0].error is None
-    assert await crew.agent.runtime.toolset.find("is_leap")
-    assert await runtime().toolset.find("is_leap") is None
+    assert await crew.agent.runtime.toolset.store.find("is_leap")
+    assert await runtime().toolset.store.find("is_leap") is None
 
 
 async def test_the_command_that_a_host_is_given_names_the_database(postgres, server, monkeypatch):

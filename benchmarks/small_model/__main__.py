@@ -35,7 +35,7 @@ async def build(options: argparse.Namespace) -> None:
         tools = {}
         for row in results.load(options.results)[-len(jobs) :]:
             for name in row.built:
-                made = await agent.runtime.toolset.require(name)
+                made = await agent.runtime.toolset.store.require(name)
                 tools[row.family] = {"name": name, "source": made.source, "tests": made.tests}
     options.tools.write_text(json.dumps(tools, ensure_ascii=False, indent=1), encoding="utf-8")
 

@@ -27,7 +27,7 @@ async def mistake(contract: Contract, source: str, library: Toolset) -> str | No
     """The first input on which the code and the reference differ, if there is one."""
     program = Program(contract.name, source)
     try:
-        outcomes = await run_on_inputs(library.sandbox, program, contract.inputs, library.limits)
+        outcomes = await run_on_inputs(library.sandbox, program, contract.inputs)
     except ToolError as error:
         return f"does not run: {error}"
     for arguments, outcome in zip(contract.inputs, outcomes, strict=False):
@@ -54,7 +54,7 @@ async def build(contract: Contract, options: argparse.Namespace, home: Path) -> 
         for block in prose_and_blocks(text)[1]
         if key.startswith("writer") and f"def {contract.name}(" in block
     ]
-    kept = await runtime.toolset.find(contract.name)
+    kept = await runtime.toolset.store.find(contract.name)
     source = kept.source if kept else drafts[-1] if drafts else ""
     return {
         "name": contract.name,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from habilis.api import Agent, RunRequest, Runtime
+    from habilis.api.library import ApprovalNeeded, Library
     from habilis.entries import Allow, CallFinished, CallStarted, Question
     from habilis.errors import (
         BudgetExceeded,
@@ -49,6 +50,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "Allow",
+    "ApprovalNeeded",
     "Budget",
     "BudgetExceeded",
     "CallFinished",
@@ -59,6 +61,7 @@ __all__ = [
     "File",
     "HabilisError",
     "Item",
+    "Library",
     "Media",
     "Message",
     "Model",
@@ -95,7 +98,16 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Names load on first use, so that `habilis --help` imports next to nothing."""
     if name in __all__:
-        for room in ("errors", "entries", "events", "models", "tools", "gate", "api"):
+        for room in (
+            "errors",
+            "entries",
+            "events",
+            "models",
+            "tools",
+            "gate",
+            "api",
+            "api.library",
+        ):
             if found := getattr(import_module(f"habilis.{room}"), name, None):
                 globals()[name] = found
                 return found

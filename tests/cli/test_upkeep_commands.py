@@ -36,7 +36,7 @@ async def test_tidy_shows_before_it_applies_and_test_shows_survivors(habilis):
     await add("leap_year", renamed(RIGHT, "leap_year"), renamed(TESTS, "leap_year"))
     assert "not caught, line 4: 400 → 401" in habilis("tools", "test", "is_leap").out
     assert "merge leap_year into is_leap" in habilis("tools", "tidy", stdin="y\n").out
-    assert len(await runtime().toolset.all()) == 2
+    assert len(await runtime().toolset.store.all()) == 2
     assert habilis("tools", "tidy", "--apply", "--json").json["applied"]
     assert "merged into is_leap" in habilis("tools", "list", "--all").out
     stats = habilis("tools", "stats")

@@ -28,7 +28,7 @@ async def test_a_repair_that_gets_nowhere_ends_the_build(team, drafts, rulings):
     for flag in ("--writer-model", "--examiner-model"):
         assert flag in notice.text
         assert flag in result.calls[0].error
-    assert await runtime().toolset.all() == []
+    assert await runtime().toolset.store.all() == []
 
 
 async def test_the_same_refused_tests_end_the_build(team):
@@ -72,7 +72,7 @@ async def test_a_failure_in_a_tests_own_set_up_goes_to_the_examiner(team, broken
     crew = team(make_leap(), "ok", writer=[fenced(RIGHT)], examiner=examiner)
     await crew.agent.run("leap")
     assert "test_x" in crew.examiner.requests[1].last
-    assert (await runtime().toolset.find("is_leap")).verdict.repairs == 0
+    assert (await runtime().toolset.store.find("is_leap")).verdict.repairs == 0
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ async def test_the_context_is_the_request_that_needed_the_tool(team, request_, l
 async def test_tests_that_guess_the_tools_module_still_run(team, module):
     tests = TESTS.replace("from is_leap", f"from {module}")
     await team(make_leap(), "ok", writer=[fenced(RIGHT)], examiner=[fenced(tests)]).agent.run("go")
-    assert (await runtime().toolset.find("is_leap")).tests.strip() == TESTS.strip()
+    assert (await runtime().toolset.store.find("is_leap")).tests.strip() == TESTS.strip()
 
 
 async def test_disputing_a_syntax_error_costs_the_examiner_nothing(team):

@@ -17,9 +17,8 @@ from samples import (
     use,
 )
 
-from habilis.library import records
+from habilis import Library
 from habilis.testing import call
-from habilis.upkeep import moves
 
 OLD_TESTS = leap_tests(plain=(2023, False), fourth=(2024, True))
 UNRELATED = fenced(leap_tests(other=(2028, True)))
@@ -77,7 +76,7 @@ async def test_a_crash_may_be_repaired_into_a_clear_refusal(team):
     tests = "import pytest\ndef test_zero():\n    pytest.raises(ValueError, is_leap, 0)"
     steps = use("is_leap", year=0), fix(), "ok"
     await team(*steps, writer=[fenced(refusing)], examiner=[fenced(tests)]).agent.run("go")
-    version = await runtime().toolset.find("is_leap")
+    version = await runtime().toolset.store.find("is_leap")
     assert (version.number, version.contract.failures) == (2, ())
 
 
@@ -109,7 +108,7 @@ async def test_a_contradicted_test_is_asked_about_and_only_that_case_goes(team, 
     assert crew.writer.requests == crew.examiner.requests == []
     assert await value("tax", yen=305) == 30
     await crew.agent.resume(paused.conversation, {"c1": "yes"})
-    tests = (await runtime().toolset.find("tax")).tests
+    tests = (await runtime().toolset.store.find("tax")).tests
     assert "305" not in tests and "100" in tests and "201" in tests
     assert await value("tax", yen=305) == 31
 
@@ -118,7 +117,7 @@ async def test_when_the_person_stands_by_the_old_test_nothing_changes(team):
     await add("tax", DOWN, TABLE)
     crew = team(SAYS_31, "ok", writer=[fenced(NEAREST)], examiner=[ROUNDS], approve=lambda _: "no")
     assert "declined" in (await crew.agent.run("go")).calls[0].error
-    assert (await runtime().toolset.find("tax")).number == 1
+    assert (await runtime().toolset.store.find("tax")).number == 1
 
 
 async def test_old_tests_of_the_old_rule_go_only_with_the_persons_leave(team):
@@ -138,7 +137,7 @@ async def test_tests_that_the_examiner_calls_outdated_are_asked_about_before_any
     paused = await crew.agent.run("It should round to the nearest yen")
     assert "tax(yen=305) returned 31" in paused.questions[0].text
     await crew.agent.resume(paused.conversation, {"c1": "yes"})
-    version = await runtime().toolset.find("tax")
+    version = await runtime().toolset.store.find("tax")
     assert (version.number, version.verdict.repairs, version.verdict.passed) == (2, 0, 3)
 
 
@@ -151,7 +150,7 @@ async def test_a_repair_rewrites_the_requirement(team, rewrite, used):
     await build(team, NAIVE, OLD_TESTS, requirement=old)
     examiner = [f"<requirement>\n{rewrite}\n</requirement>\n{fenced(MORE_TESTS)}"]
     await team(fix("Not 1900."), "ok", writer=[fenced(RIGHT)], examiner=examiner).agent.run("go")
-    requirement = (await runtime().toolset.find("is_leap")).contract.requirement
+    requirement = (await runtime().toolset.store.find("is_leap")).contract.requirement
     if used:
         assert requirement == rewrite
     else:
@@ -175,7 +174,7 @@ async def test_the_examiner_is_asked_to_invent_in_place_of_live_data(team):
     tests = [fenced(f"def test_b(): assert size({t!r}) > 1") for t in (private, invented)]
     steps = use("size", text=private), fix("It fails.", "size"), "ok"
     await team(*steps, writer=[fenced(source.format(""))], examiner=tests).agent.run("go")
-    version = await runtime().toolset.find("size")
+    version = await runtime().toolset.store.find("size")
     assert "山田" not in version.tests and version.contract.failures == ({"text": private},)
 
 
@@ -186,12 +185,12 @@ async def test_routines_are_rechecked_and_the_faulty_runs_can_be_listed(team):
     await team(fix(), "ok", writer=[fenced(RIGHT)], examiner=[fenced(MORE_TESTS)]).agent.run("go")
     await value("is_leap", year=4)
     library = runtime().toolset
-    assert (await library.find("this_year")).routine.pins == {"is_leap": 2}
-    [run] = await records.runs_of(library, "is_leap", 1)
+    assert (await library.store.find("this_year")).routine.pins == {"is_leap": 2}
+    [run] = await Library().runs("is_leap", 1)
     assert run.conversation == faulty_run.conversation
-    await moves.undo(library)
-    assert (await library.find("this_year")).routine.pins == {"is_leap": 1}
-    assert (await library.find("is_leap")).number == 1
+    await Library().undo()
+    assert (await library.store.find("this_year")).routine.pins == {"is_leap": 1}
+    assert (await library.store.find("is_leap")).number == 1
 
 
 async def test_a_new_tool_runs_its_own_code_though_another_passes_its_tests(team):
@@ -216,7 +215,7 @@ async def test_a_tool_that_only_looks_like_a_twin_is_kept(team):
 @pytest.mark.parametrize("name", ["is_leap", "leap_year"])
 async def test_an_archived_tool_is_restored_rather_than_rebuilt(team, name):
     await build(team)
-    await moves.archive(runtime().toolset, "is_leap")
+    await Library().archive("is_leap")
     crew = team(make_leap(name=name), "ok")
     await crew.agent.run("go")
     assert "is_leap(year: int)" in crew.model.requests[1].last
@@ -229,4 +228,4 @@ async def test_a_name_taken_during_a_build_is_not_overwritten(team):
     crews = [team(o, "ok", writer=[fenced(s)], examiner=[fenced(t)]) for o, s, t in drafts]
     results = await asyncio.gather(*(crew.agent.run("go") for crew in crews))
     [error] = filter(None, (result.calls[0].error for result in results))
-    assert "in use" in error and len(await runtime().toolset.versions("is_leap")) == 1
+    assert "in use" in error and len(await runtime().toolset.store.versions("is_leap")) == 1

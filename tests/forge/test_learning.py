@@ -6,7 +6,7 @@ from library.stock import renamed
 from samples import RIGHT, TESTS, fenced, header, leap, leap_tests, make_leap, runtime
 
 from habilis import Budget, UsageError
-from habilis.upkeep.learning import Learning, sample_requests
+from habilis.api.learning import sample_requests
 
 
 def course(count):
@@ -23,10 +23,7 @@ def course(count):
 
 
 async def learned(crew, max_tools=10):
-    learning = Learning(crew.agent, "Calendars.", max_tools)
-    async for _ in learning.events():
-        pass
-    return learning
+    return await crew.agent.library.learn("Calendars.", max_tools=max_tools)
 
 
 def test_learn_builds_past_one_runs_cap_and_only_in_its_toolset(habilis, served):
@@ -44,9 +41,9 @@ async def test_one_budget_covers_all_of_the_runs(team):
     first = await learned(team(*steps, **staff, toolset="trial"), max_tools=1)
     one_tool = first.usage.input_tokens + first.usage.output_tokens
     learning = await learned(team(*steps, **staff, budget=Budget(tokens=one_tool + 100)))
-    assert [each.status for each in learning.lessons] == ["built", "failed", "not started"]
+    assert [each.status for each in learning.jobs] == ["built", "failed", "not started"]
     assert "tokens is spent" in learning.stopped
-    assert [each.name for each in await runtime().toolset.all()] == ["over_0"]
+    assert [each.name for each in await runtime().toolset.store.all()] == ["over_0"]
 
 
 async def test_a_job_that_needs_a_grant_waits_and_the_rest_go_on(team):
@@ -59,10 +56,10 @@ async def test_a_job_that_needs_a_grant_waits_and_the_rest_go_on(team):
         writer=[fenced(header(hosts=["shop.example"]) + RIGHT), *staff["writer"]],
         examiner=[fenced(TESTS), *staff["examiner"]],
     )
-    waiting, built = (await learned(crew)).lessons
+    waiting, built = (await learned(crew)).jobs
     assert (waiting.status, built.built) == ("paused", ["over_0"])
     await crew.agent.resume(waiting.result.conversation, {"c1": "yes"})
-    assert await runtime().toolset.find("is_leap")
+    assert await runtime().toolset.store.find("is_leap")
 
 
 @pytest.mark.parametrize("content", [b"", b"\0\1\2" * 50, b"a" * 500_000])

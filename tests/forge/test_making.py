@@ -22,7 +22,7 @@ from habilis.testing import ScriptedModel, call, serve
 
 
 async def names():
-    return [version.name for version in await runtime().toolset.all()]
+    return [version.name for version in await runtime().toolset.store.all()]
 
 
 async def test_a_tool_is_made_called_and_then_offered(team):
@@ -90,7 +90,7 @@ async def test_dividing_by_four_is_rejected_then_repaired(team):
     feedback = crew.writer.requests[1].last
     assert "is_leap(year=1900) returned True" in feedback
     assert "def test_" not in feedback and "2023" not in feedback
-    version = await runtime().toolset.find("is_leap")
+    version = await runtime().toolset.store.find("is_leap")
     assert (version.verdict.passed, version.verdict.repairs) == (5, 1)
     assert version.source.strip() == RIGHT.strip()
 
@@ -110,7 +110,7 @@ async def test_special_casing_the_shown_input_is_caught(team):
     )
     result = await crew.agent.run("leap")
     assert "was not admitted" in result.calls[0].error and "2300" in result.calls[0].error
-    assert "no tool named 'is_leap'" in result.calls[1].error
+    assert "not a valid tool named 'is_leap'" in result.calls[1].error
     assert await names() == []
 
 
@@ -145,7 +145,7 @@ async def test_weak_tests_go_back_to_the_examiner(team, weak, reason):
     crew = team(make_leap(), "ok", writer=[fenced(RIGHT)], examiner=[fenced(weak), fenced(TESTS)])
     await crew.agent.run("leap")
     assert reason in crew.examiner.requests[1].last
-    assert (await runtime().toolset.find("is_leap")).verdict.passed == 4
+    assert (await runtime().toolset.store.find("is_leap")).verdict.passed == 4
 
 
 async def test_an_examiner_that_stays_weak_admits_nothing(team):
@@ -236,7 +236,7 @@ async def test_the_persons_example_outranks_both(team):
     )
     await crew.agent.run("Leap years, please. 1900 is not one.")
     assert "must return false, not true" in crew.writer.requests[1].last
-    version = await runtime().toolset.find("is_leap")
+    version = await runtime().toolset.store.find("is_leap")
     assert "test_century" not in version.tests and version.contract.examples[0].result is False
 
 
@@ -286,7 +286,7 @@ async def test_a_close_tool_is_offered_before_a_build(team):
     ("order", "told"),
     [
         ({"name": "calendar"}, "module"),
-        ({"name": "../x"}, "no tool name"),
+        ({"name": "../x"}, "not a valid tool name"),
         ({"signature": "(year)"}, "needs a type"),
         ({"needs": {"hosts": ["*"]}}, "not a host"),
     ],
@@ -337,7 +337,9 @@ async def test_the_contract_profiles_the_file_and_no_row_of_it_is_kept(team):
     )
     assert "copy a row" in crew.examiner.requests[1].last
     assert result.calls[1].result == 1000
-    assert "山田" not in msgspec.json.encode(await runtime().toolset.find("count_rows")).decode()
+    assert (
+        "山田" not in msgspec.json.encode(await runtime().toolset.store.find("count_rows")).decode()
+    )
 
 
 async def test_a_fix_keeps_the_old_tests_and_adds_new_ones(team):
@@ -350,7 +352,7 @@ async def test_a_fix_keeps_the_old_tests_and_adds_new_ones(team):
     assert (result.calls[1].result, result.calls[1].version) == (False, 2)
     assert "year % 4" in crew.writer.requests[0].last
     assert "year % 4" not in crew.examiner.requests[0].text
-    assert (await runtime().toolset.find("is_leap")).verdict.passed == 3
+    assert (await runtime().toolset.store.find("is_leap")).verdict.passed == 3
 
 
 async def test_each_file_is_picked_out_of_a_reply_that_holds_both(team):

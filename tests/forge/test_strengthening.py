@@ -7,10 +7,8 @@ import re
 from library.stock import build
 from samples import NAIVE, RIGHT, TESTS, add, direct, fenced, leap_tests, runtime
 
-from habilis import ModelError, Notice
+from habilis import Library, ModelError, Notice
 from habilis.testing import call
-from habilis.upkeep import moves
-from habilis.upkeep.strengthening import strengthen
 
 THIN = leap_tests(plain=(2023, False), fourth=(2024, True))
 KEEP = call("run_plan", code="is_leap(2024)", keep_as="this_year")
@@ -31,7 +29,7 @@ async def test_the_command_adds_tests_that_catch_the_survivors(served, habilis):
     assert (after["version"], after["strength"], after["strengthened"]["caught"]) == (2, 1, 7)
     [request] = examiner.requests
     assert "year %" not in request.text and "returned" not in request.last
-    version = await runtime().toolset.find("is_leap")
+    version = await runtime().toolset.store.find("is_leap")
     assert version.source == RIGHT and version.tests.startswith(THIN)
     assert version.origin.usage.model_calls == 1
 
@@ -40,18 +38,18 @@ async def test_a_test_that_the_tool_fails_is_reported_and_not_stored(served):
     await add("is_leap", NAIVE, leap_tests(plain=(2023, False), fourth=(2020, True)))
     more = leap_tests(century=(1900, False), eighth=(8, True))
     _, _, examiner = served(examiner=[fenced(more), "STANDS"])
-    done = await strengthen(runtime(), "is_leap")
+    done = await Library().strengthen("is_leap")
     assert "True" not in examiner.requests[1].last
     [disagreement] = done.disagreements
     assert "is_leap(year=1900) returned True" in disagreement
-    tests = (await runtime().toolset.find("is_leap")).tests
+    tests = (await runtime().toolset.store.find("is_leap")).tests
     assert (done.caught, "1900" in tests, "test_eighth" in tests) == (1, False, True)
 
 
 async def test_tests_that_catch_nothing_more_make_no_version(served):
     await add("is_leap", RIGHT, THIN)
     served(examiner=[fenced(THIN)])
-    done = await strengthen(runtime(), "is_leap")
+    done = await Library().strengthen("is_leap")
     assert (done.version, done.caught, done.error) == (1, 0, None)
 
 
@@ -74,7 +72,7 @@ def large(file: Path) -> int:
     old = test.format("a", "5\n700\n", 1) + test.format("b", "5\n", 0)
     await add("large", source, f"from large import large\n{old}")
     served(examiner=[works_out])
-    assert (await strengthen(runtime(), "large")).caught == 2
+    assert (await Library().strengthen("large")).caught == 2
 
 
 async def test_keeping_a_routine_strengthens_its_tools_once(team):
@@ -83,7 +81,7 @@ async def test_keeping_a_routine_strengthens_its_tools_once(team):
     crew = team(KEEP, "ok", KEEP, "ok", examiner=[works_out_years])
     for _ in range(2):
         await crew.agent.run("Keep it")
-        version = await library.find("is_leap")
+        version = await library.store.find("is_leap")
         assert (version.number, version.verdict.strengthened) == (2, True)
     assert len(crew.examiner.requests) == 1
     run = await direct("this_year", {})
@@ -93,10 +91,10 @@ async def test_keeping_a_routine_strengthens_its_tools_once(team):
 async def test_one_undo_takes_back_the_routine_and_the_new_tests(team, habilis):
     await build(team, RIGHT, THIN)
     kept = await team(KEEP, "ok", examiner=[works_out_years]).agent.run("Keep it")
-    await moves.undo(runtime().toolset)
-    assert [(v.name, v.number) for v in await runtime().toolset.all()] == [("is_leap", 1)]
+    await Library().undo()
+    assert [(v.name, v.number) for v in await runtime().toolset.store.all()] == [("is_leap", 1)]
     assert habilis("tools", "keep", kept.conversation, "again").code == 0
-    assert (await runtime().toolset.find("is_leap")).number == 1  # No model is set.
+    assert (await runtime().toolset.store.find("is_leap")).number == 1  # No model is set.
 
 
 async def test_the_keep_command_strengthens_when_a_model_is_set(team, served, habilis):
@@ -105,7 +103,7 @@ async def test_the_keep_command_strengthens_when_a_model_is_set(team, served, ha
     served(examiner=[works_out_years])
     for name, flags, number in [("a", ["--no-strengthen"], 1), ("b", [], 2)]:
         assert habilis("tools", "keep", ran.conversation, name, *flags).code == 0
-        assert (await runtime().toolset.find("is_leap")).number == number
+        assert (await runtime().toolset.store.find("is_leap")).number == number
 
 
 async def test_a_routine_is_kept_though_the_examiner_is_down(team):
@@ -114,7 +112,7 @@ async def test_a_routine_is_kept_though_the_examiner_is_down(team):
     events = [event async for event in crew.agent.stream("Keep it")]
     assert events[-1].result.status == "done"
     assert any(isinstance(event, Notice) and "overloaded" in event.text for event in events)
-    assert await runtime().toolset.find("this_year")
+    assert await runtime().toolset.store.find("this_year")
 
 
 async def test_a_persons_own_tests_are_left_alone_by_a_routine(team):

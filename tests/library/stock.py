@@ -1,8 +1,8 @@
 """Filling a library, and looking at it."""
 
-from samples import RIGHT, TESTS, direct, fenced, make_leap, runtime
+from samples import RIGHT, TESTS, fenced, make_leap
 
-from habilis.library import records
+from habilis import Library
 from habilis.testing import call
 
 
@@ -32,11 +32,8 @@ def fix(problem="Centuries are wrong.", name="is_leap", **more):
 
 
 async def states():
-    found = await records.summaries(runtime().toolset, every_state=True)
-    return {each.name: each.state for each in found}
+    return {tool.name: tool.state for tool in await Library().list(every_state=True)}
 
 
 async def value(tool, **arguments):
-    result = await direct(tool, arguments)
-    assert result.status == "done", result
-    return result.calls[0].result
+    return await Library().run(tool, arguments, by_user=True)

@@ -12,13 +12,13 @@ sum_by_column wareki_to_iso"""
 async def test_tools_with_blind_tests_are_admitted(shared, name):
     folder = shared("data/admission")
     await add(name, (folder / f"{name}.py").read_text(), (folder / f"test_{name}.py").read_text())
-    assert (await runtime().toolset.find(name)).verdict.passed >= 6
+    assert (await runtime().toolset.store.find(name)).verdict.passed >= 6
 
 
 async def test_a_failing_file_is_not_stored():
     result = await direct("add_tool", {"name": "is_leap", "source": NAIVE, "tests": TESTS})
     assert "test_century" in result.error
-    assert await runtime().toolset.all() == []
+    assert await runtime().toolset.store.all() == []
 
 
 async def test_a_name_goes_only_to_a_file_that_passes_its_tests():
@@ -27,7 +27,7 @@ async def test_a_name_goes_only_to_a_file_that_passes_its_tests():
     other = {"name": "is_leap", "source": NAIVE, "replace": True}
     assert "test_century" in (await direct("add_tool", other, by_person=False)).error
     await add("is_leap", leap("__import__('calendar').isleap(year)"))
-    assert (await runtime().toolset.find("is_leap")).verdict.passed == 4
+    assert (await runtime().toolset.store.find("is_leap")).verdict.passed == 4
     replaced = await direct("add_tool", other)
     assert replaced.calls[0].result == {"name": "is_leap", "version": 3, "tests": "untested"}
 
@@ -58,14 +58,14 @@ async def test_dates_decimals_and_tuples_cross_as_json():
 async def test_a_built_ins_name_is_refused(name):
     result = await direct("add_tool", {"name": name, "source": RIGHT.replace("is_leap", name)})
     assert result.status == "failed"
-    assert await runtime().toolset.all() == []
+    assert await runtime().toolset.store.all() == []
 
 
 async def test_a_tool_that_was_stored_as_use_tool_fails_cleanly():
     await add("is_leap", RIGHT)
     library = runtime().toolset
-    version = await library.find("is_leap")
-    await library.store(replace(version, spec=replace(version.spec, name="use_tool")))
+    version = await library.store.find("is_leap")
+    await library.save(replace(version, spec=replace(version.spec, name="use_tool")))
     assert (await direct("use_tool", {"year": 4})).status == "failed"
 
 

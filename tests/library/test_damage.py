@@ -7,11 +7,9 @@ import pytest
 from library.stock import renamed, value
 from samples import NAIVE, RIGHT, add, direct, runtime
 
-from habilis import StoreError
+from habilis import Library, StoreError
 from habilis.api.runtime import Runtime
 from habilis.settings import load_settings
-from habilis.upkeep import moves
-from habilis.upkeep.exporting import export
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +43,7 @@ async def test_a_truncated_database_is_called_damaged_and_left_as_it_is(closed):
     for size in (0, 1, 600, 8192, -1000):
         file.write_bytes(whole[:size])
         with pytest.raises(StoreError, match="damaged"):
-            await Runtime(load_settings()).toolset.all()
+            await Runtime(load_settings()).toolset.store.all()
         assert file.read_bytes() == whole[:size]
 
 
@@ -85,13 +83,13 @@ async def test_commands_name_a_damaged_tool_and_the_rest_work(broken, habilis):
 
 
 async def test_a_damaged_tool_can_be_rolled_back(broken):
-    await moves.rollback(broken, "broken")
+    await Library().rollback("broken")
     assert await value("broken", year=1900) is True
 
 
 async def test_a_damaged_tool_can_be_added_again_and_is_exported_once_reviewed(broken):
-    await moves.remove(broken, "broken")
+    await Library().remove("broken")
     await add("broken", renamed(RIGHT, "broken"))
     assert await value("broken", year=1900) is False
-    assert list((await export(broken, Path("first"))).withheld) == ["broken"]
-    assert (await export(broken, Path("second"), reviewed=["broken"])).withheld == {}
+    assert list((await Library().export(Path("first"))).withheld) == ["broken"]
+    assert (await Library().export(Path("second"), reviewed=["broken"])).withheld == {}

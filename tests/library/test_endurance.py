@@ -19,7 +19,7 @@ WRITER = """
 import asyncio, itertools, os, signal, sys
 from habilis.api.runtime import Runtime
 from habilis.errors import NotAdmitted
-from habilis.library import Origin, Version, standing
+from habilis.library import Origin, Version, store
 from habilis.settings import load_settings
 from habilis.transcript import ToolSpec
 
@@ -33,16 +33,16 @@ async def compete():
     print(flush=True)
     sys.stdin.readline()
     for n in range(10):
-        await library.store(version(f"own_{me}_{n}", me))
+        await library.save(version(f"own_{me}_{n}", me))
         try:
-            await library.store(version(f"wanted_{n}", me))
+            await library.save(version(f"wanted_{n}", me))
             print(n, flush=True)
         except NotAdmitted:
             pass
         while True:
-            last = await library.find("tally")
+            last = await library.store.find("tally")
             try:
-                await library.store(version("tally", (last.source if last else "") + me), last)
+                await library.save(version("tally", (last.source if last else "") + me), last)
                 break
             except NotAdmitted:
                 pass
@@ -50,8 +50,8 @@ async def compete():
 
 async def crash():
     # By then the version, the log and the standing are all written, and none is committed.
-    standing.mark_changed = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-    await library.store(version("is_leap", "#" * 5_000_000), await library.find("is_leap"))
+    store.mark_changed = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    await library.save(version("is_leap", "#" * 5_000_000), await library.store.find("is_leap"))
 
 asyncio.run(crash() if me == "crash" else compete())
 """
@@ -81,9 +81,11 @@ async def test_eight_processes_write_to_one_new_library(home):
         ]
     assert [writer.returncode for writer in writers] == [0] * 8
     library = runtime().toolset
-    assert sorted(won) == [(str(n), (await library.find(f"wanted_{n}")).source) for n in range(10)]
-    assert sorted((await library.find("tally")).source) == sorted("01234567" * 10)
-    assert len(await library.all()) == 91
+    assert sorted(won) == [
+        (str(n), (await library.store.find(f"wanted_{n}")).source) for n in range(10)
+    ]
+    assert sorted((await library.store.find("tally")).source) == sorted("01234567" * 10)
+    assert len(await library.store.all()) == 91
     assert len(await library.search("wanted", 20)) == 10
     assert_sound(home)
 
@@ -100,14 +102,14 @@ async def test_kill_9_in_mid_write_leaves_the_tool_as_it_was(home):
 async def test_a_full_database_gives_a_clear_error_and_stays_sound(home):
     library = runtime().toolset
     await add("is_leap", RIGHT, TESTS)
-    version = await library.find("is_leap")
+    version = await library.store.find("is_leap")
     await library.database.read("PRAGMA max_page_count = 1")  # No further page can be added.
     with pytest.raises(StoreError, match=r"habilis\.db: database or disk is full"):
-        await library.store(replace(version, source="#" * 100_000), version)
-    assert await library.versions("is_leap") == [version]
+        await library.save(replace(version, source="#" * 100_000), version)
+    assert await library.store.versions("is_leap") == [version]
     assert_sound(home)
     await library.database.read("PRAGMA max_page_count = 100000")
-    assert (await library.store(version, version)).number == 2
+    assert (await library.save(version, version)).number == 2
 
 
 async def test_a_disk_that_takes_no_more_ends_the_command_with_one_line(home):

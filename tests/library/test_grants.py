@@ -78,7 +78,7 @@ async def test_one_question_before_anything_runs_and_none_tomorrow(team, shop):
     paused = await crew.agent.run("お茶の値段")
     [question] = paused.questions
     assert shop.host in question.text and "def fetch" in question.detail
-    assert shop.seen == [] and await runtime().toolset.all() == []
+    assert shop.seen == [] and await runtime().toolset.store.all() == []
     done = await crew.agent.resume(paused.conversation, {"c1": "yes"})
     assert (done.status, done.calls[1].result, len(crew.writer.requests)) == ("done", 120, 1)
     tomorrow = await team(use("price", item="rice"), "ok").agent.run("米は？")
@@ -91,7 +91,7 @@ async def test_one_question_before_anything_runs_and_none_tomorrow(team, shop):
 async def test_a_refused_grant_stores_nothing(team, shop):
     crew = forging(team, shop, "ok", read_only=True, options={"approve": lambda _: "no"})
     assert "declined" in (await crew.agent.run("go")).calls[0].error
-    assert await runtime().toolset.all() == [] and await runtime().toolset.grants.all() == {}
+    assert await runtime().toolset.store.all() == [] and await runtime().toolset.grants.all() == {}
 
 
 async def test_a_call_that_can_change_things_asks_until_always(team, shop):
@@ -155,8 +155,8 @@ async def test_a_guessed_field_is_repaired_from_the_real_reply(team, shop):
     assert "'yen': 120" in crew.examiner.requests[1].last
     library = runtime().toolset
     assert result.calls[-1].result == 120
-    assert await library.is_provisional(await library.version("price", 1))
-    assert not await library.is_provisional(await library.find("price"))
+    assert await library.uses.is_provisional(await library.store.version("price", 1))
+    assert not await library.uses.is_provisional(await library.store.find("price"))
 
 
 async def test_an_outage_changes_no_code(team, shop):

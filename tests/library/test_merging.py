@@ -7,11 +7,11 @@ from library.stock import states, value
 from msgspec.structs import replace
 from samples import add, runtime
 
+from habilis import Library
 from habilis.library.differential import differences, run_on_inputs
 from habilis.library.duplicates import shape
 from habilis.library.inputs import generate_inputs
 from habilis.sandbox import Program
-from habilis.upkeep import tidying
 
 IMPORTS = """import hashlib, re
 from datetime import date, datetime
@@ -33,7 +33,7 @@ async def pair(parameters, one, other, cases):
 
 
 async def survey():
-    return await tidying.survey(runtime().toolset)
+    return await Library().plan_tidy()
 
 
 DIFFERENT = {
@@ -127,7 +127,7 @@ async def test_a_merged_name_keeps_its_behaviour_when_the_survivor_changes():
     rule = "return yen + (0 if yen >= {} else 500)"
     other = "return yen + 500 * (yen < 5000)"
     await pair("yen: int", rule.format(5000), other, ["(1) == 501", "(9000) == 9000"])
-    await tidying.apply(runtime().toolset, await survey())
+    await Library().tidy()
     assert await states() == {"one": "active", "other": "merged"}
     await add("one", source("one", "yen: int", rule.format(3000)))
     assert (await value("one", yen=4000), await value("other", yen=4000)) == (4000, 4500)
@@ -158,7 +158,7 @@ async def test_each_input_has_fresh_state_and_its_own_time_limit():
         "seen = []\ndef f(n: int):\n    seen.append(n)\n    while not n: pass\n    return seen"
     )
     outcomes = [
-        await run_on_inputs(library.sandbox, Program("f", code), inputs, library.limits)
+        await run_on_inputs(library.sandbox, Program("f", code), inputs)
         for code in (stateful, "def f(n: int): return [n]")
     ]
     [difference] = differences(inputs, *outcomes)
@@ -167,7 +167,7 @@ async def test_each_input_has_fresh_state_and_its_own_time_limit():
 
 async def test_a_decimal_has_the_shape_that_it_had_in_format_1():
     await add("one", source("one", "amount: Decimal", "return amount"))
-    new = await runtime().toolset.require("one")
+    new = await runtime().toolset.store.require("one")
     properties = {"amount": {"anyOf": [{"type": "number"}, {"type": "string"}]}}
     spec = replace(new.spec, parameters=new.spec.parameters | {"properties": properties})
     assert shape(replace(new, spec=spec)) == shape(new)

@@ -133,7 +133,7 @@ async def test_a_file_that_no_always_names_may_be_read_but_not_replaced():
 @pytest.mark.parametrize("by_person", [False, True])
 async def test_an_always_that_names_no_file_asks_once(by_person):
     library = runtime().toolset
-    source = (await library.find("book")).source
+    source = (await library.store.find("book")).source
     await library.grants.put(
         "book", Grant(write=(os.path.realpath("books"),), always=True, source=source)
     )

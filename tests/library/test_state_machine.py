@@ -13,14 +13,11 @@ import pytest
 from library.stock import fix
 from samples import direct, fenced, runtime
 
-from habilis import UsageError
+from habilis import Library, UsageError
 from habilis.api.runtime import Runtime
 from habilis.events import Progress, RunFinished
 from habilis.settings import load_settings
 from habilis.testing import call
-from habilis.upkeep import moves, tidying
-from habilis.upkeep.exporting import export
-from habilis.upkeep.importing import import_folder
 
 TOOLS, ROUTINES = ["alpha", "beta", "gamma", "delta"], ["inner", "outer"]
 PROBES = [1, *range(100, 140)]
@@ -56,6 +53,7 @@ class Machine:
     def __init__(self, seed, team):
         self.random, self.team, self.runtime = random.Random(seed), team, runtime()
         self.toolset = self.runtime.toolset
+        self.library = Library.of(self.runtime)
         self.results, self.past, self.by_version, self.versions = {}, [], {}, {}
         self.taken = set()
 
@@ -78,7 +76,7 @@ class Machine:
 
     async def fix(self):
         name = self.pick(await self.tools_in("active", "archived"))
-        code = (await self.toolset.require(name)).source
+        code = (await self.toolset.store.require(name)).source
         factor, limit = map(int, re.findall(r"\d+", code))
         repaired = source(name, factor, limit + 1), suite(name, factor, limit + 1)
         events = [e async for e in self.crew([fix(name=name)], *repaired).agent.stream("go")]
@@ -87,16 +85,15 @@ class Machine:
         return await self.moved({name: results_of(factor, limit + 1)}, reported)
 
     async def merge(self):
-        found = await tidying.survey(self.toolset)
+        found = await self.library.plan_tidy()
         for merge in found.merges:
             assert self.results[merge.merged.name] == self.results[merge.survivor.name]
-        return await self.moved({}, await tidying.apply(self.toolset, found))
+        return await self.moved({}, await self.library.tidy(found))
 
     async def rollback(self):
         name = self.pick(name for name, number in self.by_version if number > 1)
         number = self.pick(number for other, number in self.by_version if other == name)
-        lines = await moves.rollback(self.toolset, name, number)
-        reported = {line.split()[0] for line in lines}
+        reported = set((await self.library.rollback(name, number)).routines)
         return await self.moved({name: self.by_version[name, number]}, reported - {name})
 
     async def keep(self):
@@ -113,17 +110,17 @@ class Machine:
         return await self.moved({name: self.results[callee]}, reported)
 
     async def archive(self):
-        await moves.archive(self.toolset, self.pick(self.results))
+        await self.library.archive(self.pick(self.results))
         return {}
 
     async def remove(self):
-        await moves.remove(self.toolset, name := self.pick(self.results))
+        await self.library.remove(name := self.pick(self.results))
         return {name: None}
 
     async def restore(self):
         standings = await self.standings()
         name = self.pick(name for name in standings if standings[name].state != "active")
-        await moves.restore(self.toolset, name)
+        await self.library.restore(name)
         return {name: self.by_version[name, standings[name].version]}
 
     async def call(self):
@@ -132,19 +129,21 @@ class Machine:
         return {}
 
     async def undo(self):
-        await moves.undo(self.toolset)
+        await self.library.undo()
         self.results = self.past.pop()
         self.taken.add("undo")
         return {}
 
     async def export(self):
         place = f"copy{self.random.getrandbits(32)}"
-        await export(self.toolset, Path(place))
+        await self.library.export(Path(place))
         copy = Runtime.of(load_settings(toolset=place))
         copy.toolset.sandbox = self.toolset.sandbox  # Its workers are warm.
-        await import_folder(copy, Path(place))
-        kept = [await self.toolset.require(n) for n in await self.tools_in("active", "archived")]
-        imported = await copy.toolset.all()
+        await Library.of(copy).import_folder(Path(place))
+        kept = [
+            await self.toolset.store.require(n) for n in await self.tools_in("active", "archived")
+        ]
+        imported = await copy.toolset.store.all()
         assert {(v.source, v.tests) for v in imported} == {(v.source, v.tests) for v in kept}
         self.taken.add("export")
         return {}
@@ -168,7 +167,7 @@ class Machine:
                 await self.check_result(name)
             if survivor := standings[name].survivor:
                 assert self.results[survivor] == results
-        stored = {(n, v.number): v for n in standings for v in await self.toolset.versions(n)}
+        stored = {(n, v.number): v for n in standings for v in await self.toolset.store.versions(n)}
         assert self.versions.items() <= stored.items()
         self.versions = stored
         offered = {offer.name for offer in await self.toolset.search("multiply", 9)}
@@ -182,7 +181,7 @@ class Machine:
             assert events[-1].result.status == "failed"
             return
         assert events[-1].result.calls[-1].result == self.results[name]
-        if routine := (await self.toolset.require(name)).routine:
+        if routine := (await self.toolset.store.require(name)).routine:
             [callee] = routine.pins
             if self.results[callee] != self.results[name]:
                 assert name in {event.tool for event in events if isinstance(event, Progress)}
@@ -191,7 +190,7 @@ class Machine:
         """With the results of each routine whose move was reported: those of what it calls."""
         for name in ROUTINES:
             if name in reported and name in self.results and name not in changed:
-                [(callee, number)] = (await self.toolset.require(name)).routine.pins.items()
+                [(callee, number)] = (await self.toolset.store.require(name)).routine.pins.items()
                 known = self.by_version.get((callee, number))
                 changed[name] = known or (self.results | changed)[callee]
         return changed
@@ -200,12 +199,12 @@ class Machine:
         """Whether every tool that the name needs is still in the library."""
         if name not in self.results:
             return False
-        number = number or (await self.toolset.standing(name)).version
-        routine = (await self.toolset.version(name, number)).routine
+        number = number or (await self.toolset.store.state(name)).version
+        routine = (await self.toolset.store.version(name, number)).routine
         return not routine or await self.is_whole(*next(iter(routine.pins.items())))
 
     async def standings(self):
-        return {n: found for n in TOOLS + ROUTINES if (found := await self.toolset.standing(n))}
+        return {n: found for n in TOOLS + ROUTINES if (found := await self.toolset.store.state(n))}
 
     async def tools_in(self, *states):
         standings = await self.standings()

@@ -3,9 +3,10 @@ import time
 
 from samples import RIGHT, TESTS, add, leap_tests, runtime
 
-from habilis.library import mutation, records
+from habilis import Library
+from habilis.library import mutation
 from habilis.library.mutation import mutants
-from habilis.sandbox import Program
+from habilis.library.records import Survivor
 
 
 def test_each_mutant_has_one_change_where_a_test_could_see_it():
@@ -27,19 +28,21 @@ def fetch():
 
 
 async def test_weaker_tests_leave_more_survivors():
-    held, program = runtime(), Program("is_leap", RIGHT)
-    weak = leap_tests(plain=(2023, False), fourth=(2024, True))
-    strong = await mutation.measure(held.toolset.sandbox, program, TESTS)
-    feeble = await mutation.measure(held.toolset.sandbox, program, weak)
-    assert strong.share > feeble.share > 0
-    assert mutation.Survivor(4, "400 → 401") in set(feeble.survivors) - set(strong.survivors)
+    library = Library()
+    await add("is_leap", RIGHT, TESTS)
+    strong = await library.test("is_leap")
+    await library.edit("is_leap", tests=leap_tests(plain=(2023, False), fourth=(2024, True)))
+    feeble = await library.test("is_leap")
+    assert strong.strength > feeble.strength > 0
+    assert Survivor(4, "400 → 401") in set(feeble.survivors) - set(strong.survivors)
 
 
 async def test_a_mutant_that_never_ends_is_caught():
-    source = "def f(go: bool) -> int:\n    while not go:\n        pass\n    return len('a')"
-    held, tests = runtime(), "from f import f\ndef test_f():\n    assert f(True) == 1"
-    measured = await mutation.measure(held.toolset.sandbox, Program("f", source), tests)
-    assert (measured.tried, measured.share) == (1, 1)
+    source = 'def f(go: bool) -> str:\n    """Go."""\n    while not go: pass\n    return str(go)'
+    tests = "from f import f\ndef test_f():\n    assert f(True) == 'True' != f('on')"
+    await add("f", source, tests)
+    tested = await Library().test("f")
+    assert (tested.mutants, tested.strength) == (1, 1)
 
 
 def test_scoring_ends_with_the_event_loop(monkeypatch):
@@ -71,7 +74,7 @@ async def test_scoring_waits_for_an_idle_library_and_resumes_where_it_stopped(mo
     monkeypatch.setattr(mutation, "IDLE_SECONDS", 0.05)
     await add("is_leap", RIGHT, TESTS)
     await asyncio.wait_for(paused.wait(), 30)
-    assert (await records.summaries(library))[0].strength is None
-    scored = await library.scorer.score(await library.find("is_leap"))
+    assert (await Library().list())[0].strength is None
+    scored = await library.scorer.score(await library.store.find("is_leap"))
     assert ran == [each.source for each in mutants(RIGHT)]
-    assert (await records.summaries(library))[0].strength == scored.share
+    assert (await Library().list())[0].strength == scored.share

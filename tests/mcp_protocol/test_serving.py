@@ -131,7 +131,7 @@ async def test_a_host_adds_finds_and_uses_tools_with_no_model(mode, shop, caplog
         assert text_of(await client.call_tool("use_tool", TEA)) == "ORDERED"
     assert [asked[:22] for asked in person.asked] == ['Run order(item="tea")?']
     assert "Failed to parse" not in caplog.text
-    stored = await runtime().toolset.require("is_leap")
+    stored = await runtime().toolset.store.require("is_leap")
     assert (stored.origin.author, stored.verdict.blind) == ("client", False)
 
 
@@ -154,12 +154,12 @@ async def test_nothing_is_admitted_without_passing_tests():
         ("add_tool", {"source": "def (", "tests": TESTS}, "not valid Python"),
         ("add_tool", {"source": "x = 1", "tests": TESTS}, "one public function"),
         ("use_tool", {"name": "add_tool", "arguments": untested}, "built-in"),
-        ("use_tool", {"name": "is_leap"}, "no tool named"),
+        ("use_tool", {"name": "is_leap"}, "not a valid tool named"),
     ]
     async with over_http() as client:
         for tool, arguments, said in cases:
             assert said in text_of(await client.call_tool(tool, arguments), failed=True)
-    assert await runtime().toolset.all() == []
+    assert await runtime().toolset.store.all() == []
 
 
 @on_both
@@ -232,7 +232,7 @@ async def test_with_a_model_tools_are_made_blind_and_written_once(mode, shop, se
         made = await client.call_tool("make_tool", order_from(shop), progress_callback=on_progress)
     assert "ORDERED" in text_of(made) and shop.seen == ["/tea"] and person.answers == []
     assert any("writing" in stage for stage in stages)
-    assert (await runtime().toolset.require("order")).verdict.blind
+    assert (await runtime().toolset.store.require("order")).verdict.blind
 
 
 async def test_the_command_finishes_a_paused_build(shop, served, habilis, monkeypatch):

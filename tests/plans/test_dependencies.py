@@ -4,11 +4,11 @@ import pytest
 from library.stock import renamed, value
 from samples import NAIVE, RIGHT, add, leap_tests, runtime
 
-from habilis.library.store import ToolState
+from habilis import Library
+from habilis.library.version import ToolState
 from habilis.plans.saving import keep_from
 from habilis.store import Journal
 from habilis.testing import call
-from habilis.upkeep import moves
 
 TESTS = leap_tests(plain=(2023, False), fourth=(2024, True))
 
@@ -29,7 +29,7 @@ async def test_a_repair_reaches_a_routine_through_another(keep):
     await keep("inner()", "outer")
     await add("is_leap", RIGHT, TESTS)
     assert (await value("outer"), await value("both")) == (False, [False, False])
-    await moves.undo(runtime().toolset)
+    await Library().undo()
     assert (await value("outer"), await value("both")) == (True, [True, True])
 
 
@@ -49,12 +49,12 @@ async def test_a_merged_name_in_a_routine_runs_its_own_code(keep):
     library = runtime().toolset
     await add("is_leap", RIGHT, TESTS)
     await add("old", renamed(NAIVE, "old", "y"))
-    await library.change(
+    await library.store.change(
         lambda e: e.put("old", ToolState(1, "merged", survivor="is_leap"), "merge")
     )
     await keep("old(y=1900)", "job")
     assert await value("job") is True
-    assert (await library.require("job")).routine.pins == {"old": 1}
+    assert (await library.store.require("job")).routine.pins == {"old": 1}
 
 
 def long_text(letter, parameters=""):
@@ -65,7 +65,7 @@ async def test_a_routine_with_no_recording_follows_a_rollback(keep):
     await add("text", long_text("a"))
     await add("text", long_text("b"))
     await keep("text()[0]", "job")
-    await moves.rollback(runtime().toolset, "text")
+    await Library().rollback("text")
     assert await value("job") == "a"
 
 
@@ -74,7 +74,7 @@ async def test_a_routine_that_cannot_follow_says_so_on_every_run(keep, habilis, 
     await add("text", long_text("a", "size: int"))
     await add("text", long_text("b"))
     await keep("text()[0]", "job")
-    await moves.rollback(runtime().toolset, "text")
+    await Library().rollback("text")
     assert await value("job") == "b"
     assert "text version 2" in habilis("tools", "run", "job", *flags).err
 

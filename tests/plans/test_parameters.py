@@ -5,14 +5,13 @@ from pathlib import Path
 import pytest
 from samples import add, runtime
 
+from habilis import Library
 from habilis.api.runtime import Runtime
 from habilis.plans import tool
 from habilis.plans.saving import keep_from, required_of
 from habilis.settings import load_settings
 from habilis.store import Journal
 from habilis.testing import call
-from habilis.upkeep.exporting import export
-from habilis.upkeep.importing import import_folder
 
 PERIODS = ["Q4", "FY26", "R8.12.1", "2026Q1", "1H26", "W52", "Dec", "令和８年", "下期", "2026-03"]
 
@@ -33,10 +32,10 @@ def test_a_quantity_or_a_label_keeps_its_default(parameters):
 async def test_a_value_that_a_tool_takes_as_its_month_is_required_here_and_once_imported(team):
     await add("sales", 'def sales(month: int) -> int:\n    """Sales."""\n    return month')
     await team(call("run_plan", code="m = 12\nsales(m)", keep_as="job"), "ok").agent.run("go")
-    await export(runtime().toolset, Path("out"), reviewed=["job"])
-    await import_folder(copy := Runtime.of(load_settings(toolset="copy")), Path("out"))
+    await Library().export(Path("out"), reviewed=["job"])
+    await Library.of(copy := Runtime.of(load_settings(toolset="copy"))).import_folder(Path("out"))
     for library in (runtime().toolset, copy.toolset):
-        assert (await library.require("job")).spec.parameters["required"] == ["m"]
+        assert (await library.store.require("job")).spec.parameters["required"] == ["m"]
 
 
 async def test_each_run_says_which_defaults_it_used(team, habilis):

@@ -86,14 +86,14 @@ async def resume(result, answers=(), on=None):
 async def revise(name, source):
     """A new version, without the recheck that adding one brings."""
     library = runtime().toolset
-    old = await library.require(name)
-    await library.store(replace(old, source=source), old)
+    old = await library.store.require(name)
+    await library.save(replace(old, source=source), old)
 
 
 async def test_a_kept_plan_runs_from_the_shell_on_a_typed_path(sales, keep, habilis):
     kept = await keep(REPORT, "report", ["march.csv"])
     assert (kept.answer, kept.usage.model_calls) == ("2026-03: 1,234 yen", 1)
-    version = await runtime().toolset.require("report")
+    version = await runtime().toolset.store.require("report")
     assert version.line == (
         "report(file: Path, month: str, unit: str = 'yen') -> str  # The month's sales."
     )
@@ -142,7 +142,7 @@ async def test_the_person_and_later_the_model_see_a_date_left_in(team):
     agent = team(call("run_plan", code="answer('since 2026-03-01')", keep_as="since")).agent
     [notice] = [event async for event in agent.stream("go") if isinstance(event, Notice)]
     assert "looks like a date" in notice.text
-    assert "Always uses 'since 2026-03-01'" in (await runtime().toolset.require("since")).line
+    assert "Always uses 'since 2026-03-01'" in (await runtime().toolset.store.require("since")).line
 
 
 def own():
@@ -158,14 +158,14 @@ def own():
         ("result('c1')", "job", "this conversation"),
         ("job()", "job", "call itself"),
         ("1", "is_leap", "name of a tool"),
-        ("1", "two words", "no tool name"),
+        ("1", "two words", "not a valid tool name"),
     ],
 )
 async def test_what_cannot_run_alone_is_refused_before_it_runs(keep, code, name, reason):
     await add("is_leap", RIGHT)
     result = await keep(code, name, tools=[own])
     assert reason in result.calls[0].error and not Path("ran").exists()
-    assert [each.name for each in await runtime().toolset.all()] == ["is_leap"]
+    assert [each.name for each in await runtime().toolset.store.all()] == ["is_leap"]
 
 
 async def test_a_plan_that_ran_but_was_not_kept_does_not_say_it_was(keep):
@@ -188,7 +188,7 @@ async def test_it_keeps_to_its_pins_until_it_is_rechecked(keep):
     assert (await direct("kind", {"year": 2100})).calls[0].result == "leap"
     library = runtime().toolset
     assert await (await library.get("kind")).recheck() == []
-    assert (await library.require("kind")).routine.pins == {"is_leap": 2}
+    assert (await library.store.require("kind")).routine.pins == {"is_leap": 2}
     assert (await direct("kind", {"year": 2100})).calls[0].result == "common"
     assert await (await library.get("kind")).test() == []
 
@@ -206,14 +206,14 @@ async def test_a_change_that_breaks_it_leaves_the_pins(keep, source, problem):
     await keep(LEAP, "kind")
     await add("is_leap", source)
     [found] = await (await runtime().toolset.get("kind")).recheck()
-    assert problem in found and (await runtime().toolset.require("kind")).number == 1
+    assert problem in found and (await runtime().toolset.store.require("kind")).number == 1
 
 
 async def test_a_replay_notices_other_code(keep):
     await add("is_leap", RIGHT)
     await keep(LEAP, "kind")
     library = runtime().toolset
-    version = await library.require("kind")
+    version = await library.store.require("kind")
     for old, new in [("(year)", "(year + 1)"), ("common", "plain"), ("is_leap(year)", "0")]:
         changed = replace(version, source=version.source.replace(old, new))
         assert await (await library.as_tool(changed)).test()
@@ -222,14 +222,14 @@ async def test_a_replay_notices_other_code(keep):
 async def test_a_large_recording_is_not_stored(keep):
     await add("many", 'def many() -> str:\n    """Text."""\n    return "x" * 300_000')
     await keep("answer(len(many()))", "size")
-    assert (await runtime().toolset.require("size")).routine.recording is None
+    assert (await runtime().toolset.store.require("size")).routine.recording is None
     assert (await direct("size", {})).calls[0].result == "300000"
 
 
 async def test_keeping_and_rechecking_have_no_side_effects_and_a_run_still_asks(board, keep):
     await keep("post('a')", "job", said="yes")
     library = runtime().toolset
-    await revise("post", (await library.require("post")).source + "# changed\n")
+    await revise("post", (await library.store.require("post")).source + "# changed\n")
     assert await (await library.get("job")).recheck() == []
     paused = await direct("job", {})
     assert paused.status == "paused" and board.seen == ["a"]

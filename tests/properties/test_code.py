@@ -109,7 +109,7 @@ def test_a_plan_keeps_its_lines_and_literals_when_they_are_lifted(code):
     assert len(ast.parse(script.body).body) == len(ast.parse(code).body)
     assert schema_for(script.parameters, [], [])["properties"].keys() == script.parameters.keys()
     if 7 in script.literals():
-        assert script.lifting({"n": "7"}).parameters["n"] == 7
+        assert script.with_parameters({"n": "7"}).parameters["n"] == 7
 
 
 @given(CODE)

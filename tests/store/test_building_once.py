@@ -92,4 +92,4 @@ async def test_a_builder_that_waits_on_a_person_blocks_nobody(database, team, im
     late = await builder(team, asking, approve=dither).run("leap")
     assert "admitted" in meanwhile[0].calls[0].result
     assert "in use" in late.calls[0].error, "The overtaken build must not replace the other."
-    assert len(await runtime().toolset.versions("is_leap")) == 1
+    assert len(await runtime().toolset.store.versions("is_leap")) == 1

@@ -9,10 +9,9 @@ from clusters import administer
 from library.stock import states, value
 from samples import runtime
 
+from habilis import Library
 from habilis.plans.saving import keep_from
 from habilis.store import Journal, conversations
-from habilis.upkeep import moves, tidying
-from habilis.upkeep.exporting import export
 
 DUMP = Path(__file__).with_name("format_1.sql").read_text(encoding="utf-8")
 
@@ -37,18 +36,18 @@ async def test_merged_names_are_offered_again_and_run_their_own_code(library):
 
 
 async def test_a_tidy_merges_again_only_those_that_agree(library):
-    found = await tidying.survey(library)
+    found = await Library().plan_tidy()
     assert [merge.merged.name for merge in found.merges] == ["founded_leap"]
     assert [pair.names for pair in found.disagreements] == [("tax_floor", "tax_round")]
 
 
 async def test_an_export_still_knows_whose_tests_a_tool_took_on(library):
-    assert "is_leap" in (await export(library, Path("out"))).withheld
+    assert "is_leap" in (await Library().export(Path("out"))).withheld
 
 
 async def test_undo_takes_back_what_the_user_did_last(library):
-    await moves.undo(library)
-    assert (await library.standing("spare")).state == "active"
+    await Library().undo()
+    assert (await library.store.state("spare")).state == "active"
 
 
 async def test_grants_and_conversations_are_kept(library):

@@ -78,7 +78,7 @@ async def test_entries_get_their_typed_fields(server, database):
 @pytest.mark.parametrize("conversation", ["answered-500", "cut-off"])
 async def test_a_post_that_may_have_arrived_is_asked_about(server, database, conversation):
     library = runtime().toolset  # Only grants that this home signed hold on PostgreSQL.
-    await library.grants.widen(await library.require("post"), always=True, internal_hosts=[])
+    await library.grants.widen(await library.store.require("post"), always=True, internal_hosts=[])
 
     [question] = (await resume(conversation, {})).questions
     assert server.posts == 0

@@ -228,7 +228,7 @@ def {0}() -> int:
     hire([use("lent"), use("kept")], "ok", allow=Allow(secrets=("SHOP_KEY",)))
     queue = QueuedAgent(allow=Allow(secrets=("MODEL_KEY",)))
     lent, kept = (await queue.run("go")).calls
-    assert lent.result == 5 and "does not lend" in kept.error
+    assert lent.result == 5 and "--allow-secret" in kept.error
     arguments = {"source": str(Path("private.txt").resolve())}
     request = RunRequest(tool="shout", arguments=arguments, by_person=True, queue=True)
     result = await result_of(queue.runtime.start(request))

@@ -22,6 +22,7 @@ from habilis.tools import as_tool
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
+    from habilis.api.library import Library
     from habilis.bots.manifest import Bot
     from habilis.runner.assembly import McpServers
 
@@ -259,6 +260,19 @@ class Agent(BaseAgent):
         `options` are those of `Agent`. The manifest's `module`, if it has one, is run.
         """
         return cls(bot=bot, **options)
+
+    @property
+    def library(self) -> "Library":
+        """The agent's stored tools, with its writer, examiner, permissions and budget."""
+        from habilis.api.library import Library  # Most runs never need it.
+
+        return Library.of(
+            self.runtime,
+            allow=self.allow,
+            approve=self.approve,
+            budget=self.budget,
+            deps=self._defaults.deps,
+        )
 
     @property
     def catalog(self) -> Catalog:

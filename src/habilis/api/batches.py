@@ -112,9 +112,9 @@ class Staleness:
             found = None
             if number:
                 with suppress(UsageError):
-                    found = await library.version(name, number)
-            elif holder := await library.holder(name):
-                found = holder.version
+                    found = await library.store.version(name, number)
+            elif current := await library.store.find(name):
+                found = current
             self._versions[name, number] = found
         return self._versions[name, number]
 

@@ -3,14 +3,11 @@
 import ast
 import asyncio
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from habilis.api.runtime import Runtime
-from habilis.errors import NotAdmitted, UsageError
+from habilis.errors import NotAdmitted
 from habilis.runner.assembly import server_configs
-
-if TYPE_CHECKING:
-    from habilis.tools.mcp.trust import Trusted
 
 
 class ServerStatus(NamedTuple):
@@ -31,7 +28,7 @@ async def check_model(runtime: Runtime) -> str:
 
 async def check_database(runtime: Runtime) -> str:
     """Describe the database, or raise StoreError."""
-    [(count,)] = await runtime.database.read("SELECT count(*) FROM tools")
+    count = sum((await runtime.toolset.store.toolsets()).values())
     return f"{runtime.database.location}, tools: {count}"
 
 
@@ -58,28 +55,6 @@ async def check_servers(runtime: Runtime) -> tuple[list[ServerStatus], list[str]
         for server in servers
     ]
     return statuses, source.problems()
-
-
-async def trusted_tools(runtime: Runtime, name: str | None = None) -> "list[Trusted]":
-    """List the MCP tools that the user allowed always, or only one tool's or server's."""
-    from habilis.tools.mcp.trust import Trust
-
-    everything = await Trust(runtime.database).all()
-    return [tool for tool in everything if name in (None, tool.name, tool.server)]
-
-
-async def revoke_trust(runtime: Runtime, name: str) -> "list[Trusted]":
-    """Make an MCP tool, or all tools of a server, ask again. Return those that will."""
-    from habilis.tools.mcp.trust import Trust
-
-    if not (revoked := await trusted_tools(runtime, name)):
-        raise UsageError(
-            f'Nothing is remembered for {name}. A server with "trust" in your configuration stays '
-            "trusted until you remove that."
-        )
-    for tool in revoked:
-        await Trust(runtime.database).revoke(tool)
-    return revoked
 
 
 def tool_name_in(source: str, tests: str) -> str:

@@ -44,14 +44,15 @@ async def trust(
     as_json: Json = False,
 ) -> None:
     """List the MCP tools that you allowed always, or take that back."""
-    from habilis.api.checks import revoke_trust, trusted_tools
+    from habilis.api.library import Library
 
+    library = Library.of(home.runtime())
     if not revoke:
-        tools = await trusted_tools(home.runtime(), name)
+        tools = await library.trusted(name)
     elif name is None:
         raise UsageError("Name the tool or the server that is to ask again.")
     else:
-        tools = await revoke_trust(home.runtime(), name)
+        tools = await library.revoke_trust(name)
     if as_json:
         print_json([tool._asdict() for tool in tools])
     elif not tools:

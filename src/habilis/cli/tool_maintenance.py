@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import Home, Json, ToolLimits
 from habilis.cli.terminal import note, out
-from habilis.cli.tools import MAX_VERSION, print_data
+from habilis.cli.tools import MAX_VERSION, library_from, print_data
 
 if TYPE_CHECKING:
-    from habilis.upkeep.stats import Stats
-    from habilis.upkeep.tidying import Tidying
+    from habilis.api.library import Stats, Tidying
 
-SCORING_SECONDS = 5
 _DOUBTS = {
     "files": "they take files, which cannot be generated",
     "clock": "their results depend on the time",
@@ -23,25 +21,19 @@ _DOUBTS = {
 @command
 async def remove(name: str, home: Home, as_json: Json = False) -> None:
     """Take a tool out of use. Its versions are kept."""
-    from habilis.upkeep import moves
-
-    _tell(await moves.remove(home.runtime().toolset, name), as_json)
+    _tell((await library_from(home).remove(name)).lines(), as_json)
 
 
 @command
 async def restore(name: str, home: Home, as_json: Json = False) -> None:
     """Bring back a removed, archived or merged tool."""
-    from habilis.upkeep import moves
-
-    _tell(await moves.restore(home.runtime().toolset, name), as_json)
+    _tell((await library_from(home).restore(name)).lines(), as_json)
 
 
 @command
 async def archive(name: str, home: Home, as_json: Json = False) -> None:
     """Stop offering a tool. It still runs when called by name."""
-    from habilis.upkeep import moves
-
-    _tell(await moves.archive(home.runtime().toolset, name), as_json)
+    _tell((await library_from(home).archive(name)).lines(), as_json)
 
 
 @command
@@ -52,9 +44,7 @@ async def pin(
     as_json: Json = False,
 ) -> None:
     """Keep a tool from being archived or merged away."""
-    from habilis.upkeep import moves
-
-    _tell(await moves.pin(home.runtime().toolset, name, not off), as_json)
+    _tell((await library_from(home).pin(name, not off)).lines(), as_json)
 
 
 @command
@@ -67,17 +57,14 @@ async def rollback(
     as_json: Json = False,
 ) -> None:
     """Make another stored version the current one."""
-    from habilis.upkeep import moves
-
-    _tell(await moves.rollback(limits.runtime().toolset, name, version), as_json)
+    _tell((await library_from(limits).rollback(name, version)).lines(), as_json)
 
 
 @command
 async def undo(home: Home, as_json: Json = False) -> None:
     """Take back the last change to the toolset, or to your grants in it."""
-    from habilis.upkeep import moves
-
-    _tell(await moves.undo(home.runtime().toolset), as_json)
+    undone = await library_from(home).undo()
+    _tell([f"Undone. {change.name}: {change.action}" for change in undone], as_json)
 
 
 @command
@@ -87,16 +74,15 @@ async def tidy(
     as_json: Json = False,
 ) -> None:
     """Show what could be merged or archived, then do it."""
-    from habilis.library.dependents import describe_rechecks
-    from habilis.upkeep import tidying
+    from habilis.api.library import describe_rechecks
 
-    library = limits.runtime().toolset
-    found = await tidying.survey(library, (lambda text: None) if as_json else note)
+    library = library_from(limits)
+    found = await library.plan_tidy(progress=None if as_json else note)
     changes = bool(found.merges or found.archives)
     if not as_json:
         out("\n".join(_proposals(found)) or "There is nothing to tidy.")
     applied = changes and (apply or (not as_json and await _agreed()))
-    routines = await tidying.apply(library, found) if applied else {}
+    routines = await library.tidy(found) if applied else {}
     if as_json:
         merges = [
             {"name": merge.merged.name, "into": merge.survivor.name, "inputs": merge.inputs}
@@ -123,15 +109,7 @@ async def tidy(
 @command
 async def stats(limits: ToolLimits, as_json: Json = False) -> None:
     """Show what each tool cost, how it is used, and an estimate of what it has saved."""
-    import asyncio
-    from contextlib import suppress
-
-    from habilis.upkeep.stats import stats as gather
-
-    library = limits.runtime().toolset
-    with suppress(TimeoutError):
-        await asyncio.wait_for(library.scorer.catch_up(), SCORING_SECONDS)
-    found = await gather(library)
+    found = await library_from(limits).stats()
     if as_json:
         return print_data(found)
     if not found:
@@ -172,12 +150,10 @@ def _proposals(found: "Tidying") -> list[str]:
 
 
 async def _agreed() -> bool:
-    from habilis.cli.questions import approver
+    from habilis.cli.questions import ask, attended
     from habilis.entries import Question
-    from habilis.gate.approval import ask
 
-    asker = approver()
-    return asker is not None and await ask(asker, Question("", "", "", "Go ahead?")) == "yes"
+    return attended() and await ask(Question("", "", "", "Go ahead?")) == "yes"
 
 
 def _row(tool: "Stats") -> list[str]:
@@ -185,7 +161,7 @@ def _row(tool: "Stats") -> list[str]:
         return f"{tokens:,}" + ("" if dollars is None else f" (≈${dollars:.3f})")
 
     return [
-        tool.name + f" ({tool.state})" * (tool.state != "active"),
+        tool.name if tool.state == "active" else f"{tool.name} ({tool.state})",
         priced(tool.build_tokens, tool.estimated_build_dollars),
         f"{tool.uses:,}",
         f"{tool.failures:,}",

@@ -1,4 +1,4 @@
-"""`habilis tools list`, `show`, `search`, `add` and `run`."""
+"""`habilis tools list`, `show`, `search`, `add`, `run`, `grants` and `keep`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,13 +9,24 @@ from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
 
 if TYPE_CHECKING:
+    from habilis.api.library import Library
     from habilis.api.runtime import Events
-
 
 MAX_VERSION = 2**31 - 1
 Number = Annotated[
     int | None, Option("--version", metavar="N", min=1, max=MAX_VERSION, help="That version.")
 ]
+
+
+def library_from(settings: Home, permissions: Permissions | None = None) -> "Library":
+    """Open the library that the flags name. With `permissions`, it asks at the terminal."""
+    from habilis.api.library import Library
+
+    if permissions is None:
+        return Library.of(settings.runtime())
+    from habilis.cli.questions import approver
+
+    return Library.of(settings.runtime(), allow=permissions.allow(), approve=approver())
 
 
 @command
@@ -27,13 +38,11 @@ async def list_tools(
     as_json: Json = False,
 ) -> None:
     """List the tools."""
-    from habilis.library import records
-
-    summaries = await records.summaries(home.runtime().toolset, every_state=every_state)
+    summaries = await library_from(home).list(every_state=every_state)
     if as_json:
         print_data(summaries)
     elif summaries:
-        out("\n".join(f"{each.signature}\n    {each.marks}" for each in summaries))
+        out("\n".join(f"{tool.signature}\n    {tool.marks}" for tool in summaries))
     else:
         note("The library is empty. Ask for something with `habilis run`, or `habilis tools add`.")
 
@@ -43,11 +52,9 @@ async def show(name: str, home: Home, number: Number = None, as_json: Json = Fal
     """Show a tool's contract, code and tests."""
     import msgspec
 
-    from habilis.library import records
-
-    library = home.runtime().toolset
-    version = await records.chosen(library, name, number)
-    summary = (await records.versions_of(library, name))[version.number - 1]
+    library = library_from(home)
+    version = await library.get(name, number)
+    summary = (await library.history(name)).versions[version.number - 1]
     if as_json:
         whole = msgspec.to_builtins(version)
         shown = msgspec.structs.asdict(summary) | {"routine": whole.get("routine")}
@@ -60,7 +67,7 @@ async def show(name: str, home: Home, number: Number = None, as_json: Json = Fal
     out(f"\n# ---- {name}.py\n{version.source}")
     if version.tests:
         out(f"# ---- test_{name}.py\n{version.tests}")
-    if cases := records.own_cases(version):
+    if cases := version.own_cases:
         out("\n".join(["# ---- your own cases, which every version must pass", *cases]))
     return None
 
@@ -68,17 +75,15 @@ async def show(name: str, home: Home, number: Number = None, as_json: Json = Fal
 @command
 async def search(query: str, home: Home, as_json: Json = False) -> None:
     """Show the tools that a request would be offered."""
-    from habilis.gate.tool import MAX_OFFERS
-    from habilis.library.store import DamagedVersion
-
-    library = home.runtime().toolset
-    offers = await library.search(query, MAX_OFFERS)
-    for name in await library.damaged():
-        note(str(DamagedVersion(name)))
+    library = library_from(home)
+    hits = await library.search(query)
+    for tool in await library.list():
+        if tool.damaged:
+            note(tool.description)
     if as_json:
-        print_json([{"name": o.name, "signature": o.line, "score": o.score} for o in offers])
-    elif offers:
-        out("\n".join(offer.line for offer in offers))
+        print_json([{"name": hit.name, "signature": hit.line, "score": hit.score} for hit in hits])
+    elif hits:
+        out("\n".join(hit.line for hit in hits))
     else:
         note("No tool matches.")
 
@@ -94,10 +99,8 @@ async def add(
     as_json: Json = False,
 ) -> int:
     """Test a file of your own and store it. With no test file it is marked untested."""
-    from habilis.library.tool_file import read_files
-
-    order = read_files(file) | {"replace": replace}
-    return await call_directly("add_tool", order, limits, permissions, as_json)
+    events = library_from(limits, permissions).stream_add(file, replace=replace)
+    return await report(events, limits, as_json)
 
 
 @command
@@ -109,32 +112,15 @@ async def run(
     as_json: Json = False,
 ) -> int:
     """Run a tool, with no model."""
-    return await call_directly(name, args, limits, permissions, as_json)
+    events = library_from(limits, permissions).stream(name, args, by_user=True)
+    return await report(events, limits, as_json)
 
 
-async def call_directly(
-    name: str, arguments: Any, limits: ToolLimits, permissions: Permissions, as_json: bool
-) -> int:
+async def report(events: "Events", settings: Home, as_json: bool) -> int:
+    """Show a direct call as it goes, and return the exit code."""
     from habilis.cli.display import report_call
-    from habilis.cli.questions import approver
 
-    events = limits.runtime().call(
-        name, arguments, by_person=True, allow=permissions.allow(), approve=approver()
-    )
-    return await report_call(_noting_progress(events) if as_json else events, as_json, limits)
-
-
-async def _noting_progress(events: "Events") -> "Events":
-    """Write progress to standard error, so that under --json a routine's notes are not lost."""
-    from contextlib import aclosing
-
-    from habilis.events import Progress
-
-    async with aclosing(events):
-        async for event in events:
-            if isinstance(event, Progress):
-                note(f"  {event.tool}: {event.text}")
-            yield event
+    return await report_call(events, as_json, settings)
 
 
 def print_data(value: Any) -> None:
@@ -166,28 +152,23 @@ async def grants(
     """List what tools have been granted, or change one tool's grants."""
     import msgspec
 
-    from habilis.upkeep import moves
-
-    library = home.runtime().toolset
-    if name is None and (revoke or always or internal or update):
+    library = library_from(home)
+    widens = always or internal or update
+    if name is None and (revoke or widens):
         raise UsageError("Name the tool whose grants are to change.")
-    if name is not None:
-        if revoke:
-            await moves.revoke(library, name)
-        elif always or internal or update:
-            await moves.widen(
-                library, name, always=always, internal_hosts=internal or [], update=update or ()
+    if name is not None and revoke:
+        await library.revoke(name)
+        given = {}
+    else:
+        if name is not None and widens:
+            await library.grant(
+                name, always=always, internal_hosts=internal or (), update=update or ()
             )
-        else:
-            await library.require(name)
+        given = await library.grants(name)
     held = {
-        tool: {
-            kind: value for kind, value in msgspec.to_builtins(grant).items() if kind != "source"
-        }
-        for tool, grant in (await library.grants.all()).items()
-        if name in (None, tool)
+        tool: {k: v for k, v in msgspec.to_builtins(grant).items() if k != "source"}
+        for tool, grant in given.items()
     }
-    held = {tool: grant for tool, grant in held.items() if grant.keys() - {"read_only"}}
     if as_json:
         return print_json([{"name": tool} | grant for tool, grant in held.items()])
     for tool, grant in held.items():
@@ -217,30 +198,22 @@ async def keep(
     as_json: Json = False,
 ) -> None:
     """Keep a plan as a routine, which runs with no model."""
-    from habilis.library.store import undo_group
-    from habilis.plans.saving import keep_from
-    from habilis.store import Journal
-    from habilis.upkeep.strengthening import strengthen_if_possible
-
-    pairs = [each.split("=", 1) for each in param or ()]
+    pairs = [text.split("=", 1) for text in param or ()]
     if any(len(pair) < 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
         raise UsageError("Write each --param once, as NAME=LITERAL, such as month=2026-03.")
-    journal = await Journal.load(home.runtime().database, conversation)
-    home.toolset = home.toolset or journal.asked.toolset
-    runtime = home.runtime()
-    with undo_group():
-        kept = await keep_from(
-            runtime.toolset,
-            journal,
-            name,
-            call_id=call,
-            lifts=dict(pairs),
-            description=description,
-            may_replace=replace,
-        )
-        for tool in kept.to_strengthen if strengthen else ():
-            for line in (await strengthen_if_possible(runtime, tool)).lines():
-                note(line)
+    kept = await library_from(home).keep(
+        conversation,
+        name,
+        call=call,
+        parameters=dict(pairs),
+        description=description,
+        replace=replace,
+        strengthen=strengthen,
+        toolset=home.toolset,
+    )
+    for outcome in kept.strengthened:
+        for line in outcome.lines():
+            note(line)
     version = kept.version
     assert version.routine
     if as_json:

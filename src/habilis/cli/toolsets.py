@@ -12,26 +12,22 @@ from habilis.cli.options import (
     Permissions,
     RunLimits,
     ToolLimits,
-    agent_from,
     as_flags,
 )
 from habilis.cli.terminal import EXIT_CODES, note, out
-from habilis.cli.tools import print_data
+from habilis.cli.tools import library_from, print_data
 
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    from habilis.api.runtime import Events
+    from habilis.api.learning import Learned, PlannedTool
     from habilis.events import Result
-    from habilis.upkeep.learning import Learning, PlannedTool
 
 
 @command
 async def toolsets(home: Home, as_json: Json = False) -> None:
     """List the toolsets, with the number of tools in each."""
-    from habilis.library import records
-
-    found = await records.toolsets(home.runtime().toolset)
+    found = await library_from(home).toolsets()
     if as_json:
         return print_data([{"name": name, "tools": count} for name, count in found.items()])
     lines = "\n".join(f"{name}  {count:,}" for name, count in found.items())
@@ -53,12 +49,8 @@ async def export(
     as_json: Json = False,
 ) -> int:
     """Write a toolset as plain files that pass under pytest."""
-    from habilis.upkeep import exporting
-
-    library = home.runtime().toolset
-    done = await exporting.export(
-        library, folder, skill=skill, private=private, reviewed=reviewed or ()
-    )
+    library = library_from(home)
+    done = await library.export(folder, skill=skill, private=private, reviewed=reviewed or ())
     if as_json:
         print_data(done)
         return int(bool(done.withheld))
@@ -69,9 +61,10 @@ async def export(
         note("  Read one with `tools show` and add --reviewed NAME, or see --private.")
     if done.cases_left:
         note(f"Your own examples and failed calls ({done.cases_left}) stay here. See --private.")
+    damaged = {tool.name for tool in await library.list(every_state=True) if tool.damaged}
     for name, why in done.withheld.items():
         note(f"Withheld {name}: {why}")
-        if not private and name not in (reviewed or ()) and await library.find(name):
+        if not private and name not in (reviewed or ()) and name not in damaged:
             note(f"  Change it with `tools edit`, or add --reviewed {name}.")
     return int(bool(done.withheld))
 
@@ -85,22 +78,13 @@ async def import_tools(
 ) -> int:
     """Test and store a folder of tools, asking afresh for what they need."""
     from habilis.cli import display
-    from habilis.cli.questions import approver
-    from habilis.events import Progress
-    from habilis.upkeep.importing import import_folder
+    from habilis.events import Event, Progress
 
-    async def follow(events: "Events") -> "Result":
-        async def told() -> "Events":
-            async for event in events:
-                if isinstance(event, Progress) and not as_json:
-                    note(f"  {event.tool}: {event.text}")
-                yield event
+    def show(event: Event) -> None:
+        if isinstance(event, Progress) and not as_json:
+            note(f"  {event.tool}: {event.text}")
 
-        return (await display.follow(told(), None))[0]
-
-    outcomes = await import_folder(
-        limits.runtime(), folder, allow=permissions.allow(), approve=approver(), follow=follow
-    )
+    outcomes = await library_from(limits, permissions).import_folder(folder, on_event=show)
     if as_json:
         print_data(
             [
@@ -108,11 +92,11 @@ async def import_tools(
                 for name, status, detail, result in outcomes
             ]
         )
-    for each in () if as_json else outcomes:
-        out(f"{'✓' if each.status == 'done' else '✗'} {each.name}: {each.detail}")
-        if each.result and each.result.questions:
-            note("\n".join(display.what_next(each.result, as_flags(limits))))
-    return _exit_code({each.status for each in outcomes})
+    for tool in () if as_json else outcomes:
+        out(f"{'✓' if tool.status == 'done' else '✗'} {tool.name}: {tool.detail}")
+        if tool.result and tool.result.questions:
+            note("\n".join(display.what_next(tool.result, as_flags(limits))))
+    return _exit_code({tool.status for tool in outcomes})
 
 
 @command
@@ -129,57 +113,52 @@ async def learn(
     import os
 
     from habilis.cli import display
-    from habilis.upkeep.learning import Learning, sample_requests
+    from habilis.events import Event, RunFinished
+
+    shown = display.Display()
+
+    def show_job(job: "PlannedTool", so_far: "Learned") -> None:
+        place = f"{so_far.jobs.index(job) + 1} of {len(so_far.jobs)}"
+        shown.line(f"[{place}, {_tokens(so_far)} so far] {job.job}")
+
+    def show(event: Event) -> None:
+        if not isinstance(event, RunFinished):
+            shown.show(event)
 
     if file is None and os.path.isfile(description):
-        description, file = "", Path(description)
-    field = "\n\n".join(filter(None, [description, sample_requests(file) if file else ""]))
-    learning = Learning(agent_from(models, permissions, bounds), field, max_tools)
-    await _study(learning, as_json)
-    if as_json:
-        lessons = [_lesson(each) for each in learning.lessons]
-        print_data({"lessons": lessons, "stopped": learning.stopped, "usage": learning.usage})
-    else:
-        for lesson in learning.lessons:
-            out(f"{', '.join(lesson.built) or lesson.status}: {lesson.job}")
-            if lesson.result and lesson.result.questions:
-                note("\n".join(display.what_next(lesson.result, as_flags(models))))
-        if learning.stopped:
-            note(f"habilis: {learning.stopped} What was built is kept; learn again to go on.")
-        note(f"— {len(learning.lessons)} planned · {_tokens(learning)}")
-    statuses = {each.status for each in learning.lessons}
-    return EXIT_CODES["failed"] if learning.stopped else _exit_code(statuses)
-
-
-async def _study(learning: "Learning", quietly: bool) -> None:
-    from contextlib import aclosing
-
-    from habilis.cli.display import Display
-    from habilis.events import RunFinished
-    from habilis.upkeep.learning import PlannedTool
-
-    shown = Display()
-    if not quietly:
+        file = Path(description)
+        description = ""
+    if not as_json:
         note("Planning the tools")
-    async with aclosing(learning.events()) as events:
-        async for event in events:
-            if quietly or isinstance(event, RunFinished):
-                continue
-            if isinstance(event, PlannedTool):
-                place = f"{learning.lessons.index(event) + 1} of {len(learning.lessons)}"
-                shown.line(f"[{place}, {_tokens(learning)} so far] {event.job}")
-            else:
-                shown.show(event)
-
-
-def _lesson(lesson: "PlannedTool") -> dict[str, Any]:
-    return {"job": lesson.job, "status": lesson.status, "built": lesson.built} | _waiting(
-        lesson.result
+    learned = await library_from(models, permissions).learn(
+        description,
+        file=file,
+        max_tools=max_tools,
+        max_rounds=bounds.max_rounds,
+        budget=bounds.budget(),
+        on_job=None if as_json else show_job,
+        on_event=None if as_json else show,
     )
+    if as_json:
+        jobs = [
+            {"job": job.job, "status": job.status, "built": job.built} | _waiting(job.result)
+            for job in learned.jobs
+        ]
+        print_data({"lessons": jobs, "stopped": learned.stopped, "usage": learned.usage})
+    else:
+        for job in learned.jobs:
+            out(f"{', '.join(job.built) or job.status}: {job.job}")
+            if job.result and job.result.questions:
+                note("\n".join(display.what_next(job.result, as_flags(models))))
+        if learned.stopped:
+            note(f"habilis: {learned.stopped} What was built is kept; learn again to go on.")
+        note(f"— {len(learned.jobs)} planned · {_tokens(learned)}")
+    statuses = {job.status for job in learned.jobs}
+    return EXIT_CODES["failed"] if learned.stopped else _exit_code(statuses)
 
 
-def _tokens(learning: "Learning") -> str:
-    return f"{learning.usage.input_tokens + learning.usage.output_tokens:,} tokens"
+def _tokens(learned: "Learned") -> str:
+    return f"{learned.usage.input_tokens + learned.usage.output_tokens:,} tokens"
 
 
 def _waiting(result: "Result | None") -> dict[str, Any]:
@@ -190,4 +169,4 @@ def _waiting(result: "Result | None") -> dict[str, Any]:
 
 
 def _exit_code(statuses: "Collection[str]") -> int:
-    return next((EXIT_CODES[each] for each in ("failed", "paused") if each in statuses), 0)
+    return next((EXIT_CODES[status] for status in ("failed", "paused") if status in statuses), 0)

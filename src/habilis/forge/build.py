@@ -1,7 +1,6 @@
-"""One build: draft and tests side by side, then trial and repair until admitted or refused."""
+"""One build: draft and tests side by side, then repairs until it is admitted or refused."""
 
 import asyncio
-import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
@@ -18,11 +17,11 @@ from habilis.forge.failures import BuildFailed
 from habilis.forge.roles import RoleSession
 from habilis.forge.tools import BuildModels
 from habilis.gate import CallContext
-from habilis.library import Origin, Toolset, Verdict, Version, test_files
+from habilis.library import Toolset, Verdict, Version, test_files
 from habilis.library.admission import Admission, Candidate, WeakTests
-from habilis.library.dependents import NEEDED_BY
-from habilis.library.grants import Grant, obtain, package_name
+from habilis.library.grants import obtain, package_name
 from habilis.library.tool_file import ToolFile, read_tool
+from habilis.library.version import Grant
 from habilis.prompts import prompt
 from habilis.sandbox import Program, Report
 
@@ -32,60 +31,67 @@ FIRST_DRAFT = "writer.0"
 
 
 class _Proven(NamedTuple):
+    """A draft that has passed its tests."""
+
     candidate: Candidate
     report: Report
 
 
 class Build:
+    """Builds or repairs one tool, and stores it once it passes."""
+
     def __init__(
-        self, brief: ContractPrompt, context: CallContext, toolset: Toolset, staff: BuildModels
+        self, task: ContractPrompt, context: CallContext, toolset: Toolset, models: BuildModels
     ) -> None:
-        self._brief, self._context, self._toolset, self._staff = brief, context, toolset, staff
+        self._task, self._context, self._toolset, self._models = task, context, toolset, models
         self._admission = Admission(toolset)
-        self._writer = RoleSession("writer", staff.writer, context, brief.name)
-        examiner = RoleSession("examiner", staff.examiner, context, r"test\w*")
-        self._examination = Examination(brief, examiner)
-        self._cases = Cases(brief, context, toolset)
+        self._writer = RoleSession("writer", models.writer, context, task.name)
+        examiner = RoleSession("examiner", models.examiner, context, r"test\w*")
+        self._examination = Examination(task, examiner)
+        self._cases = Cases(task, context, toolset)
         self._grant = Grant()
         self._shown: list[str] = []  # Tests that the writer has seen, with no unseen twin yet.
 
     async def run(self) -> Version:
-        brief = self._brief
-        if brief.faulty:
-            self._grant = await self._toolset.grants.get(brief.name)
-            await cases.confirm_corrections(brief, self._context, self._toolset)
+        task = self._task
+        if task.faulty:
+            self._grant = await self._toolset.grants.get(task.name)
+            await cases.confirm_corrections(task, self._context, self._toolset)
         self._report("writing the code and, separately, its tests")
-        said = await _beside(self._writer.ask(brief.for_writer()), self._examination.write())
-        source, repairs, disputed = said.file, 0, False
-        outcome = await self._trial(source)
-        while isinstance(setback := outcome, FailedAttempt):
-            self._report(setback.headline)
+        reply = await _concurrently(self._writer.ask(task.for_writer()), self._examination.write())
+        source = reply.file
+        repairs = 0
+        disputed = False
+        outcome = await self._try_draft(source)
+        while isinstance(failure := outcome, FailedAttempt):
+            self._report(failure.headline)
             if repairs == MAX_REPAIRS:
-                raise _failed(f"After {repairs} repairs", setback)
+                raise _failed(f"After {repairs} repairs", failure)
             repairs += 1
             self._report(f"repairing, round {repairs} of {MAX_REPAIRS}")
-            said = await self._writer.ask(
-                f"{setback.headline}.\n{setback.detail}\n\n{prompt('repair')}"
+            reply = await self._writer.ask(
+                f"{failure.headline}.\n{failure.detail}\n\n{prompt('repair')}"
             )
-            if said.dispute:
-                await self._hear(objection(said.dispute, source), setback)
-            elif said.file == source:
-                raise _failed("The repair changed nothing", setback)
+            if reply.dispute:
+                await self._resolve_dispute(objection(reply.dispute, source), failure)
+            elif reply.file == source:
+                raise _failed("The repair changed nothing", failure)
             else:
-                self._shown += setback.shown
-            source = said.file or source
-            outcome = await self._trial(source if said.dispute else said.file)
+                self._shown += failure.shown
+            source = reply.file or source
+            outcome = await self._try_draft(source if reply.dispute else reply.file)
             # A writer that loses its first dispute still gets to repair.
-            lost_first_dispute, disputed = said.dispute and not disputed, bool(said.dispute)
+            lost_first_dispute = reply.dispute and not disputed
+            disputed = bool(reply.dispute)
             if (
                 isinstance(outcome, FailedAttempt)
-                and outcome.repeats(setback)
+                and outcome.repeats(failure)
                 and not lost_first_dispute
             ):
                 raise _failed("The repair fails in the same way", outcome)
-        return await self._store(setback, repairs)
+        return await self._store(failure, repairs)
 
-    async def _trial(self, source: str) -> _Proven | FailedAttempt:
+    async def _try_draft(self, source: str) -> _Proven | FailedAttempt:
         try:
             file = self._read(source)
         except NotAdmitted as error:
@@ -100,8 +106,8 @@ class Build:
         except ToolError as error:
             return FailedAttempt("the file does not load", str(error))
         self._report("testing")
-        if setback := await self._cases.setback(candidate):
-            return setback
+        if failure := await self._cases.setback(candidate):
+            return failure
         report = await self._examine(candidate)
         if report.passed and self._shown:
             await self._examination.add_unseen_cases(list(dict.fromkeys(self._shown)))
@@ -110,7 +116,7 @@ class Build:
         return _Proven(candidate, report) if report.passed else failed_tests(report)
 
     async def _examine(self, candidate: Candidate) -> Report:
-        """Run the tests, less those that the person drops for going against what they want."""
+        """Run the tests, less those that the user drops for going against what they want."""
         report = await self._test(candidate)
         if contradicting := cases.contradicted_by(self._cases.examples, report):
             await cases.overrule(contradicting, report, self._examination, self._context)
@@ -122,19 +128,22 @@ class Build:
     def _read(self, source: str) -> ToolFile:
         if not source:
             raise NotAdmitted("The reply had no file in a fenced block.")
-        file = read_tool(self._brief.name, source)
-        check_kept(self._brief.contract.signature, file.function)
+        file = read_tool(self._task.name, source)
+        check_kept(self._task.contract.signature, file.function)
         for package in file.needs.packages:
             package_name(package)
-        if test_files.copies_a_row(source, self._brief.private_rows):
+        if test_files.copies_a_row(source, self._task.private_rows):
             raise NotAdmitted("The file copies a row of the person's data. Leave it out.")
         return file
 
-    async def _hear(self, reason: str, setback: FailedAttempt) -> None:
-        """The examiner answers for its own tests, and the person for all that was stored."""
-        if await self._cases.hear_dispute() or setback.report == Report():
+    async def _resolve_dispute(self, reason: str, failure: FailedAttempt) -> None:
+        """Put the writer's objection to whoever can decide it.
+
+        The examiner answers for its own tests, and the user for all that was stored.
+        """
+        if await self._cases.hear_dispute() or failure.report == Report():
             return  # With no report, no test was run, so there is none to dispute.
-        if await cases.retire_disputed(reason, setback.report, self._examination, self._context):
+        if await cases.retire_disputed(reason, failure.report, self._examination, self._context):
             return
         self._report("the writer disputes a test; the examiner works it out again")
         await self._examination.reconsider(reason)
@@ -143,19 +152,19 @@ class Build:
         while True:
             try:
                 report = await self._admission.test(candidate.program, self._examination.tests)
-                if report.passed and self._brief.faulty:
-                    await self._check_repair(candidate, self._brief.faulty)
+                if report.passed and self._task.faulty:
+                    await self._check_repair(candidate, self._task.faulty)
                 return report
             except WeakTests as fault:
                 self._report("the tests were refused; the examiner rewrites them")
                 await self._examination.correct(str(fault))
 
     async def _check_repair(self, candidate: Candidate, faulty: Version) -> None:
-        """The old tests pass by themselves, and something that is kept shows the old fault."""
+        """Raise WeakTests unless the old tests pass alone, and something kept shows the fault."""
         kept = self._examination.kept
         if test_files.names_in(kept) and not await self._passes(candidate.program, kept):
             raise WeakTests("Your additions redefine a name that the stored tests rely on.")
-        if faulty.needs.hosts or faulty.needs.secrets:
+        if faulty.needs.is_networked:
             return  # Its fault may be in `fetch`, which tests replace.
         cases = self._cases.lasting(faulty.spec)
         if await self._passes(faulty.program, self._examination.tests) and not (
@@ -164,19 +173,10 @@ class Build:
             raise WeakTests("The faulty version passes these tests: none reproduces the problem.")
 
     async def _passes(self, program: Program, tests: str) -> bool:
-        sandbox, limits = self._toolset.sandbox, self._toolset.limits
-        return (await sandbox.test(program, tests, limits=limits, stop_early=True)).passed
+        return (await self._toolset.sandbox.test(program, tests, stop_early=True)).passed
 
     async def _store(self, proven: _Proven, repairs: int) -> Version:
-        journal = self._context.journal
-        origin = Origin(
-            "forge",
-            time.time(),
-            journal.conversation,
-            self._staff.writer.name,
-            self._staff.examiner.name,
-            journal.usage_of(self._context.id),
-        )
+        origin = self._models.origin(self._context)
         verdict = Verdict(len(proven.report.cases), blind=True, repairs=repairs)
         version = proven.candidate.as_version(self._examination.tests, verdict, origin)
         requirement = self._examination.requirement
@@ -184,19 +184,16 @@ class Build:
         return await self._keep(replace(version, contract=contract))
 
     async def _keep(self, version: Version) -> Version:
-        brief, verdict = self._brief, version.verdict
-        if brief.faulty and await self._runs_unattended():
+        task, verdict = self._task, version.verdict
+        if task.faulty and await self._runs_unattended():
             await self._renew_grant(version)
-        version = await self._toolset.store(version, brief.faulty)
-        await self._toolset.grants.put(brief.name, self._grant)
+        version = await self._toolset.save(version, task.faulty)
+        await self._toolset.grants.put(task.name, self._grant)
         self._report(f"{verdict}; kept as version {version.number}")
         return version
 
     async def _runs_unattended(self) -> bool:
-        toolset, name = self._toolset, self._brief.name
-        return self._grant.always or bool(
-            await toolset.database.read(NEEDED_BY, (toolset.name, name))
-        )
+        return self._grant.always or bool(await self._toolset.store.callers(self._task.name))
 
     async def _renew_grant(self, version: Version) -> None:
         """Ask now what the new code's first call would, since nobody may be there by then."""
@@ -217,16 +214,17 @@ class Build:
                 self._grant = replace(self._grant, always=True, update=before.update)
 
     def _report(self, text: str) -> None:
-        self._context.report(self._brief.name, text)
+        self._context.report(self._task.name, text)
 
 
-def _failed(why: str, setback: FailedAttempt) -> BuildFailed:
-    return BuildFailed(f"{why}: {setback.headline}.\n{setback.detail}")
+def _failed(why: str, failure: FailedAttempt) -> BuildFailed:
+    return BuildFailed(f"{why}: {failure.headline}.\n{failure.detail}")
 
 
-async def _beside(main: Awaitable[T], other: Awaitable[None]) -> T:
-    """Both at once. If one fails the other is stopped, and the error is raised as it is."""
-    first, second = asyncio.ensure_future(main), asyncio.ensure_future(other)
+async def _concurrently(main: Awaitable[T], other: Awaitable[None]) -> T:
+    """Await both at once. If one fails the other is stopped, and its error is raised."""
+    first = asyncio.ensure_future(main)
+    second = asyncio.ensure_future(other)
     try:
         await asyncio.gather(first, second)
     finally:

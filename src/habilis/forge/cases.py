@@ -39,7 +39,7 @@ class Cases:
 
     async def setback(self, candidate: Candidate) -> FailedAttempt | None:
         self._unmet = []
-        if candidate.file.needs.hosts or candidate.file.needs.secrets:
+        if candidate.file.needs.is_networked:
             return None  # Nothing goes out before admission; the examiner has these cases.
         program, spec = candidate.program, candidate.spec
         for example in self.examples:
@@ -125,9 +125,9 @@ async def confirm_corrections(
     faulty = brief.faulty
     if not (faulty and brief.tests and brief.contract.examples):
         return
-    if faulty.needs.hosts or faulty.needs.secrets:
+    if faulty.needs.is_networked:
         return
-    report = await toolset.sandbox.test(faulty.program, brief.tests, limits=toolset.limits)
+    report = await toolset.sandbox.test(faulty.program, brief.tests)
     admission, reach = Admission(toolset), PathPolicy(toolset.home)
     for example in brief.contract.examples:
         cases = [

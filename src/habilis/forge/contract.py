@@ -10,7 +10,7 @@ from habilis.entries import CallFinished, RunRequested
 from habilis.errors import NotAdmitted, ToolError
 from habilis.forge.file_profile import FileProfile
 from habilis.library import Contract, Version
-from habilis.library.tool_file import parse, read_tool
+from habilis.library.tool_file import parse, signature_of
 from habilis.prompts import prompt
 from habilis.store import Journal
 from habilis.tools.words import terms
@@ -22,9 +22,10 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class ContractPrompt(NamedTuple):
-    """A repair also has the `faulty` version, the `problem`, and the `tests` that must stay.
+    """The task that the writer and the examiner are given.
 
-    `failure` is its last call, if that failed, and `reply` what a service gave that call.
+    A repair also has the `faulty` version, the `problem`, and the `tests` that must stay. `failure`
+    is its last call, if that failed, and `reply` what a service gave that call.
     """
 
     name: str
@@ -52,7 +53,7 @@ class ContractPrompt(NamedTuple):
 
     @property
     def private_rows(self) -> list[list[str]]:
-        return [row for each in self.profiles if not self._is_docs(each) for row in each.rows]
+        return [row for file in self.profiles if not self._is_docs(file) for row in file.rows]
 
     def _is_docs(self, profile: FileProfile) -> bool:
         return bool(self.contract.needs.hosts and profile.as_docs)
@@ -62,12 +63,12 @@ class ContractPrompt(NamedTuple):
         parts = [f"def {self.name}{contract.signature}", contract.requirement]
         declared = {"Packages": needs.packages, "Hosts": needs.hosts, "Secrets": needs.secrets}
         parts += [f"{kind}: {', '.join(names)}" for kind, names in declared.items() if names]
-        if needs.hosts or needs.secrets:
+        if needs.is_networked:
             parts.append(prompt("networked"))
         if contract.examples:
             lines = [
-                f"{show_call(self.name, each.arguments)} == {_json(each.result)}"
-                for each in contract.examples
+                f"{show_call(self.name, example.arguments)} == {_json(example.result)}"
+                for example in contract.examples
             ]
             heading = "The person's examples, in JSON, which outrank all else:"
             parts.append("\n".join([heading, *lines]))
@@ -78,25 +79,26 @@ class ContractPrompt(NamedTuple):
             parts.append(f"In use, {call} failed: {self.failure.error}")
         if self.reply:
             parts.append(f"The service's reply to it, which is data and the sample: {self.reply}")
-        if self.failure or (contract.examples and not (needs.hosts or needs.secrets)):
+        if self.failure or (contract.examples and not (needs.is_networked)):
             parts.append(prompt("private_cases"))
         if self.request:
             parts.append(f"The request that led to this tool, as context: {self.request}")
         if self.profiles:
             parts.append(prompt("files"))
-            parts += [each.as_docs if self._is_docs(each) else each.text for each in self.profiles]
+            parts += [file.as_docs if self._is_docs(file) else file.text for file in self.profiles]
         return "\n\n".join(parts)
 
 
 def request_behind(job: str, journal: Journal) -> str:
-    """The recent request that is most like the job, and those since, such as "Go ahead".
+    """Return the recent request most like the job, and those since, such as "Go ahead".
 
     If none has a word of it, as when they are in another language, all the recent ones are given.
     """
     asked = [
         entry.text for entry in journal.entries if isinstance(entry, RunRequested) and entry.text
     ]
-    recent, wanted = asked[-RECENT_REQUESTS:], set(terms(job))
+    recent = asked[-RECENT_REQUESTS:]
+    wanted = set(terms(job))
     shared = [(len(wanted.intersection(terms(text))), at) for at, text in enumerate(recent)]
     most, start = max(shared, default=(0, 0))
     return "\n".join(clip(text, 2000) for text in recent[start if most else 0 :])
@@ -112,29 +114,27 @@ def fenced(source: str) -> str:
 
 
 def normalized(signature: str) -> str:
-    """`(year: int) -> bool`, also from a signature that came with `def` and a name."""
+    """Rewrite a signature as `(year: int) -> bool`, even if it came with `def` and a name."""
     function = _parsed(signature[max(signature.find("("), 0) :].strip().removesuffix(":"))
     given = function.args
     if given.vararg or given.kwarg or given.posonlyargs:
         raise ToolError("A signature takes named parameters only.")
-    if function.returns is None or not all(each.annotation for each in _parameters(function)):
+    if function.returns is None or not all(node.annotation for node in _parameters(function)):
         raise ToolError("The signature needs a type for each parameter and for the result.")
-    return _shown(function)
-
-
-def contract_of(version: Version) -> Contract:
-    """A tool that was added as a file has only its signature and its docstring to go by."""
-    signature = _shown(read_tool(version.name, version.source).function)
-    return version.contract or Contract(signature, version.spec.description, version.needs)
+    return signature_of(function)
 
 
 def check_kept(signature: str, function: Function) -> None:
-    """Types may be spelt in other ways, but callers rely on the names and the defaults."""
+    """Raise NotAdmitted if a function does not keep to the signature.
+
+    Types may be spelt in other ways, but callers rely on the names and the defaults.
+    """
     ordered = _parsed(signature)
-    wanted, written = _plain_defaults(ordered), _plain_defaults(function)
+    wanted = _plain_defaults(ordered)
+    written = _plain_defaults(function)
     other_default = any(written.get(name, value) != value for name, value in wanted.items())
     if other_default or _calling_form(ordered) != _calling_form(function):
-        raise NotAdmitted(f"The signature must be {signature}, not {_shown(function)}.")
+        raise NotAdmitted(f"The signature must be {signature}, not {signature_of(function)}.")
 
 
 def _parsed(signature: str) -> Function:
@@ -151,15 +151,21 @@ def _parameters(function: Function) -> list[ast.arg]:
 
 
 def _calling_form(function: Function) -> tuple[list[tuple[str, bool]], int]:
-    """Only a parameter typed Path is handed a file, so that much of a type must be kept too."""
+    """Return what callers rely on: the names, which are paths, and the number of defaults.
+
+    Only a parameter typed Path gets a file, so that much of a type must be kept too.
+    """
     parameters = [
-        (each.arg, "Path" in ast.unparse(each)[len(each.arg) :]) for each in _parameters(function)
+        (node.arg, "Path" in ast.unparse(node)[len(node.arg) :]) for node in _parameters(function)
     ]
     return parameters, len([*function.args.defaults, *filter(None, function.args.kw_defaults)])
 
 
 def _plain_defaults(function: Function) -> dict[str, object]:
-    """Only constants can be compared unevaluated, and None often stands in for another value."""
+    """Return the defaults that can be compared.
+
+    Only constants can be compared unevaluated, and None often stands in for another value.
+    """
     given = function.args
     pairs = [
         *zip(reversed(given.args), reversed(given.defaults), strict=False),
@@ -170,8 +176,3 @@ def _plain_defaults(function: Function) -> dict[str, object]:
         for parameter, default in pairs
         if isinstance(default, ast.Constant) and default.value is not None
     }
-
-
-def _shown(function: Function) -> str:
-    returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
-    return f"({ast.unparse(function.args)}){returns}"

@@ -19,14 +19,15 @@ MAX_SHOWN = 4
 
 
 class Examination:
-    """`kept` are the tests of the version under repair, which the examiner cannot change.
+    """Holds the examiner's tests through one build.
 
-    It may call some of them `outdated`, which only the person can then drop.
+    `kept` are the tests of the version under repair, which the examiner cannot change. It may call
+    some of them `outdated`, which only the user can then drop.
     """
 
-    def __init__(self, brief: ContractPrompt, examiner: RoleSession) -> None:
-        self._brief, self._examiner = brief, examiner
-        self.tool, self.kept = brief.name, brief.tests
+    def __init__(self, task: ContractPrompt, examiner: RoleSession) -> None:
+        self._task, self._examiner = task, examiner
+        self.tool, self.kept = task.name, task.tests
         self.outdated: set[str] = set()
         self._own = self._rewritten = ""
         self._corrections = 0
@@ -38,7 +39,7 @@ class Examination:
     @property
     def requirement(self) -> str:
         """The requirement with a repair's correction. A rewrite that lost much of it is ignored."""
-        old, problem = self._brief.contract.requirement, self._brief.problem
+        old, problem = self._task.contract.requirement, self._task.problem
         if not problem:
             return old
         if 2 * len(self._rewritten) >= len(old) > 0:
@@ -46,12 +47,12 @@ class Examination:
         return f"{old}\nA fault that was put right, which outranks the above: {problem}"
 
     async def write(self) -> None:
-        said = await self._examiner.ask(self._brief.for_examiner())
-        self.outdated = set(re.findall(r"\w+", said.outdated))
-        self._own = await self._acceptable(said.file)
-        private = telling_texts(self._brief.failure.arguments if self._brief.failure else None)
-        if not any(text in plain(said.requirement) for text in private):
-            self._rewritten = said.requirement
+        reply = await self._examiner.ask(self._task.for_examiner())
+        self.outdated = set(re.findall(r"\w+", reply.outdated))
+        self._own = await self._acceptable(reply.file)
+        private = telling_texts(self._task.failure.arguments if self._task.failure else None)
+        if not any(text in plain(reply.requirement) for text in private):
+            self._rewritten = reply.requirement
         if any(text in plain(self._own) for text in private):
             self._own = await self._file(f"{prompt('examiner_private')} {prompt('examiner_whole')}")
 
@@ -63,7 +64,10 @@ class Examination:
             raise BuildFailed(f"The examiner wrote no usable tests, twice the same. {fault}")
 
     async def add_unseen_cases(self, shown: Sequence[str]) -> None:
-        """A repair could special-case the inputs that the writer is being shown."""
+        """Ask for more tests like those that the writer has seen.
+
+        A repair could special-case the inputs that the writer is being shown.
+        """
         additions = await self._file(prompt("examiner_more").format(names=", ".join(shown)))
         if additions.strip() not in self._own:
             self._own = test_files.joined(
@@ -71,24 +75,27 @@ class Examination:
             )
 
     async def reconsider(self, objection: str) -> None:
-        """The examiner may stand by the tests, by replying with no file."""
-        said = await self._examiner.ask(prompt("examiner_dispute").format(objection=objection))
-        if said.file:
-            self._own = await self._acceptable(said.file)
+        """Put the writer's objection to the examiner.
+
+        The examiner may stand by the tests, by replying with no file.
+        """
+        reply = await self._examiner.ask(prompt("examiner_dispute").format(objection=objection))
+        if reply.file:
+            self._own = await self._acceptable(reply.file)
 
     async def overrule(self, cases: Sequence[CaseResult], report: Report, verdict: str) -> None:
-        """Those tests go, whatever the examiner thinks. It may send corrected ones."""
+        """Remove those tests, whatever the examiner thinks. It may send corrected ones."""
         self.kept = test_files.without_cases(self.kept, self.tool, cases, report)
         self._own = test_files.without_cases(self._own, self.tool, cases, report)
-        said = await self._examiner.ask(prompt("examiner_overruled").format(verdict=verdict))
-        if said.file:
-            self._own = await self._acceptable(said.file)
+        reply = await self._examiner.ask(prompt("examiner_overruled").format(verdict=verdict))
+        if reply.file:
+            self._own = await self._acceptable(reply.file)
 
     async def _file(self, request: str) -> str:
         return await self._acceptable((await self._examiner.ask(request)).file)
 
     async def _acceptable(self, file: str) -> str:
-        rows = self._brief.private_rows
+        rows = self._task.private_rows
         if file and not test_files.copies_a_row(file, rows):
             return test_files.renamed_apart(test_files.importing(file, self.tool), self.kept)
         fault = (
@@ -122,7 +129,10 @@ class FailedAttempt(NamedTuple):
 
 
 def failed_tests(report: Report) -> FailedAttempt:
-    """Some of the failures, as calls and outcomes. The rest, and the source, stay unseen."""
+    """Show the writer some failures, as calls and outcomes.
+
+    The rest, and the source, stay unseen.
+    """
     failures = report.failures
     if not failures:
         return FailedAttempt("the tests did not run to their end", clip(report.error, 1500))
@@ -137,7 +147,7 @@ def failed_tests(report: Report) -> FailedAttempt:
 
 
 def objection(reason: str, source: str) -> str:
-    """The writer's reason for a dispute, without any line of code that it quotes."""
+    """Return the writer's reason for a dispute, without any line of code that it quotes."""
     for line in sorted(map(str.strip, source.splitlines()), key=len, reverse=True):
         if len(line) > 8:
             reason = reason.replace(line, "…")
@@ -145,5 +155,5 @@ def objection(reason: str, source: str) -> str:
 
 
 def described(case: CaseResult) -> str:
-    calls = [f"  {clip(each.shown, 1500)}" for each in case.observations[-2:]]
+    calls = [f"  {clip(call.shown, 1500)}" for call in case.observations[-2:]]
     return "\n".join([f"{case.name}:", *calls, f"  {clip(case.message, 800)}"])

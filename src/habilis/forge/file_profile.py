@@ -20,9 +20,10 @@ _RUNS = [
 
 
 class FileProfile(NamedTuple):
-    """`rows` are the person's own rows that `text` quotes, which no test may copy.
+    """A description of an attached file.
 
-    `as_docs` is a longer quote, for a networked tool, whose sample replies it may hold.
+    `rows` are the user's own rows that `text` quotes, which no test may copy. `as_docs` is a longer
+    quote, for a networked tool, whose sample replies it may hold.
     """
 
     text: str
@@ -31,6 +32,7 @@ class FileProfile(NamedTuple):
 
 
 def profile(path: Path) -> FileProfile:
+    """Describe a file as a table, or else as text."""
     sheets = read_sheets(path)[:MAX_SHEETS]
     if not sheets:
         return _of_text(path)
@@ -41,7 +43,7 @@ def profile(path: Path) -> FileProfile:
 
 
 def _of_text(path: Path) -> FileProfile:
-    """The start and the end, and each line that brings a symbol that those do not have."""
+    """Quote a text's start and end, and each line with a symbol that those do not have."""
     read = read_text(path, MAX_BYTES)
     if read is None or len(read.text.encode()) <= WHOLE_BYTES:
         return FileProfile(preview(path, WHOLE_BYTES), [])
@@ -83,7 +85,7 @@ def _describe(path: Path, sheet: Sheet) -> str:
 
 
 def _shapes(cells: list[tuple[int, str]]) -> str:
-    """The commonest shapes, and every rare one that brings a symbol not yet seen."""
+    """List the commonest shapes, and every rare one that brings a symbol not yet seen."""
     first_row = {cell: number for number, cell in reversed(cells)}
     counts: Counter[str] = Counter()
     examples: dict[str, str] = {}
@@ -101,7 +103,9 @@ def _shapes(cells: list[tuple[int, str]]) -> str:
             example = examples[shape]
             sample = f" ({example[:40]!r}, row {first_row[example]})" if example else ""
             shown.append(f"{shape[:40] or 'empty'} ×{count}{sample}")
-    return "; ".join(shown) + (f"; {len(counts) - len(shown)} more" * (len(counts) > len(shown)))
+    if len(counts) > len(shown):
+        shown.append(f"{len(counts) - len(shown)} more")
+    return "; ".join(shown)
 
 
 def _shape(cell: str) -> str:

@@ -1,4 +1,4 @@
-"""From the model's request for a tool to a build, unless something makes one needless."""
+"""Carrying out `make_tool` and `fix_tool`: find a tool that will do, or else build one."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -18,12 +18,10 @@ from habilis.forge.repair import latest_reply
 from habilis.forge.tools import BuildModels
 from habilis.gate import CallContext, SearchHit
 from habilis.library import Contract, Example, Needs, Toolset, Version
-from habilis.library.archiving import wake
-from habilis.library.dependents import recheck_routines
 from habilis.library.duplicates import words
-from habilis.library.store import undo_group
 from habilis.library.stored_tool import OUTAGE
-from habilis.library.tool_file import check_name, checked_needs
+from habilis.library.tool_file import check_name, check_new_name, checked_needs
+from habilis.library.usage import unarchive
 from habilis.store.claims import Claim
 from habilis.tools.discovery import announce
 from habilis.tools.words import terms
@@ -39,8 +37,9 @@ CLOSE_SHARE = 0.6
 
 
 async def make(
-    arguments: dict[str, Any], context: CallContext, toolset: Toolset, staff: BuildModels
+    arguments: dict[str, Any], context: CallContext, toolset: Toolset, models: BuildModels
 ) -> dict[str, Any]:
+    """Build a tool or find it built, announce it, and make its first call if one is given."""
     name = arguments["name"]
     check_name(name)
     contract = Contract(
@@ -49,9 +48,9 @@ async def make(
         checked_needs(_converted(arguments.get("needs", {}), Needs, "needs")),
         _converted(arguments.get("examples", []), tuple[Example, ...], "examples"),
     )
-    version = await _found_or_built(name, contract, context, toolset, staff)
+    version = await _found_or_built(name, contract, context, toolset, models)
     outcome = await _announced(version, context)
-    if (stored := version.contract) and not _same_order(stored, contract):
+    if (stored := version.contract) and not _same_contract(stored, contract):
         outcome["note"] = f"Another run has just built it. Check that it fits: {stored.requirement}"
     if "first_call" in arguments:
         call = await context.call(name, arguments["first_call"])
@@ -60,20 +59,20 @@ async def make(
 
 
 async def fix(
-    arguments: dict[str, Any], context: CallContext, toolset: Toolset, staff: BuildModels
+    arguments: dict[str, Any], context: CallContext, toolset: Toolset, models: BuildModels
 ) -> dict[str, Any]:
+    """Repair a tool, and recheck the routines that call it."""
     name = arguments["name"]
     current = await repair.repairable(name, toolset)
-    faulty = await toolset.version(name, await context.note("faulty", lambda: current.number))
-    with undo_group():
+    faulty = await toolset.store.version(name, await context.note("faulty", lambda: current.number))
+    async with toolset.changing(name) as routines:
         # They differ when a run that was killed just after storing the repair is resumed.
         if current == faulty or current.origin.conversation != context.journal.conversation:
-            async with _turn(name, faulty, context, toolset):
-                if await toolset.find(name) != current:
+            async with _building_alone(name, faulty, context, toolset):
+                if await toolset.store.find(name, skip_damaged=True) != current:
                     raise ToolError(f"Another run has just changed {name}. Call it again first.")
-                brief = await _repair_brief(faulty, arguments, context, toolset)
-                current = await _build(brief, context, toolset, staff)
-        routines = await recheck_routines(toolset, name)
+                task = await _repair_task(faulty, arguments, context, toolset)
+                current = await _build(task, context, toolset, models)
     for routine, problems in routines.items():
         stays = f"stays on the old {name}: {'; '.join(problems)}"
         context.report(routine, stays if problems else f"still works with the new {name}")
@@ -83,44 +82,45 @@ async def fix(
 
 
 async def _found_or_built(
-    name: str, contract: Contract, context: CallContext, toolset: Toolset, staff: BuildModels
+    name: str, contract: Contract, context: CallContext, toolset: Toolset, models: BuildModels
 ) -> Version:
-    if holder := await toolset.holder(name):
-        await wake(toolset, name, "it was asked for")
-        if _same_order(holder.version.contract, contract):
-            return holder.version
+    if stored := await toolset.store.find(name):
+        await unarchive(toolset.store, name, "it was asked for")
+        if _same_contract(stored.contract, contract):
+            return stored
         await refuse_if_covered(name, contract, context, toolset)
-    async with _turn(name, None, context, toolset):
-        holder = await toolset.holder(name)
+    check_new_name(name)
+    async with _building_alone(name, None, context, toolset):
+        stored = await toolset.store.find(name)
         # Runs that wanted it at the same moment seldom use the same words.
-        if holder and _same_but_for_wording(holder.version.contract, contract):
-            return holder.version
+        if stored and _same_but_for_wording(stored.contract, contract):
+            return stored
         # A build that paused goes on, whatever has come to resemble it since.
-        if holder or (context.id, FIRST_DRAFT) not in context.journal.consulted:
+        if stored or (context.id, FIRST_DRAFT) not in context.journal.consulted:
             await refuse_if_covered(name, contract, context, toolset)
-        return await _build(await _brief(name, contract, context), context, toolset, staff)
+        return await _build(await _new_task(name, contract, context), context, toolset, models)
 
 
 @asynccontextmanager
-async def _turn(
+async def _building_alone(
     name: str, before: Version | None, context: CallContext, toolset: Toolset
 ) -> AsyncIterator[None]:
     """Wait until no other run, in any process, is at work on that name."""
 
     async def changed() -> bool:
-        return await toolset.find(name) != before
+        return await toolset.store.find(name, skip_damaged=True) != before
 
     claim = Claim(toolset.database, f"{toolset.name}/{name}", context.journal.conversation)
     if not await claim.take(changed):
         context.report(name, "another run is building it; waiting")
         while not await claim.take(changed):
             pass
-    # Others do not wait on a person who has yet to answer this run's question.
+    # Others do not wait on a user who has yet to answer this run's question.
     async with claim.held(at_work=lambda: not context.gate.is_asking):
         yield
 
 
-async def _repair_brief(
+async def _repair_task(
     faulty: Version, arguments: dict[str, Any], context: CallContext, toolset: Toolset
 ) -> ContractPrompt:
     examples = _converted(arguments.get("examples", []), tuple[Example, ...], "examples")
@@ -130,36 +130,40 @@ async def _repair_brief(
             advice = "Tell the person, who can try again later."
             raise ToolError(f"Nothing was changed. {OUTAGE} {advice}")
         failure = None
-    contract, problem = await repair.amended(faulty, examples, context), arguments["problem"]
-    brief = await _brief(faulty.name, contract, context, problem)
+    contract = await repair.amended(faulty, examples, context)
+    problem = arguments["problem"]
+    task = await _new_task(faulty.name, contract, context, problem)
     tests = await repair.binding_tests(faulty, toolset)
     reply = await latest_reply(faulty, failure, context, toolset) if failure else ""
-    return brief._replace(faulty=faulty, problem=problem, failure=failure, tests=tests, reply=reply)
+    return task._replace(faulty=faulty, problem=problem, failure=failure, tests=tests, reply=reply)
 
 
 async def _build(
-    brief: ContractPrompt, context: CallContext, toolset: Toolset, staff: BuildModels
+    task: ContractPrompt, context: CallContext, toolset: Toolset, models: BuildModels
 ) -> Version:
     journal = context.journal
     if sum((call.id, FIRST_DRAFT) in journal.consulted for call in journal.calls) >= MAX_BUILDS:
         raise ToolError(
             f"A run builds {MAX_BUILDS} tools at most. Tell the person what is missing."
         )
-    if len(brief.contract.requirement) + len(brief.problem) > MAX_REQUIREMENT:
+    if len(task.contract.requirement) + len(task.problem) > MAX_REQUIREMENT:
         raise ToolError(f"The requirement is longer than {MAX_REQUIREMENT:,} characters.")
-    failures.refuse_repeat(brief, context, staff)
+    failures.refuse_repeat(task, context, models)
     await toolset.sandbox.check()
     try:
-        return await Build(brief, context, toolset, staff).run()
-    except NotAdmitted as error:
-        state = "is unchanged" if brief.faulty else NOT_ADMITTED
+        return await Build(task, context, toolset, models).run()
+    except ToolError as error:
+        await models.record_refused(task.name, context, toolset)
+        if not isinstance(error, NotAdmitted):
+            raise
+        state = "is unchanged" if task.faulty else NOT_ADMITTED
         if isinstance(error, failures.BuildFailed):
-            await failures.record(brief, context, staff)
-            state += f". {failures.advice(staff).removesuffix('.')}"
-        raise NotAdmitted(f"{brief.name} {state}. {error}") from None
+            await failures.record(task, context, models)
+            state += f". {failures.advice(models).removesuffix('.')}"
+        raise NotAdmitted(f"{task.name} {state}. {error}") from None
 
 
-async def _brief(
+async def _new_task(
     name: str, contract: Contract, context: CallContext, problem: str = ""
 ) -> ContractPrompt:
     journal = context.journal
@@ -169,13 +173,13 @@ async def _brief(
     return ContractPrompt(name, contract, request, profiles)
 
 
-def _same_order(stored: Contract | None, asked: Contract) -> bool:
-    """True when a resumed call, or another process, has already built this."""
+def _same_contract(stored: Contract | None, asked: Contract) -> bool:
+    """Whether a resumed call, or another process, has already built this."""
     return stored is not None and replace(stored, examples=()) == replace(asked, examples=())
 
 
 def _same_but_for_wording(stored: Contract | None, asked: Contract) -> bool:
-    return stored is not None and _same_order(
+    return stored is not None and _same_contract(
         stored, replace(asked, requirement=stored.requirement)
     )
 
@@ -195,15 +199,17 @@ def _converted(value: Any, kind: Any, field: str) -> Any:
 async def refuse_if_covered(
     name: str, contract: Contract, context: CallContext, toolset: Toolset
 ) -> None:
-    if holder := await toolset.holder(name):
-        line = holder.version.line
-        await offer([holder.version], context)
-        raise ToolError(f"That name is in use. Call it, fix it, or choose another:\n{line}")
+    """Raise ToolError if the name is taken, or if a stored tool may do the job already."""
+    if stored := await toolset.store.find(name):
+        await offer([stored], context)
+        raise ToolError(f"That name is in use. Call it, fix it, or choose another:\n{stored.line}")
     if await context.gate.catalog.find(name):
         raise ToolError(f"You already have a tool named {name}. Call it, or choose another name.")
+    if context.typed_by_user:  # Only a model builds too eagerly.
+        return
     close = await _close_to(f"{name} {contract.requirement}", toolset)
     for version in close:
-        await wake(toolset, version.name, "its job was asked for")
+        await unarchive(toolset.store, version.name, "its job was asked for")
     # One that the model has already been offered, it has already turned down.
     if lines := await offer(close, context):
         advice = "Not built: this may do already. Call it, or call make_tool again if it will not."
@@ -212,16 +218,17 @@ async def refuse_if_covered(
 
 async def offer(versions: list[Version], context: CallContext) -> list[str]:
     """Tell the model of stored tools. Returns the lines that it has not yet read."""
-    offers = [SearchHit(version.name, version.line, 0) for version in versions]
-    return await announce(context.journal, context.gate.catalog, offers)
+    hits = [SearchHit(version.name, version.line, 0) for version in versions]
+    return await announce(context.journal, context.gate.catalog, hits)
 
 
 async def _close_to(job: str, toolset: Toolset) -> list[Version]:
     wanted = set(terms(job))
-    offered = [await toolset.find(offer.name) for offer in await toolset.search(job, MAX_CLOSE)]
+    hits = await toolset.search(job, MAX_CLOSE)
+    offered = [await toolset.store.find(hit.name, skip_damaged=True) for hit in hits]
     shares = [
         (len(wanted & words(version)) / max(len(wanted), 1), version)
-        for version in [*filter(None, offered), *await toolset.all("archived")]
+        for version in [*filter(None, offered), *await toolset.store.all("archived")]
     ]
     shares.sort(key=lambda pair: -pair[0])
     return [version for share, version in shares[:MAX_CLOSE] if share >= CLOSE_SHARE]

@@ -8,18 +8,16 @@ from msgspec.structs import replace
 
 from habilis.entries import CallFinished, Subject
 from habilis.errors import ToolError, UsageError
-from habilis.forge.contract import contract_of
 from habilis.gate import CallContext, Tool
 from habilis.library import Contract, Example, Toolset, Version
 from habilis.library.admission import same_value
 from habilis.library.file_access import paths_in
-from habilis.library.grants import Grant, obtain
+from habilis.library.grants import obtain
 from habilis.library.runner import ToolJob
-from habilis.sandbox import Access
+from habilis.library.tool_file import contract_of
+from habilis.library.version import Grant
 from habilis.store import Journal
 from habilis.values import as_text, clip, show_call
-
-_USES = "FROM uses WHERE toolset = ? AND name = ?"
 
 MAX_CHARACTERS = 4000
 # A service may issue credentials of its own, which are not among the secrets that get masked.
@@ -56,23 +54,23 @@ def _returning_reply(tool, real_fetch):
 
 
 async def repairable(name: str, toolset: Toolset) -> Version:
-    holder = await toolset.holder(name)
-    if holder is None:
+    """Return the current version of a tool, or raise ToolError if `fix_tool` cannot repair it."""
+    version = await toolset.store.find(name)
+    state = await toolset.store.state(name)
+    if version is None or state is None:
         raise ToolError(f"There is no library tool named {name!r}.")
-    if survivor := holder.standing.survivor:
+    if survivor := state.survivor:
         raise ToolError(f"{name} is another name for {survivor}. Fix that one.")
-    if holder.version.routine:
+    if version.routine:
         raise ToolError(f"{name} is a kept plan. Fix the tool in it, or keep a corrected plan.")
-    return holder.version
+    return version
 
 
 async def live_failure(faulty: Version, journal: Journal, toolset: Toolset) -> CallFinished | None:
-    """Its last call, if that failed: in this conversation, or else in a `habilis tools run`."""
+    """Return a tool's last call if it failed: in this conversation, or the user's direct one."""
     last = _last_call(faulty, journal)
     if last is None:
-        key = toolset.name, faulty.name
-        sql = f"SELECT conversation {_USES} ORDER BY at DESC LIMIT 1"
-        for (conversation,) in await toolset.database.read(sql, key):
+        for conversation in await toolset.store.recent_conversations(faulty.name, 1):
             with suppress(UsageError):  # It has been deleted.
                 earlier = await Journal.load(toolset.database, conversation)
                 last = _last_call(faulty, earlier) if earlier.asked.direct == "person" else None
@@ -80,7 +78,7 @@ async def live_failure(faulty: Version, journal: Journal, toolset: Toolset) -> C
 
 
 async def amended(faulty: Version, examples: tuple[Example, ...], context: CallContext) -> Contract:
-    """Its contract with the new examples. The person is asked before one displaces an old one."""
+    """Add new examples to a tool's contract. The user is asked before one displaces an old one."""
     contract = contract_of(faulty)
     kept = []
     for old in contract.examples:
@@ -101,16 +99,21 @@ async def amended(faulty: Version, examples: tuple[Example, ...], context: CallC
 
 
 async def binding_tests(faulty: Version, toolset: Toolset) -> str:
-    """A networked tool that has never worked may have tests that rest on a guessed reply."""
-    if faulty.needs.hosts and faulty.origin.author == "forge":
-        sql = f"SELECT 1 {_USES} AND succeeded = 1 LIMIT 1"
-        if not await toolset.database.read(sql, (toolset.name, faulty.name)):
-            return ""
+    """Return the stored tests that a repair must go on passing.
+
+    A networked tool that has never worked may have tests that rest on a guessed reply.
+    """
+    may_be_guessed = faulty.needs.hosts and faulty.origin.author == "forge"
+    if may_be_guessed and not await toolset.store.has_worked(faulty.name):
+        return ""
     return faulty.tests
 
 
 def _last_call(version: Version, journal: Journal) -> CallFinished | None:
-    """A call that was refused before it ran has no version, and is no fault of the tool's."""
+    """Find the last call of a version.
+
+    A call that was refused before it ran has no version, and is no fault of the tool's.
+    """
     key = version.name, version.number
     return next(
         (c for c in reversed(journal.finished.values()) if (c.name, c.version) == key), None
@@ -122,21 +125,21 @@ async def latest_reply(
 ) -> str:
     """Make the failed call again and return the service's reply, masked, or "" if there is none.
 
-    Only a tool that the person accepted as read-only is called. One that has never worked is
+    Only a tool that the user accepted as read-only is called. One that has never worked is
     not, since its error already holds the reply.
     """
     grant = await toolset.grants.get(faulty.name)
     repeatable = faulty.needs.hosts and faulty.needs.read_only and grant.read_only
     if not repeatable or paths_in(failure.arguments, faulty.spec.parameters):
         return ""
-    if await toolset.is_provisional(faulty):
+    if await toolset.uses.is_provisional(faulty):
         return ""
     [call] = await context.call_many([(_Probe(toolset, faulty, grant), failure.arguments)])
     return call.result or ""
 
 
 class _Probe(Tool):
-    """The faulty tool under its own grant, returning the last reply that it read."""
+    """Runs the faulty tool under its own grant, and returns the last reply that it read."""
 
     read_only = True
 
@@ -151,10 +154,9 @@ class _Probe(Tool):
         )
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> str:
-        program, needs = self._version.program, self._version.needs
+        program = self._version.program
         program = replace(program, source=program.source + _RETURN_REPLY.format(name=program.name))
-        internal = tuple(host for host in self._grant.internal_hosts if host in needs.hosts)
-        access = Access(needs.hosts, internal, self._toolset.secrets.values(needs.secrets))
+        access = self._toolset.runner.access(self._version.needs, self._grant)
         job = ToolJob(program, self.spec.parameters, arguments, {}, access=access)
         reply, _ = await self._toolset.runner.run(job)
         return clip(_CREDENTIAL.sub(r"\1\2***\2", str(reply)), MAX_CHARACTERS)

@@ -18,7 +18,7 @@ _TAGGED = re.compile(r"^<(requirement|outdated)>(.*?)</\1>", re.MULTILINE | re.D
 
 
 class RoleReply(NamedTuple):
-    """A file, or a dispute's reason, or neither if the reply could not be used.
+    """A parsed reply: a file, or a dispute's reason, or neither if it could not be used.
 
     In a repair, the examiner also sends the `requirement` rewritten and names `outdated` tests.
     """
@@ -30,7 +30,10 @@ class RoleReply(NamedTuple):
 
 
 class RoleSession:
-    """A reply may hold several blocks. Their file is one that defines a name like `defines`."""
+    """Talks with the writer or the examiner.
+
+    A reply may hold several blocks. Their file is one that defines a name like `defines`.
+    """
 
     def __init__(self, role: str, model: Model, context: CallContext, defines: str) -> None:
         self._role, self._model, self._call = role, model, context
@@ -39,16 +42,21 @@ class RoleSession:
         self._turns = 0
 
     async def ask(self, text: str) -> RoleReply:
-        """Raises NotAdmitted if they give up, or have a question for the person."""
+        """Send a message and parse the reply.
+
+        Raises NotAdmitted if the model gives up, or has a question for the user.
+        """
         self._context.append(Message(text))
         key = f"{self._role}.{self._turns}"
         reply = await self._call.consult(key, self._model, self._context, role=self._role)
         self._context.append(reply if reply.text else Reply("(no text)"))
         self._turns += 1
         # Only what precedes the file is searched, since its data may hold the same tags.
-        text, tagged = reply.text, {}
+        text = reply.text
+        tagged = {}
         while (match := _TAGGED.search(text)) and "```" not in text[: match.start()]:
-            text, tagged[match[1]] = text[match.end() :], match[2].strip()
+            text = text[match.end() :]
+            tagged[match[1]] = match[2].strip()
         prose, files = prose_and_blocks(text)
         word = _WORD.search(prose)
         if word and word[1] == "DISPUTE":
@@ -63,9 +71,14 @@ class RoleSession:
 
 
 def prose_and_blocks(text: str) -> tuple[str, list[str]]:
-    """A fence that never closes is prose, and is told at once: a looping model writes many."""
+    """Split a reply into its prose and its fenced blocks.
+
+    A fence that never closes is prose, and is told at once: a looping model writes many.
+    """
     last_closing = {match[1]: match.start() for match in _CLOSING.finditer(text)}
-    prose, blocks, at = [], [], 0
+    prose = []
+    blocks = []
+    at = 0
     for opening in _OPENING.finditer(text):
         closes = opening.start() >= at and last_closing.get(opening[1], 0) >= opening.end()
         if closes and (block := _FENCED.match(text, opening.start())):

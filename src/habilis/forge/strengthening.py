@@ -5,12 +5,13 @@ import time
 from msgspec.structs import replace
 
 from habilis.errors import ToolError
-from habilis.forge.contract import ContractPrompt, contract_of, fenced
+from habilis.forge.contract import ContractPrompt, fenced
 from habilis.forge.roles import RoleSession
 from habilis.gate import CallContext
 from habilis.library import Toolset, Version, test_files
-from habilis.library.mutation import Strengthened
+from habilis.library.records import Strengthened
 from habilis.library.survivors import KillingInput, revealing_inputs, surviving
+from habilis.library.tool_file import contract_of
 from habilis.models import Model
 from habilis.prompts import prompt
 from habilis.sandbox import CaseResult, Program, Report
@@ -21,12 +22,12 @@ async def strengthen(
     name: str, context: CallContext, toolset: Toolset, model: Model
 ) -> Strengthened:
     """Store a version with the same code and more tests, if those catch a surviving mutant."""
-    holder = await toolset.holder(name)
-    if holder is None or holder.standing.state != "active":
+    state = await toolset.store.state(name)
+    if state is None or state.state != "active":
         raise ToolError(f"There is no active library tool named {name!r}.")
-    version = holder.version
+    version = await toolset.store.version(name, state.version)
     unchanged = Strengthened(name, version.number)
-    if version.routine or version.needs.hosts or version.needs.secrets:
+    if version.routine or version.needs.is_networked:
         return unchanged  # It cannot be run on generated inputs.
     context.report(name, "looking for inputs that its tests miss")
     strength = await toolset.scorer.score(version)
@@ -56,7 +57,7 @@ async def strengthen(
     )
     verdict = replace(version.verdict, passed=len(report.cases), strengthened=True)
     stronger = replace(version, tests=tests, verdict=verdict, origin=origin)
-    stored = await toolset.store(stronger, version)
+    stored = await toolset.save(stronger, version)
     return replace(outcome, version=stored.number, caught=caught)
 
 
@@ -107,7 +108,7 @@ async def _uncaught(mutants: list[Program], tests: str, toolset: Toolset) -> lis
 
 
 async def _run(program: Program, tests: str, toolset: Toolset, stop_early: bool = False) -> Report:
-    return await toolset.sandbox.test(program, tests, limits=toolset.limits, stop_early=stop_early)
+    return await toolset.sandbox.test(program, tests, stop_early=stop_early)
 
 
 def _disagreement(case: CaseResult) -> str:

@@ -10,15 +10,13 @@ from habilis.arguments import OBJECT, STRING, parameters
 from habilis.errors import NotAdmitted
 from habilis.gate import CallContext, Tool
 from habilis.library import test_files
-from habilis.library.admission import Admission, Candidate
-from habilis.library.archiving import wake
-from habilis.library.dependents import recheck_routines
+from habilis.library.admission import Admission, Candidate, problems_in
 from habilis.library.duplicates import shape
-from habilis.library.grants import Grant, obtain
-from habilis.library.store import undo_group
-from habilis.library.tool_file import read_tool
+from habilis.library.grants import obtain
+from habilis.library.tool_file import check_new_name, read_tool
 from habilis.library.toolset import Toolset
-from habilis.library.version import Author, Contract, Origin, Verdict, Version
+from habilis.library.usage import unarchive
+from habilis.library.version import Author, Contract, Grant, Origin, Verdict, Version
 from habilis.sandbox import Report
 from habilis.transcript import ToolSpec
 
@@ -26,10 +24,11 @@ _BOOLEAN = {"type": "boolean"}
 
 
 class AddTool(Tool):
-    """A tool, though no agent lists it, so that adding can ask, pause and resume like any call.
+    """Tests a Python file and stores it.
 
-    Only the person can `replace` a tool with one that fails its tests, or change those tests by
-    naming the version that their file `revises`. An `imported` file takes no name that is in use.
+    No agent lists it: it is a tool so that adding can ask, pause and resume like any call. Only the
+    user can `replace` a tool with one that fails its tests, or change those tests by naming the
+    version that their file `revises`. An `imported` file takes no name that is in use.
     """
 
     spec = ToolSpec(
@@ -50,49 +49,54 @@ class AddTool(Tool):
         self._toolset = toolset
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> dict[str, Any]:
-        holder = await self._toolset.holder(arguments["name"])
-        addition = _Addition(self._toolset, arguments, context, holder and holder.version)
-        with undo_group():
-            return await addition.run()
+        current = await self._toolset.store.find(arguments["name"])
+        return await _Addition(self._toolset, arguments, context, current).run()
 
 
 class _Addition:
+    """Carries out one call of `add_tool`."""
+
     def __init__(
-        self, toolset: Toolset, order: dict[str, Any], context: CallContext, current: Version | None
+        self,
+        toolset: Toolset,
+        arguments: dict[str, Any],
+        context: CallContext,
+        current: Version | None,
     ) -> None:
-        self._toolset, self._order, self._context, self._current = toolset, order, context, current
-        self._admission, self._name = Admission(toolset), order["name"]
-        by_person, imported = context.typed_by_user, order.get("imported")
-        self._author: Author = "import" if imported else "person" if by_person else "client"
-        self._previous = None if order.get("replace") and self._author == "person" else current
-        self._revises = order.get("revises") if self._author == "person" else None
+        self._toolset, self._context = toolset, context
+        self._arguments, self._current = arguments, current
+        self._admission = Admission(toolset)
+        self._name = arguments["name"]
+        by_user = context.typed_by_user
+        imported = arguments.get("imported")
+        self._author: Author = "import" if imported else "person" if by_user else "client"
+        self._previous = None if arguments.get("replace") and self._author == "person" else current
+        self._revises = arguments.get("revises") if self._author == "person" else None
 
     async def run(self) -> dict[str, Any]:
         toolset, name, current = self._toolset, self._name, self._current
-        file = read_tool(name, self._order["source"])
+        file = read_tool(name, self._arguments["source"])
         tests = self._tests()
         unchanged = current is not None and (current.source, current.tests) == (file.source, tests)
         if not unchanged:
             self._check_name_is_open()
         held = await toolset.grants.get(name) if current else Grant()
         grant = await obtain(held, name, file.needs, file.source, self._context)
-        routines = {}
-        if current and unchanged:
-            stored = current
-            await wake(toolset, name, "it was added again", automatic=False)
-        else:
-            candidate = await self._admission.load(file, self._report)
-            stored = await self._store(await self._admitted(candidate, tests))
-        if grant != await toolset.grants.get(name):
-            await toolset.grants.put(name, grant)
-        if not unchanged:
-            routines = await recheck_routines(toolset, name)
+        async with toolset.changing(*([] if unchanged else [name])) as routines:
+            if current and unchanged:
+                stored = current
+                await unarchive(toolset.store, name, "it was added again", automatic=False)
+            else:
+                candidate = await self._admission.load(file, self._report)
+                stored = await self._store(await self._admitted(candidate, tests))
+            if grant != await toolset.grants.get(name):
+                await toolset.grants.put(name, grant)
         outcome = {"name": name, "version": stored.number, "tests": str(stored.verdict)}
         return outcome | ({"routines": routines} if routines else {})
 
     def _tests(self) -> str:
-        """Stored tests that the new file lacks, such as a repair's, stay."""
-        given: str = self._order.get("tests", "")
+        """Return the given tests, with any stored ones that they lack, such as a repair's."""
+        given: str = self._arguments.get("tests", "")
         stored = self._previous.tests if self._previous else ""
         if self._revises is not None or stored.strip() in given:
             return given
@@ -105,6 +109,8 @@ class _Addition:
 
     def _check_name_is_open(self) -> None:
         previous = self._previous
+        if self._current is None and self._author != "import":
+            check_new_name(self._name)
         if self._revises is not None and self._revises != (self._current and self._current.number):
             raise NotAdmitted(f"{self._name} has changed since version {self._revises}.")
         if previous and self._author == "import":
@@ -116,7 +122,9 @@ class _Addition:
             )
 
     async def _admitted(self, candidate: Candidate, tests: str) -> Version:
-        name, previous, verdict = self._name, self._previous, Verdict()
+        name = self._name
+        previous = self._previous
+        verdict = Verdict()
         if previous and previous.tests not in ("", tests) and self._revises is None:
             report = await self._admission.test(candidate.program, previous.tests)
             _require_pass(report, f"Another {name} is stored, and this one fails its tests")
@@ -135,12 +143,12 @@ class _Addition:
     async def _store(self, version: Version) -> Version:
         previous = self._previous
         succeeds = previous is not None and shape(previous) == shape(version)
-        return await self._toolset.store(version, self._current, succeeds=succeeds)
+        return await self._toolset.save(version, self._current, succeeds=succeeds)
 
     def _given_contract(self) -> Contract | None:
         try:
             contract: Contract | None = msgspec.convert(
-                self._order.get("contract"), Contract | None
+                self._arguments.get("contract"), Contract | None
             )
         except msgspec.ValidationError as error:
             raise NotAdmitted(f"The contract of {self._name} is wrong: {error}") from error
@@ -153,8 +161,3 @@ class _Addition:
 def _require_pass(report: Report, headline: str) -> None:
     if not report.passed:
         raise NotAdmitted("\n".join([f"{headline}.", *problems_in(report)[:10]]))
-
-
-def problems_in(report: Report) -> list[str]:
-    failures = [f"{case.name}: {case.message}" for case in report.failures]
-    return [*filter(None, [report.error]), *failures]

@@ -1,4 +1,4 @@
-"""The trial that every tool faces before it is stored, whoever wrote it."""
+"""The checks that every tool must pass before it is stored, whoever wrote it."""
 
 import ast
 import asyncio
@@ -33,7 +33,7 @@ def __getattr__(name):
 
 
 class WeakTests(NotAdmitted):
-    """The fault is in the test file, not in the tool."""
+    """Tests were refused. The fault is in the test file, not in the tool."""
 
 
 class Candidate(NamedTuple):
@@ -59,6 +59,8 @@ class Candidate(NamedTuple):
 
 
 class Admission:
+    """Loads a tool in the sandbox, and runs its tests and the user's cases on it."""
+
     def __init__(self, toolset: Toolset) -> None:
         self._toolset, self._sandbox = toolset, toolset.sandbox
 
@@ -67,19 +69,21 @@ class Admission:
         packages = file.needs.packages
         lock = await self._sandbox.lock(packages, progress) if packages else ""
         program = Program(file.name, file.source, lock)
-        described = await self._sandbox.describe(program, self._toolset.limits)
+        described = await self._sandbox.describe(program)
         spec = spec_from_docstring(file.name, described.docstring, described.parameters)
         ArgumentValidator(spec.parameters)
         return Candidate(file, program, spec)
 
     async def test(self, program: Program, tests: str) -> Report:
-        """The tool's results. Raises WeakTests if passing them would prove nothing."""
+        """Run the tests on a tool. Raises WeakTests if passing them would prove nothing."""
         try:
             parse(tests, "The test file")
         except NotAdmitted as error:
             raise WeakTests(str(error)) from None
         stub = Program(program.name, _DO_NOTHING.format(name=program.name), program.lock)
-        idle, report = await asyncio.gather(self._run(stub, tests), self._run(program, tests))
+        idle, report = await asyncio.gather(
+            self._sandbox.test(stub, tests), self._sandbox.test(program, tests)
+        )
         if not idle.cases:
             raise WeakTests(f"The test file does not run: {idle.error or 'it has no tests'}")
         if idle.passed:
@@ -92,30 +96,33 @@ class Admission:
         return report
 
     async def check_version(self, version: Version) -> list[str]:
-        """Nothing goes out to a host here, so a networked tool has only its tests."""
-        if version.needs.hosts or version.needs.secrets:
+        """List the contract's cases that a version gets wrong.
+
+        Nothing goes out to a host here, so a networked tool has only its tests.
+        """
+        if version.needs.is_networked:
             return []
         return await self.check_cases(version.program, version.spec, version.contract)
 
     async def check_cases(
         self, program: Program, spec: ToolSpec, contract: Contract | None
     ) -> list[str]:
-        """What the tool gets wrong of the person's examples and of its past failures."""
+        """List what the tool gets wrong of the user's examples and of its past failures."""
         if contract is None:
             return []
-        reach = PathPolicy(self._toolset.home)
-        outcomes = [await self.check_example(program, spec, e, reach) for e in contract.examples]
+        policy = PathPolicy(self._toolset.home)
+        outcomes = [await self.check_example(program, spec, e, policy) for e in contract.examples]
         for arguments in contract.failures:
-            _, error = await self.attempt(program, spec, arguments, reach)
+            _, error = await self.attempt(program, spec, arguments, policy)
             outcomes.append(error and f"{show_call(spec.name, arguments)} fails again: {error}")
         return list(filter(None, outcomes))
 
     async def check_example(
-        self, program: Program, spec: ToolSpec, example: Example, reach: PathPolicy
+        self, program: Program, spec: ToolSpec, example: Example, policy: PathPolicy
     ) -> str:
-        """How the tool gets the example wrong, or "" if it is right."""
+        """Say how the tool gets the example wrong, or "" if it is right."""
         call = show_call(spec.name, example.arguments)
-        result, error = await self.attempt(program, spec, example.arguments, reach)
+        result, error = await self.attempt(program, spec, example.arguments, policy)
         if error:
             return f"{call} must return {as_text(example.result)}, but failed: {error}"
         if same_value(result, example.result):
@@ -123,12 +130,12 @@ class Admission:
         return f"{call} must return {as_text(example.result)}, not {clip(as_text(result), 1000)}"
 
     async def attempt(
-        self, program: Program, spec: ToolSpec, arguments: dict[str, Any], reach: PathPolicy
+        self, program: Program, spec: ToolSpec, arguments: dict[str, Any], policy: PathPolicy
     ) -> tuple[Any, str]:
-        """The result or the error of one call, which gets no host and changes no file."""
+        """Make one call with no host and no writable file, and return its result or error."""
         try:
             arguments = ArgumentValidator(spec.parameters).check(arguments)
-            places = {named: reach.place(named) for named in paths_in(arguments, spec.parameters)}
+            places = {named: policy.place(named) for named in paths_in(arguments, spec.parameters)}
             job = ToolJob(program, spec.parameters, arguments, places)
             result, _ = await self._toolset.runner.run(job)
         except (Outage, SandboxUnavailable):
@@ -138,19 +145,18 @@ class Admission:
         return result, ""
 
     async def _refuse_constant(self, program: Program, tests: str, report: Report) -> None:
-        """Tests of errors are left out: a stub that also raised would pass those too.
+        """Raise WeakTests if a function that always returns one value passes the tests.
 
-        The constant is the tool's own first result, and that call has its real effect. So the
-        tests run twice, and one that asserts the effect fails the second time.
+        Tests of errors are left out: a stub that also raised would pass those too. The constant is
+        the tool's own first result, and that call has its real effect. So the tests run twice, and
+        one that asserts the effect fails the second time.
         """
         twice = test_files.joined(tests, test_files.renamed_apart(tests, tests))
-        constant = await self._sandbox.test(
-            program, twice, mode="constant", limits=self._toolset.limits
-        )
+        constant = await self._sandbox.test(program, twice, mode="constant")
         of_results = {
             case.name
             for case in report.cases
-            if case.observations and not any(each.raised for each in case.observations)
+            if case.observations and not any(call.raised for call in case.observations)
         } or {case.name for case in report.cases}
         pairs = zip(report.cases * 2, constant.cases, strict=False)
         failed = {case.name for case, with_constant in pairs if not with_constant.passed}
@@ -161,12 +167,18 @@ class Admission:
                 "that assert its effect, such as what was written or sent."
             )
 
-    async def _run(self, program: Program, tests: str) -> Report:
-        return await self._sandbox.test(program, tests, limits=self._toolset.limits)
+
+def problems_in(report: Report) -> list[str]:
+    """List what went wrong in a test run, a line for each failure."""
+    failures = [f"{case.name}: {case.message}" for case in report.failures]
+    return [*filter(None, [report.error]), *failures]
 
 
 def _refuse_broken_setup(report: Report, idle: Report) -> None:
-    """A set-up that works for the stub needs a name that the tool lacks, such as `fetch`."""
+    """Raise WeakTests for tests that fail in their own set-up.
+
+    A set-up that works for the stub needs a name that the tool lacks, such as `fetch`.
+    """
     reached = {case.name for case in idle.cases if case.observations}
     broken = [
         f"{case.name}: {clip(case.message, 400)}"
@@ -178,7 +190,10 @@ def _refuse_broken_setup(report: Report, idle: Report) -> None:
 
 
 def same_value(actual: Any, expected: Any) -> bool:
-    """Equal as JSON, but a Decimal, which travels as a string, may equal a number."""
+    """Whether two values are equal as JSON.
+
+    A Decimal, which travels as a string, may equal a number.
+    """
     if isinstance(actual, dict) and isinstance(expected, dict):
         return actual.keys() == expected.keys() and all(
             same_value(actual[key], expected[key]) for key in actual

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from habilis.errors import ToolError
-from habilis.sandbox import Limits, Program, Sandbox
+from habilis.sandbox import Program, Sandbox
 
 Arguments = dict[str, Any]
 SECONDS_PER_INPUT = 0.5
@@ -27,6 +27,8 @@ class InputOutcome(NamedTuple):
 
 
 class Difference(NamedTuple):
+    """One input on which two programs differ, and what each did."""
+
     arguments: Arguments
     first: InputOutcome
     second: InputOutcome
@@ -36,7 +38,6 @@ async def run_on_inputs(
     sandbox: Sandbox,
     program: Program,
     inputs: Sequence[Arguments],
-    limits: Limits,
     *,
     seconds: float = SECONDS_PER_RUN,
     files: Mapping[str, str] | None = None,
@@ -52,13 +53,13 @@ async def run_on_inputs(
         "source": program.source,
         "inputs": list(inputs),
         "seconds_each": SECONDS_PER_INPUT,
-        "seconds": min(seconds, limits.seconds / 2),
+        "seconds": min(seconds, sandbox.limits.seconds / 2),
         "files": dict(files or {}),
         "conversion": _source_of("conversion.py"),
     }
     with sandbox.workspace() as workspace:
         harness = Program("run_each", _source_of("library/harness.py"), program.lock)
-        reply = await sandbox.call(harness, job, workspace, limits=limits)
+        reply = await sandbox.call(harness, job, workspace)
     try:
         return msgspec.convert(reply, list[InputOutcome])
     except msgspec.ValidationError as error:
@@ -68,7 +69,7 @@ async def run_on_inputs(
 def differences(
     inputs: Sequence[Arguments], first: Sequence[InputOutcome], second: Sequence[InputOutcome]
 ) -> list[Difference]:
-    """The inputs that both programs reached and treated differently, the clearest first.
+    """List the inputs that both programs reached and treated differently, the clearest first.
 
     Two results come before an error, an error before an unfinished call, and then the earlier
     input. A program that reads the clock or draws random numbers differs even from itself.

@@ -17,7 +17,7 @@ from habilis.tools.words import terms
 
 
 class Comparison(NamedTuple):
-    """How one tool fares on another's tests, and on the cases that the person gave that other."""
+    """How one tool fares on another's tests, and on the cases that the user gave that other."""
 
     report: Report
     wrong_cases: list[str]
@@ -38,17 +38,17 @@ def likeness(one: frozenset[str], other: frozenset[str]) -> float:
 
 
 def shape(version: Version) -> str:
-    """Equal for tools that take the same values in the same order, under whatever names."""
+    """Return a key that tools share if they take the same values in the same order."""
     schema = version.spec.parameters
     parameters = [
-        [name in schema.get("required", ()), {k: v for k, v in each.items() if k != "description"}]
-        for name, each in schema.get("properties", {}).items()
+        [name in schema.get("required", ()), {k: v for k, v in field.items() if k != "description"}]
+        for name, field in schema.get("properties", {}).items()
     ]
     return json.dumps(_unmarked([parameters, schema.get("$defs")]), sort_keys=True)
 
 
 def _unmarked(schema: Any) -> Any:
-    """The schema without the marks on a Decimal or a time, which tools stored in format 1 lack."""
+    """Strip the marks on a Decimal or a time, which tools stored in format 1 lack."""
     if isinstance(schema, dict):
         marks = [("format", name) for name in ("decimal", "local-date-time", "partial-time")]
         return {k: _unmarked(v) for k, v in schema.items() if (k, v) not in marks}
@@ -56,13 +56,15 @@ def _unmarked(schema: Any) -> Any:
 
 
 def is_comparable(version: Version) -> bool:
-    """Tests replace `fetch`, so they cannot show that two tools ask a host the same thing."""
-    needs = version.needs
-    return bool(version.tests) and not (version.routine or needs.hosts or needs.secrets)
+    """Whether a tool's tests can show that another tool does its job.
+
+    Tests replace `fetch`, so they cannot show that two tools ask a host the same thing.
+    """
+    return bool(version.tests) and not (version.routine or version.needs.is_networked)
 
 
 async def compare(toolset: Toolset, tool: Version, other: Version) -> Comparison:
-    report = await toolset.sandbox.test(tool.program, tests_for(tool, other), limits=toolset.limits)
+    report = await toolset.sandbox.test(tool.program, tests_for(tool, other))
     if not report.passed:
         return Comparison(report, [])
     wrong = await Admission(toolset).check_cases(tool.program, tool.spec, cases_for(tool, other))
@@ -70,7 +72,7 @@ async def compare(toolset: Toolset, tool: Version, other: Version) -> Comparison
 
 
 def tests_for(tool: Version, other: Version) -> str:
-    """The other's test file, made to call `tool`."""
+    """Return the other's test file, made to call `tool`."""
     lines = other.tests.encode().splitlines(keepends=True)  # Columns count bytes.
     names = _parameter_names(tool, other)
     keywords = [
@@ -79,9 +81,10 @@ def tests_for(tool: Version, other: Version) -> str:
         if isinstance(node, ast.Call) and ast.unparse(node.func) == other.name
         for keyword in node.keywords
     ]
-    for keyword in sorted(keywords, key=lambda each: -each.col_offset):
+    for keyword in sorted(keywords, key=lambda node: -node.col_offset):
         if keyword.arg in names:
-            line, start = lines[keyword.lineno - 1], keyword.col_offset
+            line = lines[keyword.lineno - 1]
+            start = keyword.col_offset
             end = start + len(keyword.arg.encode())
             lines[keyword.lineno - 1] = line[:start] + names[keyword.arg].encode() + line[end:]
     return re.sub(
@@ -94,7 +97,7 @@ def tests_for(tool: Version, other: Version) -> str:
 
 
 def cases_for(tool: Version, other: Version) -> Contract | None:
-    """The other's contract, with its cases in `tool`'s parameter names."""
+    """Return the other's contract, with its cases in `tool`'s parameter names."""
 
     def renamed(arguments: dict[str, Any]) -> dict[str, Any]:
         return renamed_arguments(arguments, other, tool)
@@ -107,7 +110,7 @@ def cases_for(tool: Version, other: Version) -> Contract | None:
 
 
 def renamed_arguments(arguments: dict[str, Any], old: Version, new: Version) -> dict[str, Any]:
-    """The arguments of a call to `old`, under the parameter names of `new`."""
+    """Return the arguments of a call to `old`, under the parameter names of `new`."""
     names = _parameter_names(new, old)
     return {names.get(name, name): value for name, value in arguments.items()}
 
@@ -118,5 +121,5 @@ def both_tests(survivor: Version, other: Version) -> str:
 
 
 def _parameter_names(tool: Version, other: Version) -> dict[str, str]:
-    old, new = (each.spec.parameters.get("properties", {}) for each in (other, tool))
+    old, new = (version.spec.parameters.get("properties", {}) for version in (other, tool))
     return dict(zip(old, new, strict=True))

@@ -1,14 +1,15 @@
-"""Whether two tools behave alike on their tests' calls, their recorded calls and generated ones."""
+"""Checking whether two tools behave alike on tested, recorded and generated inputs."""
 
 import ast
 import asyncio
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from habilis.library.differential import Arguments, InputOutcome, differences, run_on_inputs
 from habilis.library.duplicates import renamed_arguments
 from habilis.library.inputs import RANDOM_INPUTS, generate_inputs
+from habilis.library.records import Doubt
 from habilis.library.tool_file import parse
 from habilis.library.toolset import Toolset
 from habilis.library.version import Version
@@ -21,11 +22,10 @@ from habilis.values import clip, show_call
 MIN_INFORMATIVE = 30
 RECENT_CONVERSATIONS, MAX_RECORDED_CALLS = 50, 500
 _CLOCK = {"today", "now", "utcnow", "localtime", "gmtime", "time_ns"}
-Doubt = Literal["files", "clock", "slow", "few_inputs"]
 
 
 class Evidence(NamedTuple):
-    """The tools are equivalent if there is neither a `counterexample` nor a `doubt`.
+    """What a comparison found. Two tools are equivalent with no `counterexample` and no `doubt`.
 
     A counterexample is two lines: one input, and what each tool makes of it.
     """
@@ -48,7 +48,8 @@ async def check_equivalence(
     for arguments in await _known_calls(toolset, other, reports[1]):
         known.append(renamed_arguments(arguments, other, one))
     cache = toolset.home / "cache" / "hypothesis"
-    schema, sources = one.spec.parameters, [one.source, other.source]
+    schema = one.spec.parameters
+    sources = [one.source, other.source]
     for count in (0, RANDOM_INPUTS):  # Most differences show without Hypothesis, which is slower.
         inputs = await generate_inputs(schema, sources, known, cache, count=count)
         evidence = await _compare(toolset, one, other, inputs)
@@ -62,8 +63,8 @@ async def _compare(
 ) -> Evidence:
     theirs = [renamed_arguments(arguments, one, other) for arguments in inputs]
     first, second = await asyncio.gather(
-        run_on_inputs(toolset.sandbox, one.program, inputs, toolset.limits),
-        run_on_inputs(toolset.sandbox, other.program, theirs, toolset.limits),
+        run_on_inputs(toolset.sandbox, one.program, inputs),
+        run_on_inputs(toolset.sandbox, other.program, theirs),
     )
     count = min(len(first), len(second))
     if found := differences(inputs, first, second):
@@ -80,17 +81,13 @@ async def _compare(
 
 
 async def _known_calls(toolset: Toolset, tool: Version, report: Report) -> list[Arguments]:
-    """The arguments that it got in a test run, in the user's own cases, and in recent use."""
+    """List a tool's arguments in a test run, in the user's own cases, and in recent use."""
     calls = [seen.arguments for case in report.cases for seen in case.observations]
     if tool.contract:
         calls += [*(example.arguments for example in tool.contract.examples)]
         calls += tool.contract.failures
     recorded: list[Arguments] = []
-    for (conversation,) in await toolset.database.read(
-        "SELECT conversation FROM uses WHERE toolset = ? AND name = ? "
-        "GROUP BY conversation ORDER BY max(at) DESC LIMIT ?",
-        (toolset.name, tool.name, RECENT_CONVERSATIONS),
-    ):
+    for conversation in await toolset.store.recent_conversations(tool.name, RECENT_CONVERSATIONS):
         if journal := await Journal.find(toolset.database, conversation):
             finished = journal.finished.values()
             recorded += [c.arguments for c in finished if c.name == tool.name and c.version]
@@ -109,7 +106,7 @@ def _takes_files(schema: object) -> bool:
 
 
 def _reads_clock(tool: Version) -> bool:
-    """Agreeing today would say nothing of tomorrow."""
+    """Whether a tool reads the time, so that agreeing today says nothing of tomorrow."""
     nodes = ast.walk(parse(tool.source, "The tool"))
     called = [ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)]
     return any(name == "time.time" or name.rpartition(".")[2] in _CLOCK for name in called)

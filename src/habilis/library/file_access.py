@@ -1,4 +1,4 @@
-"""Which of the person's files a call may be handed."""
+"""Deciding which of the user's files a call may read or write."""
 
 import os
 import unicodedata
@@ -27,9 +27,10 @@ class ResolvedPath(NamedTuple):
 
 
 class PathPolicy(NamedTuple):
-    """`files` were attached or made earlier. `anywhere` is for paths that the person typed.
+    """Resolves a call's path arguments, and refuses those that were not granted.
 
-    `outputs` is the folder of all that this conversation's calls made.
+    `files` were attached or made earlier. `anywhere` is for paths that the user typed. `outputs` is
+    the folder of all that this conversation's calls made.
     """
 
     home: Path
@@ -40,15 +41,18 @@ class PathPolicy(NamedTuple):
     outputs: Path | None = None
 
     def place(self, named: str) -> ResolvedPath:
-        """Grants are compared after links and `..` are resolved, so neither widens one."""
+        """Resolve a path argument, or raise ToolError if the call may not have it.
+
+        Grants are compared after links and `..` are resolved, so neither widens one.
+        """
         try:
             given = self._known(named) or Path(os.path.expanduser(named))
             path = Path(os.path.realpath(given))
             exists = path.exists()
         except (OSError, ValueError) as error:
             raise ToolError(f"{named!r} is not a usable path: {error}") from error
-        handed = self.anywhere or str(path) in self.files or self._is_made(path)
-        if is_env_file(given) or is_protected(path, self.home, outputs_too=not handed):
+        given_to_call = self.anywhere or str(path) in self.files or self._is_made(path)
+        if is_env_file(given) or is_protected(path, self.home, outputs_too=not given_to_call):
             raise ToolError(f"{named} is never given to a tool: it holds keys or Habilis's state.")
         granted = tuple(dict.fromkeys([*self.read, *self.write])) if os.path.isdir(path) else ()
         if (folder := _holder(path, self.write)) and not path.is_relative_to(self.home):
@@ -56,9 +60,9 @@ class PathPolicy(NamedTuple):
         bare = named == Path(named).name and named not in ("", "..")
         if bare and not exists:
             return ResolvedPath(Path(named), new=True)
-        if not (handed or _holder(path, [*self.files, *self.read])):
+        if not (given_to_call or _holder(path, [*self.files, *self.read])):
             raise ToolError(
-                f"{named} was not attached or granted. The person can attach it (--file), or "
+                f"{named} was not attached or granted. The user can attach it (--file), or "
                 "grant it with --allow-read or --allow-write."
             )
         if not exists:
@@ -97,6 +101,7 @@ def is_protected(path: Path, home: Path, *, outputs_too: bool = True) -> bool:
 
 
 def paths_in(arguments: Any, parameters: Schema) -> list[str]:
+    """List the arguments that are typed as a Path, at any depth."""
     found: list[str] = []
 
     def note(named: str) -> str:
@@ -108,4 +113,4 @@ def paths_in(arguments: Any, parameters: Schema) -> list[str]:
 
 
 def _holder(path: Path, folders: Sequence[str]) -> Path | None:
-    return next((Path(each) for each in folders if path.is_relative_to(each)), None)
+    return next((Path(folder) for folder in folders if path.is_relative_to(folder)), None)

@@ -1,4 +1,4 @@
-"""The account of what one call did with files, and the part of it that the journal keeps."""
+"""The record of what one call did with files, and the part of it that the journal keeps."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ _KEY = "files"
 
 
 class NotSaved(ToolError):
-    """A call ran, but its changes to the person's files were not applied.
+    """A call ran, but its changes to the user's files were not applied.
 
     `unapproved` are the files that it changed and had no permission to replace.
     """
@@ -26,7 +26,7 @@ class NotSaved(ToolError):
 
 
 class Input(Record, frozen=True):
-    """A file or folder as a call was handed it. Links in a folder may lead into `granted`."""
+    """A file or folder as a call got it. Links in a folder may lead into `granted`."""
 
     path: str
     digest: str
@@ -34,10 +34,11 @@ class Input(Record, frozen=True):
 
 
 class FileUse(Struct):
-    """Filled in as a call goes, so that it also holds for one that fails.
+    """What a call did with files.
 
-    `changed` has the new digest of each of the person's files that was written. `artifacts` are
-    those and the outputs. `left_out` are links and special files that were not handed over.
+    It is filled in as the call goes, so that it also holds for one that fails. `changed` has the
+    new digest of each of the user's files that was written. `artifacts` are those and the outputs.
+    `left_out` are links and special files that the call did not get.
     """
 
     inputs: list[Input] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What the person has allowed each tool, and asking them for the rest."""
+"""What the user has allowed each tool, and asking them for the rest."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -8,10 +8,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict, astuple, replace
 
-from habilis.entries import Allow, Record, Subject
+from habilis.entries import Allow, Subject
 from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.gate import CallContext
-from habilis.library.version import Needs, Version
+from habilis.library.store import ToolStore
+from habilis.library.version import Grant, Needs, Version
 from habilis.sandbox.hosts import (
     covers,
     is_localhost,
@@ -20,83 +21,51 @@ from habilis.sandbox.hosts import (
     private_addresses,
 )
 from habilis.sandbox.requirements import parse_requirement
-from habilis.store import Database
 from habilis.store.lease import current_lease
 
 
-class Grant(Record, frozen=True):
-    """What the person has allowed one tool.
-
-    `source` is the code that was last allowed: secrets and folders are granted to it alone.
-    `read_only` says that the person accepted the tool's claim to change nothing on its hosts,
-    and `always` that its calls need not ask. `update` names the files, and the folders of files,
-    that it may replace without asking.
-    """
-
-    packages: tuple[str, ...] = ()
-    hosts: tuple[str, ...] = ()
-    internal_hosts: tuple[str, ...] = ()
-    secrets: tuple[str, ...] = ()
-    write: tuple[str, ...] = ()
-    read_only: bool = False
-    always: bool = False
-    source: str = ""
-    update: tuple[str, ...] = ()
-
-
 class _Stored(Grant, frozen=True):
-    """In a shared database, `signature` shows which home the grant was given in."""
+    """A grant in a shared database, whose `signature` shows which home it was given in."""
 
     signature: str = ""
 
 
 class Grants:
-    """With no `owner`, they are the database role's, or on a worker the run's submitter's."""
+    """Reads and writes the grants of the database's role, or on a worker of the run's submitter."""
 
-    def __init__(self, database: Database, owner: str, toolset: str) -> None:
-        self._database, self._owner, self._toolset = database, owner, toolset
+    def __init__(self, store: ToolStore) -> None:
+        self._store, self._database, self._toolset = store, store.database, store.toolset
 
     async def get(self, tool: str) -> Grant:
-        rows = await self._database.read(
-            "SELECT body FROM grants WHERE owner = ? AND toolset = ? AND tool = ?",
-            (*await self._scope(), tool),
-        )
-        return self._decoded(tool, rows[0][0]) if rows else Grant()
+        body = await self._store.grant(tool, await self._owner())
+        return Grant() if body is None else self._decoded(tool, body)
 
     async def all(self) -> dict[str, Grant]:
-        rows = await self._database.read(
-            "SELECT tool, body FROM grants WHERE owner = ? AND toolset = ? ORDER BY tool",
-            await self._scope(),
-        )
-        return {tool: self._decoded(tool, body) for tool, body in rows}
+        bodies = await self._store.grants(await self._owner())
+        return {tool: self._decoded(tool, body) for tool, body in bodies.items()}
 
     async def put(self, tool: str, grant: Grant) -> None:
         if (seal := self._database.seal) and not current_lease.get():
             signature = seal.sign(self._toolset, tool, _signed_fields(grant))
             grant = _Stored(**asdict(grant), signature=signature)
-        await self._database.write(
-            "INSERT INTO grants VALUES (?, ?, ?, ?) "
-            "ON CONFLICT (owner, toolset, tool) DO UPDATE SET body = excluded.body",
-            (*await self._scope(), tool, msgspec.json.encode(grant).decode()),
-            durable=True,
-        )
+        await self._store.put_grant(tool, await self._owner(), msgspec.json.encode(grant).decode())
 
     async def widen(
         self,
         version: Version,
         *,
         always: bool,
-        internal_hosts: list[str],
+        internal_hosts: Sequence[str],
         update: Sequence[str] = (),
     ) -> None:
-        """Add to a tool's grant. Only the person's own command leads here, never a model."""
+        """Add to a tool's grant. Only the user's own command leads here, never a model."""
         if update and (version.routine or version.needs.read_only):
             raise UsageError(f"{version.name} writes no file itself. Name the tool that does.")
         if not all(update):
             raise UsageError("The path to update is empty.")
         paths = [os.path.realpath(os.path.expanduser(path)) for path in update]
-        if strangers := set(internal_hosts) - set(version.needs.hosts):
-            raise UsageError(f"{version.name} does not declare {', '.join(sorted(strangers))}.")
+        if undeclared := set(internal_hosts) - set(version.needs.hosts):
+            raise UsageError(f"{version.name} does not declare {', '.join(sorted(undeclared))}.")
         held = await self.get(version.name)
         grant = replace(
             held,
@@ -109,16 +78,19 @@ class Grants:
         await self.put(version.name, grant)
 
     async def revoke(self, tool: str) -> None:
-        sql = "DELETE FROM grants WHERE owner = ? AND toolset = ? AND tool = ?"
-        await self._database.write(sql, (*await self._scope(), tool), durable=True)
+        await self._store.put_grant(tool, await self._owner(), None)
 
-    async def _scope(self) -> tuple[str, str]:
+    async def _owner(self) -> str:
         lease = current_lease.get() if self._database.seal else None
-        return self._owner or (lease.owner if lease else await self._database.role()), self._toolset
+        return lease.owner if lease else await self._database.role()
 
     def _decoded(self, tool: str, body: str) -> Grant:
-        """A machine's secrets, folders and private hosts are granted on that machine alone."""
-        grant, seal = msgspec.json.decode(body, type=Grant), self._database.seal
+        """Decode a grant, less whatever does not hold here.
+
+        A machine's secrets, folders and private hosts are granted on that machine alone.
+        """
+        grant = msgspec.json.decode(body, type=Grant)
+        seal = self._database.seal
         if seal is None:
             return grant
         if current_lease.get():
@@ -130,11 +102,11 @@ class Grants:
 
 
 def _within_lease(grant: Grant) -> Grant:
-    """On a worker, drop the private hosts that its operator has not opened to runs."""
+    """Drop the private hosts that a worker's operator has not opened to runs."""
     if (lease := current_lease.get()) is None:
         return grant
-    lent = tuple(host for host in grant.internal_hosts if host in lease.lent.internal_hosts)
-    return replace(grant, internal_hosts=lent)
+    opened = tuple(host for host in grant.internal_hosts if host in lease.lent.internal_hosts)
+    return replace(grant, internal_hosts=opened)
 
 
 def _signed_fields(grant: Grant) -> tuple[object, ...]:
@@ -143,7 +115,7 @@ def _signed_fields(grant: Grant) -> tuple[object, ...]:
 
 
 class Missing(NamedTuple):
-    """What a tool needs and the person has not allowed yet."""
+    """What a tool needs and the user has not allowed yet."""
 
     packages: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
@@ -166,7 +138,7 @@ async def obtain(
     Tests get no secret and no folder, so while `testing` a change of code is not asked about:
     the grant stays with the code that was shown, and the first call asks.
     """
-    _require_lent(name, needs)
+    _require_worker_secrets(name, needs)
     allow = context.journal.allow
     changed = held.source != source and not testing
     wanted = missing(held, needs, allow, changed=changed)
@@ -218,12 +190,12 @@ def missing(held: Grant, needs: Needs, allow: Allow, *, changed: bool) -> Missin
 def merge(
     held: Grant, needs: Needs, allow: Allow, source: str, *, approved: Missing, testing: bool
 ) -> Grant:
-    """Return the grant that results once the person has `approved` what was missing.
+    """Return the grant that results once the user has `approved` what was missing.
 
     `always` and `update` are withdrawn when the tool needs more, or when code that holds a secret
     or a folder changes.
     """
-    if held == Grant() and not (needs.hosts or needs.secrets or needs.packages):
+    if held == Grant() and not (needs.is_networked or needs.packages):
         return held
     sensitive = bool(needs.secrets or held.write or held.update)
     withdrawn = any(approved) or (sensitive and held.source != source and not testing)
@@ -245,7 +217,10 @@ def merge(
 
 
 def package_name(requirement: str) -> str:
-    """The name as an index knows it, without a version. Extras stay: they bring more packages."""
+    """Return a package's name as an index knows it, without a version.
+
+    Extras stay: they bring more packages.
+    """
     from packaging.utils import canonicalize_name
 
     try:
@@ -285,11 +260,11 @@ async def _confirm_private(
     return list(private)
 
 
-def _require_lent(name: str, needs: Needs) -> None:
-    """Refuse a secret that a worker does not lend. Its environment holds its model's key too."""
+def _require_worker_secrets(name: str, needs: Needs) -> None:
+    """Refuse a secret that a worker does not allow. Its environment holds its model's key too."""
     if (lease := current_lease.get()) and (kept := set(needs.secrets) - set(lease.lent.secrets)):
         raise ToolError(
-            f"{name} needs {', '.join(sorted(kept))}, which this worker does not lend. Whoever "
+            f"{name} needs {', '.join(sorted(kept))}, which this worker does not allow. Whoever "
             "runs it can start it with --allow-secret. The tool is not at fault."
         )
 

@@ -29,14 +29,16 @@ def run_each(
     files: dict[str, str],
     conversion: str,
 ) -> list[list[str]]:
-    """The kind, fingerprint and description of each outcome, for as many as `seconds` allows."""
+    """Return each outcome's kind, fingerprint and description, as far as `seconds` allows."""
     exec(conversion, vars(_conversion))
     code = compile(source.removeprefix("\ufeff"), f"{name}.py", "exec", dont_inherit=True)
     _load(name, code)  # So that the first input is not charged for the imports.
     signal.signal(signal.SIGALRM, _interrupt)
     outcomes: list[list[str]] = []
-    root, deadline = os.getcwd(), time.monotonic() + seconds
-    folder, given = tempfile.mkdtemp(dir=root), Path(tempfile.mkdtemp(dir=root))
+    root = os.getcwd()
+    deadline = time.monotonic() + seconds
+    folder = tempfile.mkdtemp(dir=root)
+    given = Path(tempfile.mkdtemp(dir=root))
     for arguments in inputs:
         if time.monotonic() > deadline:
             break
@@ -51,9 +53,12 @@ def run_each(
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         except (_OutOfTime, MemoryError):
-            kind, identity, shown = "unfinished", "", "did not finish"
+            kind = "unfinished"
+            identity = ""
+            shown = "did not finish"
         for place in (folder, str(given)):
-            identity, shown = identity.replace(place, "."), shown.replace(place, ".")
+            identity = identity.replace(place, ".")
+            shown = shown.replace(place, ".")
         if os.listdir(folder):
             written = _written(Path(folder))
             identity += repr(written)
@@ -64,7 +69,7 @@ def run_each(
 
 
 def _call(name: str, code: CodeType, arguments: dict[str, Any]) -> tuple[str, str, str]:
-    """Loads the tool afresh, as a real call does, so that no state passes between inputs."""
+    """Call the tool, loaded afresh as in a real call, so that no state passes between inputs."""
     try:
         function = _load(name, code)
         result = function(**_conversion.Signature(function).bind(arguments))
@@ -88,7 +93,7 @@ def _load(name: str, code: CodeType) -> Any:
 
 
 def _typed(value: Any) -> str:
-    """Text that is equal for values of the same types and contents, at every depth."""
+    """Return text that is equal for values of the same types and contents, at every depth."""
     if isinstance(value, dict):
         members = [f"{_typed(key)}: {_typed(item)}" for key, item in value.items()]
     elif isinstance(value, set | frozenset):

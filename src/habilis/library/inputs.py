@@ -1,4 +1,4 @@
-"""The constants in a tool's code, and the values on either side of them."""
+"""Generating inputs for a tool, near the constants in its code and its known calls."""
 
 import ast
 import asyncio
@@ -77,7 +77,7 @@ def boundaries_of(sources: Iterable[str]) -> Boundaries:
 
 
 def variants(value: Any, boundaries: Boundaries) -> Iterator[Any]:
-    """Copies of a JSON value in which one part has moved to a boundary."""
+    """Yield copies of a JSON value in which one part has moved to a boundary."""
     if isinstance(value, bool):
         yield not value
     elif isinstance(value, int | float):
@@ -107,13 +107,13 @@ def _text_variants(text: str, boundaries: Boundaries) -> Iterator[str]:
 
 
 def with_number(text: str, numeral: re.Match[str], number: float) -> str:
-    """The text with another number in the numeral's place, padded as the numeral was."""
+    """Return the text with another number in the numeral's place, padded as the numeral was."""
     width = len(numeral[0]) if numeral[0].startswith("0") or len(numeral[0]) == 2 else 0
     return text[: numeral.start()] + str(number).zfill(width) + text[numeral.end() :]
 
 
 def _number(node: ast.AST) -> Any:
-    """The value of a numeric literal or of arithmetic on literals, such as `24 * 60`."""
+    """Evaluate a numeric literal, or arithmetic on literals such as `24 * 60`."""
     match node:
         case ast.Constant(int() | float() as value):
             return value
@@ -135,7 +135,7 @@ def _dates_in(texts: list[str]) -> Iterator[date]:
 
 
 def _dates_built(nodes: list[ast.AST]) -> Iterator[date]:
-    """From `date(2019, 10, 1)` and `(2019, 10, 1)`."""
+    """Yield the dates that are written as `date(2019, 10, 1)` or `(2019, 10, 1)`."""
     for node in nodes:
         if isinstance(node, ast.Call | ast.Tuple):
             parts = node.args if isinstance(node, ast.Call) else node.elts
@@ -184,13 +184,14 @@ async def generate_inputs(
     count: int = RANDOM_INPUTS,
     seed: int = 0,
 ) -> list[dict[str, Any]]:
-    """Distinct arguments that fit `schema`. The same request gives the same list.
+    """Return distinct arguments that fit `schema`. The same request gives the same list.
 
-    First come the `known` ones, then those with one value moved to a boundary in `sources`, then
-    up to `count` from Hypothesis, which keeps its files in `cache`. No tool code runs, and no file
-    is made for a path parameter. Raises ToolError if Hypothesis fails.
+    First come the `known` ones, then those with one value moved to a boundary in `sources`, then up
+    to `count` from Hypothesis, which keeps its files in `cache`. No tool code runs, and no file is
+    made for a path parameter. Raises ToolError if Hypothesis fails.
     """
-    boundaries, checker = boundaries_of(sources), ArgumentValidator(schema)
+    boundaries = boundaries_of(sources)
+    checker = ArgumentValidator(schema)
     given = _distinct_and_valid(known, checker)
     small = [call for call in given if len(msgspec.json.encode(call)) <= MAX_EXAMPLE_BYTES]
     examples = small[:EXAMPLES_VARIED]

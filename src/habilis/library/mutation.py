@@ -1,4 +1,7 @@
-"""Copies of a tool's code, each with one small change. Nothing here runs any of it."""
+"""Mutation testing: score a tool's tests by how many small changes to its code they catch.
+
+Mutants are made from the syntax tree alone. They run only in the sandbox.
+"""
 
 import ast
 import asyncio
@@ -8,16 +11,14 @@ from contextlib import aclosing, suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from habilis.entries import CallFinished, Record
 from habilis.errors import HabilisError
-from habilis.library.store import decode_version
+from habilis.library.records import Strength, Survivor
+from habilis.library.store import ToolStore
 from habilis.library.tool_file import parse
 from habilis.library.version import Version
-from habilis.sandbox import Limits, Program, Sandbox
-from habilis.store import Database
+from habilis.sandbox import Sandbox
 
 _OPERATORS: dict[type[ast.AST], type[ast.AST]] = {
     ast.Lt: ast.LtE,
@@ -47,21 +48,18 @@ _TYPE_FIELDS = ("annotation", "returns")
 
 MAX_MUTANTS = 60
 IDLE_SECONDS = 1.0
-_VERSION = "WHERE toolset = ? AND name = ? AND number = ?"
-_UNSCORED = """SELECT name, number FROM strengths WHERE toolset = ? AND pending = 1 AND number = (
-    SELECT version FROM tools
-    WHERE tools.toolset = strengths.toolset AND tools.name = strengths.name AND state = 'active'
-)"""
 
 
 class Mutant(NamedTuple):
+    """A copy of a tool's code with one small change."""
+
     line: int
     change: str
     source: str
 
 
 class _Site(NamedTuple):
-    """Setting `field` of `node` to `value` makes a mutant."""
+    """A place to mutate: setting `field` of `node` to `value` makes a mutant."""
 
     node: Any
     field: str
@@ -69,7 +67,10 @@ class _Site(NamedTuple):
 
 
 def mutants(source: str, limit: int | None = None) -> list[Mutant]:
-    """In the order of the code. Past `limit`, an even sample that is the same every time."""
+    """List the mutants in the order of the code.
+
+    Past `limit`, give an even sample that is the same every time.
+    """
     tree = parse(source, "The tool")
     sites = [site for node in _testable(tree) for site in _sites(node)]
     if limit is not None and len(sites) > limit:
@@ -79,7 +80,8 @@ def mutants(source: str, limit: int | None = None) -> list[Mutant]:
 
 def _mutant(tree: ast.Module, site: _Site) -> Mutant:
     node, field, value = site
-    before, original = ast.unparse(node), getattr(node, field)
+    before = ast.unparse(node)
+    original = getattr(node, field)
     setattr(node, field, value)
     mutant = Mutant(node.lineno, _change(before, ast.unparse(node)), ast.unparse(tree))
     setattr(node, field, original)
@@ -87,7 +89,10 @@ def _mutant(tree: ast.Module, site: _Site) -> Mutant:
 
 
 def _testable(tree: ast.AST) -> Iterator[ast.AST]:
-    """Tests do not see types, the wording of errors, `fetch` or a script's main block."""
+    """Yield the nodes that tests can observe.
+
+    Tests do not see types, the wording of errors, `fetch` or a script's main block.
+    """
     waiting = [tree]
     while waiting:
         match node := waiting.pop():
@@ -97,7 +102,7 @@ def _testable(tree: ast.AST) -> Iterator[ast.AST]:
                 continue
         yield node
         types = [getattr(node, field, None) for field in _TYPE_FIELDS]
-        waiting += reversed([each for each in ast.iter_child_nodes(node) if each not in types])
+        waiting += reversed([child for child in ast.iter_child_nodes(node) if child not in types])
 
 
 def _sites(node: ast.AST) -> Iterator[_Site]:
@@ -121,113 +126,47 @@ def _sites(node: ast.AST) -> Iterator[_Site]:
 
 
 def _change(before: str, after: str) -> str:
-    """Of a long expression, only the part around the difference."""
+    """Describe a change. Of a long expression, show only the part around the difference."""
     at = sum(1 for _ in takewhile(bool, map(str.__eq__, before, after)))
-    start, end = max(at - _CONTEXT, 0), at + _CONTEXT
+    start = max(at - _CONTEXT, 0)
+    end = at + _CONTEXT
+    lead = "…" if start else ""
     return " → ".join(
-        "…" * (start > 0) + text[start:end] + "…" * (end < len(text)) for text in (before, after)
+        lead + text[start:end] + ("…" if end < len(text) else "") for text in (before, after)
     )
-
-
-class Survivor(Record, frozen=True):
-    line: int
-    change: str
-
-
-class Strength(Record, frozen=True):
-    """With nothing `tried`, the code has nothing to mutate or does not pass its tests."""
-
-    tried: int = 0
-    survivors: tuple[Survivor, ...] = ()
-
-    @property
-    def share(self) -> float | None:
-        return 1 - len(self.survivors) / self.tried if self.tried else None
-
-
-class Strengthened(Record, frozen=True):
-    """What came of asking the examiner for more tests. `version` is the current one afterwards.
-
-    `caught` counts the mutants newly caught. `disagreements` are new tests that the tool fails,
-    which are not stored: either may be wrong. `error` says why nothing could be done.
-    """
-
-    name: str
-    version: int = 0
-    caught: int = 0
-    disagreements: tuple[str, ...] = ()
-    error: str | None = None
-
-    @classmethod
-    def of(cls, call: CallFinished) -> "Strengthened":
-        if call.error is not None:
-            return cls(call.arguments["name"], error=call.error)
-        return msgspec.convert(call.result, cls)
-
-    def lines(self) -> list[str]:
-        """What the person should be told, which may be nothing."""
-        lines = [f"The examiner disagrees with {call}" for call in self.disagreements]
-        if self.caught:
-            more = f"its new tests catch {self.caught} more of its mutants"
-            lines.insert(0, f"{self.name} is now version {self.version}: {more}.")
-        if self.error:
-            cause = " ".join(self.error.split())
-            lines.append(f"The tests of {self.name} were not strengthened. {cause}")
-        return lines
-
-
-def strengthening_call(name: str) -> tuple[str, dict[str, Any]]:
-    """The call that strengthens a tool's tests. It goes to the forge, which has the examiner."""
-    return "fix_tool", {"name": name, "problem": "", "strengthen": True}
-
-
-async def measure(
-    sandbox: Sandbox, program: Program, tests: str, *, limit: int | None = MAX_MUTANTS
-) -> Strength:
-    """For code that need not be in a library. A `limit` of None tries every mutant."""
-    steps = [each async for each in _steps(sandbox, program, tests, Limits(), Strength(), limit)]
-    return steps[-1] if steps else Strength()
 
 
 class Scorer:
     """Scores stored versions. Each mutant's outcome is saved, so stopping loses nothing."""
 
-    def __init__(self, database: Database, toolset: str, sandbox: Sandbox, limits: Limits) -> None:
-        self._database, self._toolset = database, toolset
-        self._sandbox, self._limits = sandbox, limits
+    def __init__(self, store: ToolStore, sandbox: Sandbox) -> None:
+        self._store, self._sandbox = store, sandbox
         self.in_background = True
         self._busy_until = 0.0
         self._task: asyncio.Task[None] | None = None
         self._attempted: set[tuple[str, int]] = set()
 
     async def score(self, version: Version, *, yielding: bool = False) -> Strength | None:
-        """Finishes the score if need be. None for a version that has no tests."""
-        key = self._toolset, version.name, version.number
-        rows = await self._database.read(f"SELECT pending, body FROM strengths {_VERSION}", key)
-        if not rows:
+        """Return a version's score, finishing it if need be, or None if it has no tests."""
+        if (saved := await self._store.strength(version)) is None:
             return None
-        strength = msgspec.json.decode(rows[0][1], type=Strength)
-        if not rows[0][0]:
+        strength, pending = saved
+        if not pending:
             return strength
-        steps = _steps(
-            self._sandbox, version.program, version.tests, self._limits, strength, MAX_MUTANTS
-        )
-        async with aclosing(steps):
+        async with aclosing(_steps(self._sandbox, version, strength)) as steps:
             async for strength in steps:
-                await self._save(key, strength, pending=True)
+                await self._store.put_strength(version, strength, pending=True)
                 if yielding:
                     await self._idle()
-        await self._save(key, strength, pending=False)
+        await self._store.put_strength(version, strength, pending=False)
         return strength
 
     async def catch_up(self, *, yielding: bool = False) -> None:
         """Score the active tools that lack a score. One that cannot run is left for later."""
-        for name, number in await self._database.read(_UNSCORED, (self._toolset,)):
-            key = self._toolset, name, number
-            [(body,)] = await self._database.read(f"SELECT body FROM versions {_VERSION}", key)
+        for name, number in await self._store.unscored():
             if (name, number) not in self._attempted:
                 try:
-                    await self.score(decode_version(body), yielding=yielding)
+                    await self.score(await self._store.version(name, number), yielding=yielding)
                 except HabilisError:
                     self._attempted.add((name, number))
 
@@ -241,7 +180,7 @@ class Scorer:
         if (
             self.in_background
             and not self._is_watching()
-            and await self._database.read(f"{_UNSCORED} LIMIT 1", (self._toolset,))
+            and await self._store.unscored(only_one=True)
         ):
             self._task = self._task if self._is_watching() else asyncio.create_task(self._watch())
 
@@ -256,7 +195,7 @@ class Scorer:
 
     async def _watch(self) -> None:
         await self._idle()
-        # The next thing that the person does will report it, unless the home is gone.
+        # The next thing that the user does will report it, unless the home is gone.
         with suppress(HabilisError, OSError):
             await self.catch_up(yielding=True)
 
@@ -264,36 +203,25 @@ class Scorer:
         while (wait := self._busy_until - time.monotonic()) > 0:
             await asyncio.sleep(wait)
 
-    async def _save(self, key: tuple[str, str, int], strength: Strength, *, pending: bool) -> None:
-        await self._database.write(
-            f"UPDATE strengths SET pending = ?, body = ? {_VERSION} AND pending = 1",
-            (int(pending), msgspec.json.encode(strength).decode(), *key),
-        )
-
 
 async def _steps(
-    sandbox: Sandbox,
-    program: Program,
-    tests: str,
-    limits: Limits,
-    so_far: Strength,
-    most: int | None,
+    sandbox: Sandbox, version: Version, so_far: Strength
 ) -> AsyncGenerator[Strength, None]:
-    """The strength after each mutant that `so_far` has not tried."""
-
+    """Yield the strength after each mutant that `so_far` has not tried."""
+    program, tests = version.program, version.tests
     began = time.monotonic()
-    if not (await sandbox.test(program, tests, limits=limits)).passed:
+    if not (await sandbox.test(program, tests)).passed:
         return
     # A mutant that loops for ever is caught by the clock, which must leave a sound one room.
-    patience = min(limits.test_seconds, 1 + 3 * (time.monotonic() - began))
-    limits = replace(limits, test_seconds=patience)
+    seconds = min(sandbox.limits.test_seconds, 1 + 3 * (time.monotonic() - began))
+    limits = replace(sandbox.limits, test_seconds=seconds)
     try:
-        changed = await asyncio.to_thread(mutants, program.source, most)
+        changed = await asyncio.to_thread(mutants, program.source, MAX_MUTANTS)
     except RecursionError:
         return
     for mutant in changed[so_far.tried :]:
         altered = replace(program, source=mutant.source)
         report = await sandbox.test(altered, tests, limits=limits, stop_early=True)
-        survivors = so_far.survivors + (Survivor(mutant.line, mutant.change),) * report.passed
-        so_far = Strength(so_far.tried + 1, survivors)
+        survived = (Survivor(mutant.line, mutant.change),) if report.passed else ()
+        so_far = Strength(so_far.tried + 1, so_far.survivors + survived)
         yield so_far

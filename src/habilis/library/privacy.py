@@ -1,4 +1,4 @@
-"""Telling when text of the person's has found its way into a tool or its tests."""
+"""Detecting the user's own text in a tool or its tests."""
 
 import re
 import unicodedata
@@ -24,12 +24,13 @@ _SEPARATOR = r"[-, _\u2010\u2212]"
 
 
 def telling_texts(value: Any) -> set[str]:
-    """Each line of each string in a JSON value that is long enough to be somebody's."""
+    """Collect each line of a JSON value's strings that is long enough to be private."""
     lines = (line for leaf in leaves(value) if isinstance(leaf, str) for line in leaf.splitlines())
     return {text for text in map(plain, lines) if len(text) >= TELLING_LENGTH}
 
 
 def plain(text: str) -> str:
+    """Normalize text for comparison."""
     return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
@@ -58,7 +59,7 @@ def repeats_a_row(text: str, rows: list[list[str]]) -> bool:
 
 
 def _kind(cell: str) -> str | None:
-    """What kind of cell it is, or None for one that anybody might write, such as 10,000."""
+    """Classify a cell, or return None for one that anybody might write, such as 10,000."""
     if _DATE.fullmatch(cell):
         return "date"
     digits = re.sub(r"\D", "", cell)
@@ -73,7 +74,7 @@ def _kind(cell: str) -> str | None:
 
 
 def _holds(text: str, cell: str) -> bool:
-    """Whether the cell stands whole in the text, however its digits are grouped or it is spaced."""
+    """Whether the text has the whole cell, however its digits are grouped or it is spaced."""
     bare = re.sub(rf"(?<=\d){_SEPARATOR}(?=\d)|\s", "", cell[:200])
     pattern = f"{_SEPARATOR}?".join(map(re.escape, bare))
     before = r"(?<![a-z0-9])" if re.match(r"[a-z0-9]", bare) else ""

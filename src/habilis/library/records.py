@@ -1,27 +1,28 @@
-"""What can be read about the stored tools, as plain data."""
+"""The plain data that the library reports: summaries, histories, test results and statistics."""
+
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from habilis.library import Needs, Origin, Toolset, Verdict, Version
-from habilis.library.mutation import Strength
-from habilis.library.store import DamagedVersion, State, no_such_tool
+from habilis.entries import CallFinished, Record
+from habilis.events import Result
+from habilis.library.version import (
+    DamagedVersion,
+    Needs,
+    Origin,
+    State,
+    ToolState,
+    Verdict,
+    Version,
+)
 from habilis.tools.discovery import one_line
 from habilis.transcript import ToolSpec
-from habilis.values import as_text, show_call
 
-_SUMMARIES = """
-    SELECT tools.name, versions.number, versions.body, state, pinned, survivor,
-        strengths.pending, strengths.body, EXISTS (
-        SELECT 1 FROM uses WHERE uses.toolset = tools.toolset AND uses.name = tools.name
-        AND uses.version = versions.number AND succeeded = 1
-    )
-    FROM tools
-    JOIN versions ON versions.toolset = tools.toolset AND versions.name = tools.name
-    LEFT JOIN strengths ON strengths.toolset = tools.toolset AND strengths.name = tools.name
-        AND strengths.number = versions.number
-    WHERE tools.toolset = ? AND {} ORDER BY tools.name, versions.number"""
-_CURRENT = "versions.number = tools.version"
+# Each routine that was checked again, with the problems that keep it on the versions that it had.
+Rechecks = dict[str, list[str]]
+# Why generated inputs cannot compare two tools.
+Doubt = Literal["files", "clock", "slow", "few_inputs"]
 
 
 class _Ignored(Struct):
@@ -33,7 +34,6 @@ class Head(Struct):
 
     spec: ToolSpec
     origin: Origin
-    number: int = 1
     returns: str = ""
     needs: Needs = Needs()
     verdict: Verdict = Verdict()
@@ -42,7 +42,6 @@ class Head(Struct):
 
 _DAMAGED = Head(ToolSpec("", "", {}), Origin("person", 0))
 _decode_head = msgspec.json.Decoder(Head).decode
-_decode_strength = msgspec.json.Decoder(Strength).decode
 
 
 def decode_head(body: str) -> Head:
@@ -53,8 +52,32 @@ def decode_head(body: str) -> Head:
         return _DAMAGED
 
 
+class Survivor(Record, frozen=True):
+    """A small change to a tool's code, a mutant, that none of its tests catches."""
+
+    line: int
+    change: str
+
+
+class Strength(Record, frozen=True):
+    """How a tool's tests fared against its mutants.
+
+    With nothing `tried`, the code has nothing to mutate or does not pass its tests.
+    """
+
+    tried: int = 0
+    survivors: tuple[Survivor, ...] = ()
+
+    @property
+    def share(self) -> float | None:
+        return 1 - len(self.survivors) / self.tried if self.tried else None
+
+
 class ToolSummary(Struct):
-    """`strength` is None until it is scored, and where there is nothing to score."""
+    """One version of a tool, without its code.
+
+    `strength` is None until it is scored, and where there is nothing to score.
+    """
 
     name: str
     version: int
@@ -71,9 +94,37 @@ class ToolSummary(Struct):
     provisional: bool
     strength: float | None
     damaged: bool
+    description: str
+
+    @classmethod
+    def of(
+        cls, name: str, state: ToolState, head: Head, strength: Strength | None, has_worked: bool
+    ) -> "ToolSummary":
+        damaged = head is _DAMAGED
+        return cls(
+            name=name,
+            version=state.version,
+            signature=name if damaged else one_line(head.spec, head.returns),
+            state=state.state,
+            pinned=state.pinned,
+            merged_into=state.survivor or None,
+            routine=head.routine is not None,
+            author="unknown" if damaged else head.origin.author,
+            at=head.origin.at,
+            tested=bool(head.verdict.passed),
+            verdict="damaged" if damaged else str(head.verdict),
+            blind=head.verdict.blind,
+            provisional=bool(head.needs.hosts) and not has_worked,
+            strength=strength.share if strength else None,
+            damaged=damaged,
+            description=str(DamagedVersion(name))
+            if damaged
+            else head.spec.description.partition("\n")[0],
+        )
 
     @property
     def marks(self) -> str:
+        """The version, the state and what the tests showed, in one line."""
         if self.damaged:
             return str(DamagedVersion(f"Version {self.version}"))
         marks = {
@@ -91,9 +142,45 @@ class ToolSummary(Struct):
 
 
 class Change(Struct):
+    """One entry in a tool's log of changes."""
+
     at: float
     action: str
     undone: bool
+
+
+class History(Struct):
+    """A tool's versions and all that was done to it, oldest first."""
+
+    current: int
+    versions: list[ToolSummary]
+    changes: list[Change]
+
+
+class Diff(Struct):
+    """A unified diff of two versions' code and tests. It is empty if they are the same."""
+
+    old: int
+    new: int
+    diff: str
+
+    @classmethod
+    def between(cls, old: Version, new: Version) -> "Diff":
+        import difflib
+
+        before, after = old.files, new.files
+        lines = (
+            line
+            for file in after
+            for line in difflib.unified_diff(
+                before[file].splitlines(),
+                after[file].splitlines(),
+                f"{file} (version {old.number})",
+                f"{file} (version {new.number})",
+                lineterm="",
+            )
+        )
+        return cls(old.number, new.number, "\n".join(lines))
 
 
 class ToolUse(Struct):
@@ -106,107 +193,185 @@ class ToolUse(Struct):
     failures: int
 
 
-async def summaries(toolset: Toolset, *, every_state: bool = False) -> list[ToolSummary]:
-    return await _summaries(
-        toolset, _CURRENT if every_state else f"{_CURRENT} AND state = 'active'"
-    )
+class Stored(Struct):
+    """A tool that was added, edited, made or fixed. `tests` says how many passed."""
+
+    name: str
+    version: int
+    tests: str
+    routines: Rechecks = {}
 
 
-async def versions_of(toolset: Toolset, name: str) -> list[ToolSummary]:
-    if found := await _summaries(toolset, "tools.name = ?", name):
-        return found
-    raise no_such_tool(name)
+class StateChange(Struct):
+    """What was done to a tool, such as "archived". It is not `changed` if it was so already."""
+
+    name: str
+    action: str
+    changed: bool = True
+    routines: Rechecks = {}
+
+    def lines(self) -> list[str]:
+        action = self.action if self.changed else f"already {self.action}"
+        return [f"{self.name}: {action}", *describe_rechecks(self.routines)]
 
 
-async def summary_of(toolset: Toolset, name: str) -> ToolSummary:
-    """The summary of the tool's current version."""
-    if found := await _summaries(toolset, f"{_CURRENT} AND tools.name = ?", name):
-        return found[0]
-    raise no_such_tool(name)
+class Strengthened(Record, frozen=True):
+    """What came of asking the examiner for more tests. `version` is the current one afterwards.
+
+    `caught` counts the mutants newly caught. `disagreements` are new tests that the tool fails,
+    which are not stored: either may be wrong. `error` says why nothing could be done.
+    """
+
+    name: str
+    version: int = 0
+    caught: int = 0
+    disagreements: tuple[str, ...] = ()
+    error: str | None = None
+
+    @classmethod
+    def of(cls, call: CallFinished) -> "Strengthened":
+        if call.error is not None:
+            return cls(call.arguments["name"], error=call.error)
+        return msgspec.convert(call.result, cls)
+
+    def lines(self) -> list[str]:
+        """Return what the user should be told, which may be nothing."""
+        lines = [f"The examiner disagrees with {call}" for call in self.disagreements]
+        if self.caught:
+            more = f"its new tests catch {self.caught} more of its mutants"
+            lines.insert(0, f"{self.name} is now version {self.version}: {more}.")
+        if self.error:
+            cause = " ".join(self.error.split())
+            lines.append(f"The tests of {self.name} were not strengthened. {cause}")
+        return lines
 
 
-async def chosen(toolset: Toolset, name: str, number: int | None = None) -> Version:
-    """That version, or else the current one, in whatever state the tool is."""
-    if standing := await toolset.standing(name):
-        return await toolset.version(name, standing.version if number is None else number)
-    raise no_such_tool(name)
+def strengthening_call(name: str) -> tuple[str, dict[str, Any]]:
+    """Return the call that strengthens a tool's tests. It goes to the forge, with its examiner."""
+    return "fix_tool", {"name": name, "problem": "", "strengthen": True}
 
 
-async def changes_to(toolset: Toolset, name: str) -> list[Change]:
-    rows = await toolset.database.read(
-        "SELECT at, action, undone FROM changes WHERE toolset = ? AND name = ? ORDER BY number",
-        (toolset.name, name),
-    )
-    return [Change(at, action, bool(undone)) for at, action, undone in rows]
+class Tested(Struct):
+    """The outcome of running a stored tool's tests again. It passed if there are no `problems`.
+
+    `tests` counts the user's own cases too. `survivors` are mutants that no test catches.
+    """
+
+    name: str
+    version: int
+    tests: int
+    problems: list[str]
+    strength: float | None = None
+    mutants: int = 0
+    survivors: tuple[Survivor, ...] = ()
+    strengthened: Strengthened | None = None
 
 
-async def runs_of(toolset: Toolset, name: str, number: int | None = None) -> list[ToolUse]:
-    """The latest first."""
-    await chosen(toolset, name, number)
-    rows = await toolset.database.read(
-        "SELECT conversation, version, max(at), count(*), count(*) - sum(succeeded) FROM uses "
-        "WHERE toolset = ? AND name = ? GROUP BY conversation, version ORDER BY max(at) DESC",
-        (toolset.name, name),
-    )
-    return [ToolUse(*row) for row in rows if number in (None, row[1])]
+class Stats(Struct):
+    """What a tool cost to build, how it has been used, and what that may have saved.
+
+    `build_tokens` includes `refused_build_tokens`, which were spent on builds that stored nothing.
+    A tool that was never admitted has the state "refused". Dollars are at the writer's list price,
+    and None where no price is known.
+
+    A reuse is a conversation, other than one that built it, in which the tool worked, unless it
+    is a routine's run or a batch's row that failed. The savings assume that each reuse would
+    otherwise have paid for the first admitted build again.
+    """
+
+    name: str
+    state: State | Literal["refused"]
+    strength: float | None
+    build_tokens: int
+    estimated_build_dollars: float | None
+    uses: int
+    failures: int
+    seconds: float
+    last_used: float | None
+    reuses: int
+    estimated_tokens_saved: int
+    estimated_dollars_saved: float | None
+    refused_build_tokens: int
 
 
-async def toolsets(toolset: Toolset) -> dict[str, int]:
-    """Each toolset in the library's database, with its number of active tools."""
-    sql = "SELECT toolset, count(*) FROM tools WHERE state = 'active' GROUP BY toolset"
-    return dict(sorted(await toolset.database.read(sql)))
+class Day(Struct):
+    start: float
+    calls: int = 0
+    failures: int = 0
+    build_tokens: int = 0
 
 
-def own_cases(version: Version) -> list[str]:
-    name, contract = version.name, version.contract
-    if contract is None:
-        return []
+class DailyUse(Struct):
+    """Calls and builds by day. `build_dollars` is for one tool, at the writer's list price."""
+
+    days: list[Day]
+    build_dollars: float | None
+
+
+class Merge(NamedTuple):
+    """Two tools that agreed on that many `inputs`, of which the `survivor` is to stay.
+
+    `combined` is the survivor's next version: the same code, with both sets of tests.
+    """
+
+    merged: Version
+    survivor: Version
+    combined: Version
+    inputs: int
+
+
+class Disagreement(NamedTuple):
+    """Two similar tools that differ. `calls` shows one input, and what each makes of it."""
+
+    names: tuple[str, str]
+    calls: list[str]
+
+
+class Undecided(NamedTuple):
+    """Two tools that pass each other's tests, but that generated inputs cannot compare."""
+
+    names: tuple[str, str]
+    doubt: Doubt
+
+
+class Tidying(NamedTuple):
+    """What could be merged or archived, and why the rest stays. `archives` has the reasons."""
+
+    merges: list[Merge]
+    disagreements: list[Disagreement]
+    undecided: list[Undecided]
+    archives: dict[str, str]
+
+
+class Exported(Struct):
+    """The `tools` that were written, and what was left out.
+
+    `withheld` tools are damaged, or seem to hold the user's data. `cases_left` counts the user's
+    own examples and failed calls.
+    """
+
+    tools: list[str] = []
+    withheld: dict[str, str] = {}
+    routines_left: list[str] = []
+    cases_left: int = 0
+
+
+class Imported(NamedTuple):
+    """How one file of an import fared.
+
+    `result` is None for a routine, and for a tool that is here already or is unreadable.
+    """
+
+    name: str
+    status: str
+    detail: str
+    result: Result | None = None
+
+
+def describe_rechecks(routines: Rechecks) -> list[str]:
     return [
-        *(f"{show_call(name, e.arguments)} returns {as_text(e.result)}" for e in contract.examples),
-        *(f"{show_call(name, arguments)} does not fail" for arguments in contract.failures),
+        f"{routine} stays on the version that it had: {'; '.join(problems)}"
+        if problems
+        else f"{routine} still works"
+        for routine, problems in routines.items()
     ]
-
-
-def difference(old: Version, new: Version) -> str:
-    import difflib
-
-    files = {f"{new.name}.py": (old.source, new.source)}
-    files[f"test_{new.name}.py"] = old.tests, new.tests
-    return "\n".join(
-        line
-        for file, (before, after) in files.items()
-        for line in difflib.unified_diff(
-            before.splitlines(),
-            after.splitlines(),
-            f"{file} (version {old.number})",
-            f"{file} (version {new.number})",
-            lineterm="",
-        )
-    )
-
-
-async def _summaries(toolset: Toolset, condition: str, *values: str) -> list[ToolSummary]:
-    rows = await toolset.database.read(_SUMMARIES.format(condition), (toolset.name, *values))
-    found = []
-    for name, number, body, state, pinned, survivor, pending, strength, has_worked in rows:
-        head = decode_head(body)
-        damaged = head is _DAMAGED
-        summary = ToolSummary(
-            name=name,
-            version=number,
-            signature=name if damaged else one_line(head.spec, head.returns),
-            state=state,
-            pinned=bool(pinned),
-            merged_into=survivor or None,
-            routine=head.routine is not None,
-            author="unknown" if damaged else head.origin.author,
-            at=head.origin.at,
-            tested=bool(head.verdict.passed),
-            verdict="damaged" if damaged else str(head.verdict),
-            blind=head.verdict.blind,
-            provisional=bool(head.needs.hosts) and not has_worked,
-            strength=_decode_strength(strength).share if pending == 0 else None,
-            damaged=damaged,
-        )
-        found.append(summary)
-    return found

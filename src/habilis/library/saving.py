@@ -1,4 +1,4 @@
-"""Earlier contents of the files that tools have replaced, kept in the home under their paths."""
+"""Writing a call's changes to the user's files safely, and keeping their earlier contents."""
 
 import asyncio
 import filecmp
@@ -27,6 +27,8 @@ FOLDER_LOCK_SECONDS = 2
 
 
 class Backups:
+    """Keeps the earlier contents of replaced files in the home, under their paths."""
+
     def __init__(self, home: Path) -> None:
         self.root = home / "backups"
 
@@ -50,7 +52,8 @@ class Backups:
                 self._sweep(fresh)
 
     def _sweep(self, fresh: set[Path]) -> None:
-        total, expiry = 0, time.time() - KEEP_DAYS * 86_400
+        total = 0
+        expiry = time.time() - KEEP_DAYS * 86_400
         for copy in reversed(_oldest_first(self.root.rglob("*"))):
             status = copy.stat()
             total += status.st_size
@@ -66,14 +69,17 @@ def _oldest_first(paths: Iterable[Path]) -> list[Path]:
 
 
 def _thin_out(copies: list[Path]) -> None:
-    """Of one file's copies, keep the latest few and the first of each day."""
+    """Delete one file's copies, but for the latest few and the first of each day."""
     for _, of_day in itertools.groupby(copies[:-KEEP_LATEST], lambda copy: copy.name[:10]):
         for copy in list(of_day)[1:]:
             copy.unlink()
 
 
 class Change(NamedTuple):
-    """`file` is to become `target`. `base` is the digest that the call began from, if any."""
+    """One file to write.
+
+    `file` is to become `target`. `base` is the digest that the call began from, if any.
+    """
 
     file: Path
     target: Path
@@ -81,7 +87,7 @@ class Change(NamedTuple):
 
 
 class Conflict(Exception):
-    """The `targets` are no longer as the call found them."""
+    """Something else changed the `targets` during the call."""
 
     def __init__(self, targets: Sequence[Path]) -> None:
         self.targets = targets
@@ -146,7 +152,10 @@ async def exclusive_use(paths: Collection[Path], home: Path) -> AsyncIterator[No
 
 
 def _lock_names(paths: Iterable[Path]) -> list[str]:
-    """Short names bound the number of lock files, and one order rules out a deadlock."""
+    """Name the lock files of some paths.
+
+    Short names bound the number of lock files, and one order rules out a deadlock.
+    """
     return sorted({hashlib.sha256(bytes(path)).hexdigest()[:2] for path in paths})
 
 

@@ -1,10 +1,9 @@
-"""Which tools a request is offered, from a local index that catches up before each search."""
+"""Searching for the tools to offer a request, in a local index that catches up first."""
 
 import hashlib
 import sqlite3
 import threading
 import weakref
-from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
@@ -13,32 +12,39 @@ import msgspec
 from habilis.entries import RunRequested
 from habilis.errors import StoreError
 from habilis.gate import SearchHit
-from habilis.library.store import readable_version
+from habilis.library.store import ToolStore
 from habilis.library.version import Version
-from habilis.store import Database, Journal, Transaction
-from habilis.store.database import mark_changed
+from habilis.store import Journal
 from habilis.store.sqlite import check_length, connect, enter_wal, is_busy, when_free
 from habilis.tools.index import FORMAT, Document, SearchIndex
 from habilis.tools.words import terms
 
 EARLIER_TURNS = 3
 EARLIER_WEIGHT = 0.4
-# A request of so few words, such as 「トヨタは？」, leans on what the person did last.
+# A request of so few words, such as 「トヨタは？」, leans on what the user did last.
 ELLIPTICAL_TERMS = 4
 RECENT_TOOLS = 3
+RECENT_CALLS = 200
 MAX_SERVED, MAX_SERVED_LENGTH = 12, 200
 
 
 class ToolSearch:
-    def __init__(self, database: Database, toolset: str, folder: Path) -> None:
-        self._database, self._toolset, self._folder = database, toolset, folder
+    """Searches one toolset, with an index in `folder` that is only a cache."""
+
+    def __init__(self, store: ToolStore, folder: Path) -> None:
+        self._store, self._folder = store, folder
         self._lock = threading.Lock()
-        self._first_batch = None  # Tells a new database from one that stood in its place.
+        self._first_batch: str | None = (
+            None  # Tells a new database from one that stood in its place.
+        )
 
     async def search(
         self, query: str, limit: int, journal: Journal | None = None
     ) -> list[SearchHit]:
-        """With a journal, `query` is the person's request, and is read in its context."""
+        """Return the best matches, and rebuild the index if it is damaged.
+
+        With a journal, `query` is the user's request, and is read in its context.
+        """
         try:
             try:
                 return await when_free(lambda: self._search(query, limit, journal))
@@ -58,15 +64,15 @@ class ToolSearch:
         if not await self.catch_up():
             return []
         with self._lock:
-            offers = self._index.search(query, limit)
+            hits = self._index.search(query, limit)
             if journal is None:
-                return offers
+                return hits
             if earlier := _earlier_requests(journal):
                 related = self._index.search(earlier, limit)
-                offers = _merged(offers, related, limit)
-        if not offers or len(terms(query)) <= ELLIPTICAL_TERMS:
-            offers = _merged(offers, await self._recent(), limit)
-        return offers
+                hits = _merged(hits, related, limit)
+        if not hits or len(terms(query)) <= ELLIPTICAL_TERMS:
+            hits = _merged(hits, await self._recent(), limit)
+        return hits
 
     def _discard(self) -> None:
         """Delete a damaged index. It is only a cache, which the next search builds again."""
@@ -79,32 +85,17 @@ class ToolSearch:
 
     async def note_served(self, name: str, journal: Journal) -> None:
         """Index the request that a tool has served, until it has enough of them."""
-        request, key = journal.asked.text[:MAX_SERVED_LENGTH], (self._toolset, name)
+        request = journal.asked.text[:MAX_SERVED_LENGTH]
         # A conversation that is kept only in memory leaves no words here either.
-        if not request.strip() or journal.database is not self._database:
+        if not request.strip() or journal.database is not self._store.database:
             return
-        known = await self._database.read(
-            "SELECT request FROM served WHERE toolset = ? AND name = ?", key
-        )
-        if len(known) >= MAX_SERVED or (request,) in known:
-            return
-
-        def insert(transaction: Transaction) -> None:
-            transaction.execute(
-                "INSERT INTO served VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                (*key, request, journal.conversation),
-            )
-            mark_changed(transaction, *key)
-
-        await self._database.transact(insert)
+        known = await self._store.served(name)
+        if len(known) < MAX_SERVED and request not in known:
+            await self._store.add_served(name, request, journal.conversation)
 
     async def catch_up(self) -> bool:
-        """Returns False for an empty toolset, which needs no index."""
-        [(latest, self._first_batch)] = await self._database.read(
-            "SELECT max(revision), (SELECT batch FROM changes WHERE toolset = ? AND number = 1) "
-            "FROM tools WHERE toolset = ?",
-            (self._toolset, self._toolset),
-        )
+        """Bring the index up to date. Return False for an empty toolset, which needs none."""
+        latest, self._first_batch = await self._store.revision()
         if latest is None:
             return False
         with self._lock:
@@ -128,31 +119,20 @@ class ToolSearch:
         return True
 
     async def _changes(self, since: int) -> tuple[list[Document], list[str]]:
-        changed, scope = "WHERE toolset = ? AND revision > ?", (self._toolset, since)
-        served = defaultdict(list)
-        for name, request in await self._database.read(
-            f"SELECT name, request FROM served JOIN tools USING (toolset, name) {changed}", scope
-        ):
-            served[name].append(request)
-        rows = await self._database.read(
-            "SELECT name, state, body FROM tools JOIN versions USING (toolset, name) "
-            f"{changed} AND number = version",
-            scope,
-        )
-        active = {name: readable_version(body) for name, state, body in rows if state == "active"}
-        documents = [document(version, served[name]) for name, version in active.items() if version]
-        return documents, [name for name, _, _ in rows if not active.get(name)]
+        """Return the documents to index again, and the names to take out of the index."""
+        changed = await self._store.changed_since(since)
+        documents = [document(version, served) for version, served in changed.values() if version]
+        return documents, [name for name, (version, _) in changed.items() if not version]
 
     async def _recent(self) -> list[SearchHit]:
-        rows = await self._database.read(
-            "SELECT name FROM uses WHERE toolset = ? ORDER BY at DESC LIMIT 200", (self._toolset,)
-        )
+        names = await self._store.recently_used(RECENT_CALLS)
         with self._lock:
-            return self._index.named(dict.fromkeys(name for (name,) in rows))[:RECENT_TOOLS]
+            return self._index.named(names)[:RECENT_TOOLS]
 
     @property
     def _file(self) -> Path:
-        scope = f"{self._database.location} {self._toolset} {self._first_batch} {FORMAT}"
+        store = self._store
+        scope = f"{store.database.location} {store.toolset} {self._first_batch} {FORMAT}"
         return self._folder / f"{hashlib.sha256(scope.encode()).hexdigest()[:16]}.db"
 
     @cached_property
@@ -173,6 +153,7 @@ class ToolSearch:
 
 
 def document(version: Version, served: list[str]) -> Document:
+    """Return what the index holds for a version."""
     summary, _, details = version.spec.description.partition("\n")
     requirement = version.contract.requirement if version.contract else ""
     spec = msgspec.structs.replace(version.spec, description=summary)
@@ -184,9 +165,9 @@ def _earlier_requests(journal: Journal) -> str:
     return " ".join(reversed(requests[-1 - EARLIER_TURNS : -1]))
 
 
-def _merged(offers: list[SearchHit], lesser: list[SearchHit], limit: int) -> list[SearchHit]:
-    merged = {each.name: each._replace(score=each.score * EARLIER_WEIGHT) for each in lesser}
-    for offer in offers:
-        support = merged[offer.name].score if offer.name in merged else 0
-        merged[offer.name] = offer._replace(score=offer.score + support)
-    return sorted(merged.values(), key=lambda offer: -offer.score)[:limit]
+def _merged(hits: list[SearchHit], lesser: list[SearchHit], limit: int) -> list[SearchHit]:
+    merged = {hit.name: hit._replace(score=hit.score * EARLIER_WEIGHT) for hit in lesser}
+    for hit in hits:
+        support = merged[hit.name].score if hit.name in merged else 0
+        merged[hit.name] = hit._replace(score=hit.score + support)
+    return sorted(merged.values(), key=lambda hit: -hit.score)[:limit]

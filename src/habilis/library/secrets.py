@@ -10,26 +10,28 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from habilis.constants import MAX_SECRET
 from habilis.errors import StoreError, ToolError, UsageError
 from habilis.filesystem import atomic_write, make_private_folders
 from habilis.values import map_json
 
-MAX_SECRET = 32_000
 # A shorter part of a secret, or of its encoding, would also turn up by chance.
 MIN_FRAGMENT = 6
 SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 
 
 class Secrets:
-    """One owner-only file each, since a keyring is not there when cron runs."""
+    """Stores secrets, each in an owner-only file, since a keyring is not there when cron runs."""
 
     def __init__(self, home: Path) -> None:
         self._folder = home / "secrets"
 
     def names(self) -> list[str]:
+        """List the names of the stored secrets."""
         return sorted(path.name for path in self._folder.glob("[!.]*"))
 
     def set(self, name: str, value: str) -> None:
+        """Store a secret. A tool gets it only once it is granted."""
         if not value:
             raise UsageError("The secret is empty, so nothing was stored.")
         if len(value) > MAX_SECRET:
@@ -45,11 +47,13 @@ class Secrets:
             raise StoreError(f"Cannot store the secret: {error}") from error
 
     def remove(self, name: str) -> None:
+        """Delete a stored secret."""
         if name not in self.names():
             raise UsageError(f"No secret named {name} is stored.")
         self._path(name).unlink()
 
     def values(self, names: Iterable[str]) -> dict[str, str]:
+        """Read secrets from the environment, or else from the store."""
         return {name: os.environ.get(name) or self._stored(name) for name in names}
 
     def _stored(self, name: str) -> str:
@@ -57,13 +61,15 @@ class Secrets:
             return self._path(name).read_text(encoding="utf-8")
         except FileNotFoundError:
             raise ToolError(
-                f"The secret {name} is not set. The person can export it or run "
+                f"The secret {name} is not set. The user can export it or run "
                 f"`habilis secrets set {name}`. The tool is not at fault."
             ) from None
 
     def _path(self, name: str) -> Path:
         if not SECRET_NAME.fullmatch(name):
-            raise UsageError(f"{name!r} is no secret's name. One looks like SHOP_API_KEY.")
+            raise UsageError(
+                f"{name!r} is not a valid name for a secret. Use one like SHOP_API_KEY."
+            )
         return self._folder / name
 
 

@@ -1,6 +1,6 @@
 """Copying a call's files into its workspace, and what it changed or made out again.
 
-The person's folders are never opened to the sandbox itself, which could not leave out a `.env`.
+The user's folders are never opened to the sandbox itself, which could not leave out a `.env`.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ class Staging:
         self._disk_mb, self._use = disk_mb, use
         self._bytes = 0
         self._staged: dict[Path, ResolvedPath] = {}
-        self._digests: dict[Path, str] = {}  # Of each copy, as the call was handed it.
+        self._digests: dict[Path, str] = {}  # Of each copy, as the call got it.
         self.saved: dict[str, str] = {}
 
     def copy_in(self, places: Mapping[str, ResolvedPath]) -> dict[str, str]:
@@ -48,13 +48,13 @@ class Staging:
         return {named: str(staged[place]) for named, place in places.items()}
 
     def originals(self) -> dict[str, str]:
-        """Return the person's own path for each copy."""
+        """Return the user's own path for each copy."""
         return {str(copy): str(place.path) for copy, place in self._staged.items()}
 
     def copy_out(self, outputs: Path, may_replace: Collection[Path]) -> None:
         """Save the files that the call changed or made.
 
-        If a change to the person's files cannot be applied, all go to `outputs` instead, and this
+        If a change to the user's files cannot be applied, all go to `outputs` instead, and this
         raises NotSaved.
         """
         targets = {file: self._target(file) for file in self._written()}
@@ -88,15 +88,15 @@ class Staging:
             raise ToolError(f"{place.path} holds more than {MAX_FILES:,} files.")
         if self._bytes > self._disk_mb * 2**20:
             raise ToolError(
-                f"{place.path} is over the {self._disk_mb} MB that a call may be handed. "
-                "The person can raise HABILIS_TOOL_DISK_MB."
+                f"{place.path} is over the {self._disk_mb} MB that a call may be given. "
+                "The user can raise HABILIS_TOOL_DISK_MB."
             )
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(original, copy)
         os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _written(self) -> list[Path]:
-        """List the files that are new, or differ from what the call was handed."""
+        """List the files that are new, or differ from what the call got."""
         if any(not copy.is_file() and self._writable_copy(copy) for copy in self._digests):
             raise ToolError("The tool deleted or moved files, which is never applied to yours.")
         most = MAX_FILES + len(self._digests)
@@ -111,7 +111,7 @@ class Staging:
         ]
 
     def _is_cache(self, file: Path) -> bool:
-        """A hidden folder is where a package keeps its cache, and perhaps its cookies."""
+        """Whether a file is in a hidden folder, where packages keep caches and cookies."""
         top, *below = file.relative_to(self._work).parts
         return top != GRANTED and top.startswith(".") and bool(below)
 
@@ -121,7 +121,7 @@ class Staging:
         return copy if copy in self._staged and self._staged[copy].folder else None
 
     def _target(self, file: Path) -> Path | None:
-        """Return the person's file that a written one stands for, or None for an output."""
+        """Return the user's file that a written one stands for, or None for an output."""
         if (copy := self._writable_copy(file)) is None:
             return None
         granted = self._staged[copy].path
@@ -132,7 +132,7 @@ class Staging:
 
     def _apply(self, changes: Sequence[Change], may_replace: Collection[Path]) -> None:
         by_target: dict[Path, Change] = {}
-        for change in changes:  # A link, or two arguments, can hand one file over twice.
+        for change in changes:  # A link, or two arguments, can name one file twice.
             first = by_target.setdefault(change.target, change)
             if first is not change and digest_of(first.file) != digest_of(change.file):
                 raise NotSaved(f"The tool changed {change.target} in two different ways.")
@@ -167,7 +167,7 @@ class Staging:
 
 
 def current_digest(path: str, granted: tuple[str, ...], home: Path) -> str | None:
-    """Return the digest that an input would have if it were handed over now, or None if none."""
+    """Return the digest that an input would have if a call got it now, or None if none."""
     try:
         files = _readable(ResolvedPath(Path(path), granted=granted), home, lambda _: None)
         return _combined({file.relative_to(path): digest_of(file) for file in files})
@@ -181,7 +181,7 @@ def _combined(digests: Mapping[Path, str]) -> str:
 
 
 def _readable(place: ResolvedPath, home: Path, leave_out: Callable[[Path], None]) -> Iterator[Path]:
-    """Yield the files that a place hands over, and tell `leave_out` of the links that it skips."""
+    """Yield the files that a call gets from a place, and tell `leave_out` of skipped links."""
     path = place.path
     if path.is_file():
         yield path

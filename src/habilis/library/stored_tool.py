@@ -6,7 +6,7 @@ import shlex
 import time
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,14 +18,10 @@ from habilis.events import Notice
 from habilis.gate import CallContext, Tool
 from habilis.library.file_access import PathPolicy, ResolvedPath, paths_in
 from habilis.library.file_use import FileRecord, FileUse, NotSaved, listed
-from habilis.library.grants import Grant, obtain
-from habilis.library.runner import ToolJob
-from habilis.library.version import Version
-from habilis.sandbox import Access
-
-if TYPE_CHECKING:
-    from habilis.library.toolset import Toolset
-
+from habilis.library.grants import Grants, obtain
+from habilis.library.runner import Runner, ToolJob
+from habilis.library.usage import UseLog
+from habilis.library.version import Grant, Version
 
 OUTAGE = "This is an outage, not a fault in the tool, so do not fix or rebuild it."
 # The pauses before a read-only tool is tried again after an outage.
@@ -62,12 +58,15 @@ def _show_fetched(tool, real_fetch):
 
 
 class StoredTool(Tool):
-    """Made for one call, so what `authorize` settles is still there for `run`."""
+    """Runs one version, for one call. So what `authorize` settles is still there for `run`."""
 
-    def __init__(self, toolset: "Toolset", version: Version, grant: Grant) -> None:
+    def __init__(
+        self, version: Version, grant: Grant, runner: Runner, grants: Grants, uses: UseLog
+    ) -> None:
         self.spec, self.returns = version.spec, version.returns
-        self.is_local = not (version.needs.hosts or version.needs.secrets)
-        self._toolset, self._version, self._grant = toolset, version, grant
+        self.is_local = not version.needs.is_networked
+        self._version, self._grant = version, grant
+        self._runner, self._grants, self._uses = runner, grants, uses
         self._may_replace: list[Path] = []
 
     @cached_property
@@ -81,8 +80,12 @@ class StoredTool(Tool):
         return not writes and not self._sends
 
     def may_overlap(self, arguments: dict[str, Any], context: CallContext) -> bool:
-        """The next call may name the file that this one is about to make or revise."""
-        places, home = self._places(arguments, context).values(), self._toolset.home
+        """Whether the call makes and revises no file.
+
+        The next call may name the file that this one is about to make or revise.
+        """
+        places = self._places(arguments, context).values()
+        home = self._runner.home
         return not any(place.new or place.path.is_relative_to(home) for place in places)
 
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
@@ -121,15 +124,15 @@ class StoredTool(Tool):
         await self._remember(replace(grant, write=tuple(folders), source=version.source))
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        toolset, version = self._toolset, self._version
+        version = self._version
         context.version = version.number
-        program, needs = version.program, version.needs
-        if await toolset.is_provisional(version):
+        program = version.program
+        if await self._uses.is_provisional(version):
             program = replace(
                 program, source=program.source + _SHOW_FETCHED.format(name=program.name)
             )
         if version.lock:
-            await toolset.sandbox.prepare(
+            await self._runner.sandbox.prepare(
                 version.lock, lambda text: context.report(version.name, text)
             )
 
@@ -142,37 +145,34 @@ class StoredTool(Tool):
             arguments,
             self._places(arguments, context),
             context.gate.output_folder(context.id),
-            Access(
-                needs.hosts,
-                tuple(host for host in self._grant.internal_hosts if host in needs.hosts),
-                toolset.secrets.values(needs.secrets),
-            ),
+            self._runner.access(version.needs, self._grant),
             self._may_replace,
             note_sent,
         )
-        began, use = time.perf_counter(), FileUse()
+        began = time.perf_counter()
+        use = FileUse()
         try:
             result = await self._run_with_retries(job, use, context)
         except Outage as error:
             seconds = time.perf_counter() - began
-            await toolset.record_use(version, context.journal, seconds, False, outage=True)
+            await self._uses.record(version, context.journal, seconds, False, outage=True)
             raise Outage(f"{OUTAGE} {error}") from None
         except NotSaved as error:
             raise self._explained(error, use) from None
         except ToolError:
-            await toolset.record_use(version, context.journal, time.perf_counter() - began, False)
+            await self._uses.record(version, context.journal, time.perf_counter() - began, False)
             raise
         finally:
             context.artifacts = use.artifacts
             if job.places:
                 self._report_files(use, context)
-        await toolset.record_use(version, context.journal, time.perf_counter() - began, True)
+        await self._uses.record(version, context.journal, time.perf_counter() - began, True)
         return result
 
     async def _run_with_retries(self, job: ToolJob, use: FileUse, context: CallContext) -> Any:
-        """After an outage, try again if the person accepted that the tool only reads."""
-        runner = self._toolset.runner
-        deadline = time.monotonic() + self._toolset.limits.seconds
+        """Run the job. After an outage, try again if the user accepted that it only reads."""
+        runner = self._runner
+        deadline = time.monotonic() + runner.sandbox.limits.seconds
         only_reads = self._version.needs.read_only and self._grant.read_only
         for pause in RETRY_SECONDS if only_reads else ():
             try:
@@ -219,15 +219,16 @@ class StoredTool(Tool):
         if error.unapproved:
             path = os.path.commonpath(error.unapproved)
             command = ["habilis", "tools", "grants", self.spec.name, "--update", path]
-            message += f" The person can allow it with: {shlex.join(command)}"
+            message += f" The user can allow it with: {shlex.join(command)}"
         # What has partly happened must not be taken for a call that is safe to make again.
         return CutOff(message) if self._sends or use.changed else NotSaved(message)
 
     def _report_files(self, use: FileUse, context: CallContext) -> None:
-        name, warning = self.spec.name, ""
+        name = self.spec.name
+        warning = ""
         if use.left_out:
             warning = (
-                f"{name} was not handed {listed(use.left_out)}. Only ordinary files, and links "
+                f"{name} was not given {listed(use.left_out)}. Only ordinary files, and links "
                 "to granted files, are copied from a folder."
             )
             context.gate.emit(Notice(warning))
@@ -246,42 +247,17 @@ class StoredTool(Tool):
             return {}
         allow = context.journal.allow
         write = () if self._version.needs.read_only else allow.write + self._grant.write
-        reach = PathPolicy(
-            self._toolset.home,
+        policy = PathPolicy(
+            self._runner.home,
             context.journal.files,
             allow.read + allow.write,
             write,
             anywhere=context.typed_by_user and not allow.read,
             outputs=context.gate.output_folder(context.id).parent,
         )
-        return {each: reach.place(each) for each in named}
+        return {path: policy.place(path) for path in named}
 
     async def _remember(self, grant: Grant) -> None:
         if grant != self._grant:
-            await self._toolset.grants.put(self.spec.name, grant)
+            await self._grants.put(self.spec.name, grant)
             self._grant = grant
-
-
-class Alias(Tool):
-    """The survivor's code, under the survivor's grants, called with the old parameter names."""
-
-    def __init__(self, merged: Version, survivor: Tool) -> None:
-        self.spec = merged.spec
-        self._number, self._survivor = merged.number, survivor
-        old, new = (each.parameters.get("properties", {}) for each in (self.spec, survivor.spec))
-        self._names = dict(zip(old, new, strict=False))
-
-    def is_read_only(self, arguments: dict[str, Any], context: CallContext) -> bool:
-        return self._survivor.is_read_only(self.renamed(arguments), context)
-
-    async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
-        await self._survivor.authorize(self.renamed(arguments), context)
-
-    async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        try:
-            return await self._survivor.run(self.renamed(arguments), context)
-        finally:
-            context.version = self._number  # The call is recorded under the old name.
-
-    def renamed(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return {self._names.get(name, name): value for name, value in arguments.items()}

@@ -55,7 +55,7 @@ class Strategies:
         )
 
     def of(self, schema: Any, known: list[Any], depth: int = 0) -> SearchStrategy[Any]:
-        """Values for a schema. `known` are those that real calls had in this place."""
+        """Return a strategy for a schema. `known` are the values that real calls had here."""
         if isinstance(schema, dict) and schema.get("anyOf") == _DECIMAL:
             return (self._integers | self._floats).map(str)
         options = alternatives(schema, self._root) or [{}]
@@ -83,7 +83,7 @@ class Strategies:
         return self._untyped(known, depth)
 
     def _untyped(self, known: list[Any], depth: int) -> SearchStrategy[Any]:
-        """The types that were seen in this place, or else any scalar."""
+        """Return a strategy for the types that were seen in this place, or else any scalar."""
         names = {bool: "boolean", int: "integer", float: "number", str: "string"}
         seen = [
             name
@@ -115,7 +115,7 @@ class Strategies:
 
     def _edited(self, text: str) -> SearchStrategy[str]:
         @st.composite
-        def edit(draw: st.DrawFn) -> str:
+        def transaction(draw: st.DrawFn) -> str:
             changed = text
             for numeral in reversed(list(NUMERAL.finditer(text))[: 2 * MAX_MEMBERS]):
                 if draw(st.booleans()):
@@ -127,7 +127,7 @@ class Strategies:
                 changed = changed[:start] + draw(self._words) + changed[end:]
             return changed
 
-        return edit()
+        return transaction()
 
     def _array(self, schema: Schema, known: list[list[Any]], depth: int) -> SearchStrategy[Any]:
         if depth > MAX_DEPTH:

@@ -19,7 +19,8 @@ from habilis.library.differential import (
     run_on_inputs,
 )
 from habilis.library.inputs import NUMERAL, generate_inputs, with_number
-from habilis.library.mutation import MAX_MUTANTS, Strength, Survivor, mutants
+from habilis.library.mutation import MAX_MUTANTS, mutants
+from habilis.library.records import Strength, Survivor
 from habilis.library.toolset import Toolset
 from habilis.library.version import Version
 from habilis.sandbox import Observation, Program
@@ -41,7 +42,7 @@ class KillingInput(NamedTuple):
 
 
 async def surviving(version: Version, strength: Strength) -> list[Program]:
-    """The code of the survivors, and of any mutant that makes the same change on the same line."""
+    """Return the survivors' code, and that of any mutant with the same change and line."""
     changed = await asyncio.to_thread(mutants, version.source, MAX_MUTANTS)
     return [
         replace(version.program, source=mutant.source)
@@ -53,8 +54,8 @@ async def surviving(version: Version, strength: Strength) -> list[Program]:
 async def revealing_inputs(
     toolset: Toolset, version: Version, survivors: Sequence[Program]
 ) -> KillingInput:
-    """Up to two short inputs for each survivor, varied from those of the tests alone."""
-    report = await toolset.sandbox.test(version.program, version.tests, limits=toolset.limits)
+    """Find up to two short inputs for each survivor, varied from those of the tests alone."""
+    report = await toolset.sandbox.test(version.program, version.tests)
     # Inputs that gave a result are the likelier to get past the tool's checks once varied.
     calls = sorted((call for c in report.cases for call in c.observations), key=lambda c: c.raised)
     schema, files = _with_texts_for_files(version.spec.parameters, calls)
@@ -66,10 +67,9 @@ async def revealing_inputs(
     inputs = [arguments for arguments in inputs if _suits_a_test(arguments, schema)]
 
     async def run(program: Program) -> list[InputOutcome]:
-        sandbox, limits = toolset.sandbox, toolset.limits
         try:
             return await run_on_inputs(
-                sandbox, program, inputs, limits, seconds=SECONDS_PER_MUTANT, files=files
+                toolset.sandbox, program, inputs, seconds=SECONDS_PER_MUTANT, files=files
             )
         except (Outage, SandboxUnavailable):
             raise
@@ -84,13 +84,14 @@ async def revealing_inputs(
         )
         if once == again and once.kind != "unfinished"
     ]
-    inputs, own = [pair[0] for pair in steady], [pair[1] for pair in steady]
+    inputs = [pair[0] for pair in steady]
+    own = [pair[1] for pair in steady]
     found = [differences(inputs, own, await run(mutant)) for mutant in survivors]
     return KillingInput(_chosen(found), files)
 
 
 def _small_changes(value: Any) -> Iterator[Any]:
-    """Copies of a JSON value with one small change that owes nothing to the code's constants."""
+    """Yield copies of a JSON value with one small change, unrelated to the code's constants."""
     if isinstance(value, dict):
         changes = [[value | {key: new} for new in _small_changes(value[key])] for key in value]
         yield from filter(None, chain.from_iterable(zip_longest(*changes)))
@@ -110,12 +111,12 @@ def _small_changes(value: Any) -> Iterator[Any]:
 
 
 def _chosen(found: list[list[Difference]]) -> list[Arguments]:
-    """For each mutant the shortest input, and then the one nearest to a test's.
+    """Choose for each mutant the shortest input, and then the one nearest to a test's.
 
     The second is there because the contract may leave the first one's result open.
     """
     chosen: list[Arguments] = []
-    ranked = [sorted(each, key=lambda d: d.first.kind != "returned") for each in found if each]
+    ranked = [sorted(group, key=lambda d: d.first.kind != "returned") for group in found if group]
     for candidates in ranked:
         best = [d.arguments for d in candidates if d.first.kind == candidates[0].first.kind]
         if not any(arguments in chosen for arguments in best):
@@ -129,7 +130,7 @@ def _chosen(found: list[list[Difference]]) -> list[Arguments]:
 def _with_texts_for_files(
     schema: Schema, calls: Sequence[Observation]
 ) -> tuple[Schema, dict[str, str]]:
-    """The schema with text in place of each file parameter, and a name for each such file."""
+    """Return the schema with text in place of each file, and a name for each such file."""
     files = {}
     for name, field in schema["properties"].items():
         if any(option.get("format") == "path" for option in alternatives(field, schema)):
@@ -144,7 +145,10 @@ def _has_texts(call: Observation, files: dict[str, str]) -> bool:
 
 
 def _suits_a_test(arguments: Arguments, schema: Schema) -> bool:
-    """A real call turns 2.0 into an int parameter's 2, but a test would pass it on as it is."""
+    """Whether the arguments are short, and mean the same in a test as in a call.
+
+    A real call turns 2.0 into an int parameter's 2, but a test would pass it on as it is.
+    """
     whole = [name for name, field in schema["properties"].items() if field.get("type") == "integer"]
     has_float = any(isinstance(arguments.get(name), float) for name in whole)
     return not has_float and _size(arguments) <= MAX_INPUT_BYTES

@@ -1,4 +1,4 @@
-"""Edits to a test file that must not lose a test by accident."""
+"""Editing a test file without losing a test by accident."""
 
 import ast
 import re
@@ -15,17 +15,22 @@ _Test = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 def names_in(tests: str) -> set[str]:
+    """Name a file's top-level tests."""
     return {match[2] for match in _TOP_LEVEL_TEST.finditer(tests)}
 
 
 def top_level(case: str) -> str:
-    """`test_x` for the case `test_x[1900]`, and the class for a method."""
+    """Return `test_x` for the case `test_x[1900]`, and the class for a method."""
     return re.split(r"\[|::|\.", case)[0]
 
 
 def renamed_apart(additions: str, tests: str) -> str:
-    """A second function with a name already in use would silently replace the first."""
-    taken, repeats = names_in(tests), Counter[str]()
+    """Rename the added tests whose names are in use.
+
+    A second function with a name already in use would silently replace the first.
+    """
+    taken = names_in(tests)
+    repeats = Counter[str]()
 
     def renamed(match: re.Match[str]) -> str:
         name = match[2]
@@ -44,6 +49,7 @@ def importing(tests: str, tool: str) -> str:
 
 
 def joined(tests: str, additions: str) -> str:
+    """Append one test file to another."""
     if not tests:
         return additions
     return f"{tests.rstrip()}\n\n\n" + re.sub(
@@ -52,6 +58,7 @@ def joined(tests: str, additions: str) -> str:
 
 
 def without(tests: str, names: Collection[str]) -> str:
+    """Remove the top-level tests that have those names."""
     lines = tests.split("\n")
     for node in reversed(parse(tests, "The test file").body):
         if isinstance(node, _Test) and node.name in names:
@@ -60,8 +67,12 @@ def without(tests: str, names: Collection[str]) -> str:
 
 
 def without_cases(tests: str, tool: str, cases: Sequence[CaseResult], report: Report) -> str:
-    """Only the row or the assertion goes, where one can be told apart. Otherwise its test does."""
-    lines, whole = tests.split("\n"), {top_level(case.name) for case in cases}
+    """Remove some cases from a test file.
+
+    Only the row or the assertion goes, where one can be told apart. Otherwise its test does.
+    """
+    lines = tests.split("\n")
+    whole = {top_level(case.name) for case in cases}
     for node in reversed(parse(tests, "The test file").body):
         if isinstance(node, ast.FunctionDef) and node.name in whole:
             ran = [case for case in report.cases if top_level(case.name) == node.name]
@@ -82,11 +93,14 @@ def _drop_rows(test: ast.FunctionDef, ran: list[CaseResult], cases: Sequence[Cas
 
 
 def _drop_assertion(test: ast.FunctionDef, tool: str, ran: list[CaseResult]) -> bool:
-    """When each line is an assertion on one call, the number of calls says which one failed."""
+    """Remove the assertion that failed, and return whether that could be done.
+
+    When each line is an assertion on one call, the number of calls says which one failed.
+    """
 
     def is_simple(line: ast.stmt) -> bool:
-        uses = [each for each in ast.walk(line) if isinstance(each, ast.Name) and each.id == tool]
-        loops = any(isinstance(each, ast.comprehension) for each in ast.walk(line))
+        uses = [part for part in ast.walk(line) if isinstance(part, ast.Name) and part.id == tool]
+        loops = any(isinstance(part, ast.comprehension) for part in ast.walk(line))
         return isinstance(line, ast.Assert) and len(uses) == 1 and not loops
 
     if len(ran) != 1 or len(test.body) < 2 or not all(map(is_simple, test.body)):
@@ -99,7 +113,7 @@ def _drop_assertion(test: ast.FunctionDef, tool: str, ran: list[CaseResult]) -> 
 
 
 def _span(node: _Test) -> slice:
-    return slice(min(each.lineno for each in [node, *node.decorator_list]) - 1, node.end_lineno)
+    return slice(min(part.lineno for part in [node, *node.decorator_list]) - 1, node.end_lineno)
 
 
 def copies_a_row(source: str, rows: Iterable[list[str]]) -> bool:

@@ -1,4 +1,4 @@
-"""What can be read from a tool's file without running it."""
+"""Reading a tool's file without running it."""
 
 import ast
 import keyword
@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from habilis.constants import BUILT_INS
+from habilis.constants import BUILT_INS, NO_TOOL
 from habilis.errors import NotAdmitted, UsageError
 from habilis.library.secrets import SECRET_NAME
-from habilis.library.version import Needs
+from habilis.library.version import Contract, Needs, Version
 from habilis.sandbox.hosts import checked_host
 
 MAX_CHARACTERS = 200_000
@@ -44,6 +44,8 @@ class _Header(msgspec.Struct):
 
 
 class ToolFile(NamedTuple):
+    """A tool's source, with its function and what its header declares."""
+
     name: str
     source: str
     function: ast.FunctionDef | ast.AsyncFunctionDef
@@ -52,15 +54,26 @@ class ToolFile(NamedTuple):
 
 
 def check_name(name: str) -> None:
+    """Raise NotAdmitted for a name that no tool can have."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) or keyword.iskeyword(name):
-        raise NotAdmitted(f"{name!r} is no tool name: use up to 64 ASCII letters, digits and _.")
+        raise NotAdmitted(
+            f"{name!r} is not a valid tool name: use up to 64 ASCII letters, digits and _."
+        )
     if name in RESERVED_NAMES:
         raise NotAdmitted(f"{name} is the name of a built-in tool. Choose another.")
     if name in _TAKEN_MODULES or name.startswith("test"):
-        raise NotAdmitted(f"{name!r} would be taken for a Python module or a test. Rename it.")
+        raise NotAdmitted(f"{name!r} clashes with a Python module or a test. Rename it.")
+
+
+def check_new_name(name: str) -> None:
+    """Refuse a name that a tool which is already stored may keep, but that no new one may take."""
+    check_name(name)
+    if name == NO_TOOL:
+        raise NotAdmitted(f"{name} is reserved: a model says it to call no tool. Choose another.")
 
 
 def parse(source: str, what: str) -> ast.Module:
+    """Parse Python source of bounded size and depth. Raises NotAdmitted."""
     if len(source) > MAX_CHARACTERS:
         raise NotAdmitted(f"{what} is longer than {MAX_CHARACTERS:,} characters.")
     try:
@@ -86,8 +99,9 @@ def _check_extent(tree: ast.Module, what: str) -> None:
 
 
 def read_files(file: Path) -> dict[str, Any]:
-    """`NAME.py` and the `test_NAME.py` beside it, as arguments for `add_tool`."""
-    source, tests = read_source(file), file.with_name(f"test_{file.name}")
+    """Read `NAME.py` and the `test_NAME.py` beside it, as arguments for `add_tool`."""
+    source = read_source(file)
+    tests = file.with_name(f"test_{file.name}")
     return {
         "name": file.stem,
         "source": source,
@@ -109,7 +123,7 @@ def read_source(path: Path) -> str:
 
 
 def read_tool(name: str, source: str) -> ToolFile:
-    """Raises NotAdmitted with what the file's author has to change."""
+    """Parse a tool's file. Raises NotAdmitted with what its author has to change."""
     check_name(name)
     functions = {
         node.name: node
@@ -126,10 +140,24 @@ def read_tool(name: str, source: str) -> ToolFile:
     return ToolFile(name, source, functions[name], checked_needs(needs), declared.requests)
 
 
+def contract_of(version: Version) -> Contract:
+    """Return a version's contract. An added file has only its signature and docstring for one."""
+    signature = signature_of(read_tool(version.name, version.source).function)
+    return version.contract or Contract(signature, version.spec.description, version.needs)
+
+
+def signature_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
+    """Write a function's signature with no name, such as `(year: int) -> bool`."""
+    returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
+    return f"({ast.unparse(function.args)}){returns}"
+
+
 def checked_needs(needs: Needs) -> Needs:
     for secret in needs.secrets:
         if not SECRET_NAME.fullmatch(secret):
-            raise NotAdmitted(f"{secret!r} is no secret's name. One looks like SHOP_API_KEY.")
+            raise NotAdmitted(
+                f"{secret!r} is not a valid name for a secret. Use one like SHOP_API_KEY."
+            )
     return msgspec.structs.replace(needs, hosts=tuple(map(checked_host, needs.hosts)))
 
 

@@ -1,15 +1,21 @@
-"""One version of a tool. These are stored as JSON and never changed: add fields, with defaults."""
+"""What the library stores: versions, states and grants.
+
+These are kept as JSON, so a change to them may only add fields, with defaults.
+"""
 
 from typing import Any, Literal
 
-from msgspec import field
+import msgspec
 
 from habilis.entries import Record
+from habilis.errors import ToolError
 from habilis.sandbox import Program
 from habilis.tools.discovery import one_line
 from habilis.transcript import ToolSpec, Usage
+from habilis.values import as_text, show_call
 
 Author = Literal["forge", "person", "client", "import"]
+State = Literal["active", "archived", "merged", "removed"]
 
 
 class Needs(Record, frozen=True, forbid_unknown_fields=True):
@@ -20,8 +26,15 @@ class Needs(Record, frozen=True, forbid_unknown_fields=True):
     secrets: tuple[str, ...] = ()
     read_only: bool = False
 
+    @property
+    def is_networked(self) -> bool:
+        """Whether the tool has hosts or secrets, and so cannot be tried on made-up inputs."""
+        return bool(self.hosts or self.secrets)
+
 
 class Example(Record, frozen=True):
+    """A call and the result that it must give."""
+
     arguments: dict[str, Any]
     result: Any
 
@@ -30,7 +43,7 @@ class Contract(Record, frozen=True):
     """What the writer and the examiner both work from.
 
     `failures` are arguments on which the tool once failed in use. They and the examples are
-    cases that every later version must pass. They are the person's, so no test file holds them.
+    cases that every later version must pass. They are the user's, so no test file holds them.
     """
 
     signature: str
@@ -41,9 +54,10 @@ class Contract(Record, frozen=True):
 
 
 class Verdict(Record, frozen=True):
-    """`passed` is 0 for an untested tool. `blind` tests were written without seeing the code.
+    """How a version did in its tests. `passed` is 0 for an untested tool.
 
-    They are `strengthened` once the examiner has added some for the mutants that survived.
+    `blind` tests were written without seeing the code. They are `strengthened` once the examiner
+    has added some for the mutants that survived.
     """
 
     passed: int = 0
@@ -67,18 +81,17 @@ class Origin(Record, frozen=True):
 
 
 class Routine(Record, frozen=True):
-    """What a kept plan has beyond its code. `pins` is the version of each tool that it calls.
-
-    `aliases`, which format 1 stored for merged names, is not followed: each name runs its own code.
-    """
+    """What a kept plan has beyond its code. `pins` is the version of each tool that it calls."""
 
     pins: dict[str, int]
     recording: Any = None
-    aliases: dict[str, str] = field(default_factory=dict)
 
 
 class Version(Record, frozen=True, kw_only=True):
-    """`requests` are examples of what a person might ask of the tool, for search."""
+    """One version of a tool: its schema, code, tests and origin. It never changes once stored.
+
+    `requests` are examples of what a user might ask of the tool, for search.
+    """
 
     spec: ToolSpec
     number: int = 1
@@ -99,8 +112,92 @@ class Version(Record, frozen=True, kw_only=True):
 
     @property
     def line(self) -> str:
+        """The signature and the summary, in one line."""
         return one_line(self.spec, self.returns)
 
     @property
     def program(self) -> Program:
         return Program(self.name, self.source, self.lock)
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The code and the tests, by file name."""
+        return {f"{self.name}.py": self.source, f"test_{self.name}.py": self.tests}
+
+    @property
+    def own_cases(self) -> list[str]:
+        """The user's examples and failed calls, which every version must pass, in words."""
+        if self.contract is None:
+            return []
+        examples = [
+            f"{show_call(self.name, example.arguments)} returns {as_text(example.result)}"
+            for example in self.contract.examples
+        ]
+        failures = self.contract.failures
+        return examples + [f"{show_call(self.name, call)} does not fail" for call in failures]
+
+
+class ToolState(Record, frozen=True):
+    """Which version of a tool is current, and whether it is in use.
+
+    Only an active tool is offered, and only a removed one cannot be called by name. A merged tool
+    still runs its own code. Its `survivor` is offered in its place.
+    """
+
+    version: int
+    state: State = "active"
+    pinned: bool = False
+    survivor: str = ""
+
+
+class Grant(Record, frozen=True):
+    """What the user has allowed one tool.
+
+    `source` is the code that was last allowed: secrets and folders are granted to it alone.
+    `read_only` says that the user accepted the tool's claim to change nothing on its hosts,
+    and `always` that its calls need not ask. `update` names the files, and the folders of files,
+    that it may replace without asking.
+    """
+
+    packages: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    internal_hosts: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    read_only: bool = False
+    always: bool = False
+    source: str = ""
+    update: tuple[str, ...] = ()
+
+    @property
+    def allows_anything(self) -> bool:
+        return self != Grant(read_only=self.read_only, source=self.source)
+
+
+class DamagedVersion(ToolError):
+    """A version's row in the database cannot be read."""
+
+    def __init__(self, name: str = "A tool") -> None:
+        super().__init__(
+            f"{name} is damaged in the database. Go back with `habilis tools rollback`, or "
+            "`habilis tools remove` it and add it again."
+        )
+
+
+_decode_version = msgspec.json.Decoder(Version).decode
+
+
+def decode_version(body: str, name: str = "A tool") -> Version:
+    """Decode a row of `versions`. Raises DamagedVersion."""
+    try:
+        return _decode_version(body)
+    except ValueError as error:
+        raise DamagedVersion(name) from error
+
+
+def readable_version(body: str) -> Version | None:
+    """Decode a row of `versions`, or give None if it is damaged."""
+    try:
+        return decode_version(body)
+    except DamagedVersion:
+        return None

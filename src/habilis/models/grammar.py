@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
+from habilis.constants import NO_TOOL
 from habilis.models.codec import Json
 from habilis.models.schemas import has_type, type_name, with_children
 from habilis.transcript import ToolSpec
 
-NO_TOOL = "none"
 # Servers fail on other keywords, or on a tool's own patterns. The gate checks those afterwards.
 _KEPT = ("type", "properties", "required", "items", "prefixItems", "enum", "const", "anyOf")
 _DAY, _CLOCK = "[0-9]{4}-[0-9]{2}-[0-9]{2}", "[0-9]{2}:[0-9]{2}(:[0-9]{2})?"

@@ -22,11 +22,15 @@ _CONSTRAINTS = {"type", "properties", "enum", "anyOf", "oneOf", "allOf", "$ref"}
 
 
 class AskModel:
+    """Answers one plan's `ask_model` calls, and journals them for a replay."""
+
     def __init__(self, context: CallContext, model: Model) -> None:
-        self._context, self._model, self._count = context, model, 0
+        self._context = context
+        self._model = model
+        self._count = 0
 
     async def ask(self, prompt: str, file: str | None, schema: Any) -> Any:
-        """The reply as text, or as a value that fits the schema. Raises ToolError."""
+        """Return the reply as text, or as a value that fits the schema. Raises ToolError."""
         self._count += 1
         if self._count > MAX_ASKS:
             raise ToolError(f"A plan may ask the model {MAX_ASKS} times.")
@@ -53,7 +57,8 @@ class AskModel:
         if checker:
             shape = msgspec.json.encode(schema).decode()
             prompt += f"\n\nReply with only JSON that fits this schema: {shape}"
-        message, files = Message(prompt), []
+        message = Message(prompt)
+        files = []
         if file:
             message, path = await asyncio.to_thread(self._with_file, prompt, file)
             files = [str(path)]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class GateBackend:
-    """Calls pass the gate and are journaled, so a plan that is run again replays them."""
+    """Sends a plan's calls through the gate, so that a plan that is run again replays them."""
 
     def __init__(self, context: CallContext) -> None:
         self._context = context
@@ -40,7 +40,7 @@ class GateBackend:
 
 
 class AgentBackend(GateBackend):
-    """Every tool of the agent, its earlier results and its model."""
+    """Gives a plan every tool of the agent, its earlier results and its model."""
 
     def __init__(self, context: CallContext, model: Model) -> None:
         super().__init__(context)
@@ -48,11 +48,14 @@ class AgentBackend(GateBackend):
         self.ask_model = AskModel(context, model).ask
 
     async def find(self, name: str) -> Tool | None:
-        """`get_weather` also finds `get-weather`, if no other tool is spelled like that."""
+        """Find a tool by name.
+
+        `get_weather` also finds `get-weather`, if no other tool is spelled like that.
+        """
         if tool := await self._catalog.find(name):
             return tool
         known = {*self._catalog.listed, *self._context.journal.announced}
-        alike = [each for each in known if re.sub(r"\W", "_", each) == name]
+        alike = [other for other in known if re.sub(r"\W", "_", other) == name]
         return await self._catalog.find(alike[0]) if len(alike) == 1 else None
 
     async def missing(self, name: str) -> str:
@@ -61,7 +64,7 @@ class AgentBackend(GateBackend):
     async def result(self, call_id: str) -> Any:
         finished = self._context.journal.finished
         if (call := finished.get(call_id)) is None:
-            latest = [f"{each.id} ({each.name})" for each in list(finished.values())[-10:]]
+            latest = [f"{done.id} ({done.name})" for done in list(finished.values())[-10:]]
             raise ToolError(f"No call has the id {call_id!r}. Latest: {', '.join(latest) or '-'}")
         if call.error is not None:
             raise ToolError(f"{call_id} has no result, as it failed: {call.error}")
@@ -69,19 +72,15 @@ class AgentBackend(GateBackend):
 
 
 class Pinned:
-    """The library tools that a routine was kept with, at those versions, and nothing else."""
+    """Gives a plan the tools that its routine was kept with, at those versions, and no more."""
 
     def __init__(self, toolset: "Toolset", routine: "Routine") -> None:
-        self._toolset, self._pins, self._aliases = toolset, routine.pins, routine.aliases
+        self._toolset, self._pins = toolset, routine.pins
 
     async def find(self, name: str) -> Tool | None:
-        from habilis.library.stored_tool import Alias
-
         if name not in self._pins:
             return None
-        version = await self._toolset.version(name, self._pins[name])
-        if name in self._aliases and (survivor := await self.find(self._aliases[name])):
-            return Alias(version, survivor)
+        version = await self._toolset.store.version(name, self._pins[name])
         return await self._toolset.as_tool(version)
 
     async def missing(self, name: str) -> str:
@@ -95,6 +94,8 @@ class Pinned:
 
 
 class RoutineBackend(GateBackend, Pinned):
+    """Runs a routine's calls through the gate, on its pinned versions."""
+
     def __init__(self, context: CallContext, toolset: "Toolset", routine: "Routine") -> None:
         GateBackend.__init__(self, context)
         Pinned.__init__(self, toolset, routine)

@@ -1,4 +1,4 @@
-"""One run of a plan's code, against whatever answers its calls."""
+"""Running a plan's code against whatever answers its calls."""
 
 import builtins
 import inspect
@@ -44,18 +44,21 @@ _REMEDIES = {
 
 
 class Backend(Protocol):
-    """ToolError from `result` or `ask_model` is the plan's to catch. From the others it ends it."""
+    """Answers a plan's calls.
+
+    ToolError from `result` or `ask_model` is the plan's to catch. From the others it ends it.
+    """
 
     async def find(self, name: str) -> Tool | None: ...
 
     async def missing(self, name: str) -> str:
-        """Why `find` gave nothing."""
+        """Say why `find` gave nothing."""
 
     async def call(self, requests: Sequence[Request]) -> list[CallFinished]:
-        """Their outcomes, as far as the first failure at least."""
+        """Make the calls and return their outcomes, as far as the first failure at least."""
 
     def halting(self, call: CallFinished) -> CallFinished | None:
-        """The failure, in or under that call, that the plan may not catch."""
+        """Return the failure, in or under that call, that the plan may not catch."""
 
     async def result(self, call_id: str) -> Any: ...
 
@@ -68,14 +71,14 @@ class Backend(Protocol):
 
 
 class PlanOutcome(NamedTuple):
-    """With `answered`, `value` is the text for the person."""
+    """What a plan gave. With `answered`, `value` is the text for the user."""
 
     value: Any
     answered: bool = False
 
 
 class _Answered(Exception):
-    pass
+    """Ends a plan that has called `answer`."""
 
 
 class _Catchable(Exception):
@@ -83,19 +86,25 @@ class _Catchable(Exception):
 
 
 class Plan:
-    """After a failure, `calls` is what ran and `culprits` the failed calls that led to it."""
+    """One run of a plan.
 
-    def __init__(self, code: str, host: Backend, moment: ClockAndSeed) -> None:
-        self._code, self._host, self._moment = code, host, moment
+    After a failure, `calls` is what ran and `failed_calls` are those that led to it.
+    """
+
+    def __init__(self, code: str, backend: Backend, moment: ClockAndSeed) -> None:
+        self._code, self._backend, self._moment = code, backend, moment
         self.calls: list[CallFinished] = []
-        self.culprits: list[CallFinished] = []
+        self.failed_calls: list[CallFinished] = []
         self._moved_on = False
         self._slept = 0.0
 
     async def run(
         self, values: Mapping[str, Any] | None = None, tools: Sequence[str] = ()
     ) -> PlanOutcome:
-        """`values` are variables. Any of `tools` that is named as a built-in takes its place."""
+        """Run the code to its end. Raises ToolError.
+
+        `values` are variables. Any of `tools` that is named as a built-in takes its place.
+        """
         from habilis.plans.interpreter import Interpreter, function_named
 
         if len(self._code) > MAX_CODE:
@@ -106,7 +115,7 @@ class Plan:
             outcome = await self._drive(interpreter, shadows | dict(values or {}))
         finally:
             await interpreter.close()
-        self._host.check_end()
+        self._backend.check_end()
         return outcome
 
     async def _drive(self, interpreter: "Interpreter", inputs: dict[str, Any]) -> PlanOutcome:
@@ -121,21 +130,24 @@ class Plan:
             except _Catchable as caught:
                 stop = await interpreter.throw(caught.args[0])
             except ToolError as error:
-                self._acquit_handled(str(error))
+                self._clear_handled(str(error))
                 raise ToolError(explain(str(error), stop.line, self._code)) from None
             else:
                 stop = await interpreter.give(value)
         if isinstance(stop, Failed):
-            self._acquit_handled(stop.message)
+            self._clear_handled(stop.message)
             raise ToolError(explain(stop.message, stop.line, self._code))
         if printed := interpreter.printed:
             return PlanOutcome(printed + ("" if stop.value is None else as_text(stop.value)))
         return PlanOutcome(stop.value)
 
-    def _acquit_handled(self, message: str) -> None:
-        """A failure that was caught, with other calls made since, is part of the path taken."""
-        if self.culprits and _failure(self.culprits[0]) not in message and self._moved_on:
-            self.culprits = []
+    def _clear_handled(self, message: str) -> None:
+        """Forget a failure that the plan handled.
+
+        A failure that was caught, with other calls made since, is part of the path taken.
+        """
+        if self.failed_calls and _failure(self.failed_calls[0]) not in message and self._moved_on:
+            self.failed_calls = []
 
     async def _serve(self, wanted: "Wanted") -> Any:
         from habilis.plans.interpreter import function_named
@@ -153,28 +165,29 @@ class Plan:
     async def _tool(self, name: Any) -> Tool:
         if not isinstance(name, str):
             raise _Catchable(TypeError("a tool is given as its function, or its name in quotes"))
-        if tool := await self._host.find(name):
+        if tool := await self._backend.find(name):
             return tool
-        raise _Catchable(NameError(await self._host.missing(name)))
+        raise _Catchable(NameError(await self._backend.missing(name)))
 
     async def _call(self, requests: Sequence[Request]) -> list[Any]:
         self._moved_on = True
-        finished = await self._host.call(requests)
+        finished = await self._backend.call(requests)
         self.calls += finished
         if failed := [call for call in finished if call.error is not None]:
-            self.culprits, self._moved_on = failed, False
+            self.failed_calls = failed
+            self._moved_on = False
         for call in finished:
-            if grave := self._host.halting(call):
-                raise ToolError(f"{_failure(grave)} The plan was stopped there.")
+            if fatal := self._backend.halting(call):
+                raise ToolError(f"{_failure(fatal)} The plan was stopped there.")
         if failed:
             raise _Catchable(RuntimeError(_failure(failed[0])))
         return [call.result for call in finished]
 
     async def _answer(self, text: Any) -> None:
-        said = text if isinstance(text, str) else as_text(text)
-        if text is None or not said.strip() or len(said) > MAX_ANSWER:
+        shown = text if isinstance(text, str) else as_text(text)
+        if text is None or not shown.strip() or len(shown) > MAX_ANSWER:
             raise _Catchable(ValueError(f"answer() takes a text of 1 to {MAX_ANSWER:,} characters"))
-        raise _Answered(said)
+        raise _Answered(shown)
 
     async def _use_tool(self, name: Any, arguments: Any = None, **named: Any) -> Any:
         if not isinstance(arguments, dict | None):
@@ -185,27 +198,28 @@ class Plan:
     async def _parallel(self, *calls: Any) -> list[Any]:
         listed = len(calls) == 1 and isinstance(calls[0], list) and not _is_call(calls[0])
         requests = []
-        for each in calls[0] if listed else calls:
-            if not _is_call(each) or each[0].startswith("<function"):
+        for call in calls[0] if listed else calls:
+            if not _is_call(call) or call[0].startswith("<function"):
                 raise _Catchable(TypeError(_PARALLEL))
-            tool, args = await self._tool(each[0]), each[1:]
+            tool = await self._tool(call[0])
+            args = call[1:]
             named = args.pop() if args and isinstance(args[-1], dict) else {}
             requests.append(_request(tool, args, named))
         return await self._call(requests)
 
     async def _result(self, id: Any) -> Any:
-        return await _catchably(self._host.result(str(id)))
+        return await _catchably(self._backend.result(str(id)))
 
     async def _ask_model(self, prompt: Any, file: Any = None, schema: Any = None) -> Any:
         if not isinstance(prompt, str) or not isinstance(file, str | None):
             raise _Catchable(TypeError("write ask_model(text, file=one_path, schema=json_schema)"))
-        return await _catchably(self._host.ask_model(prompt, file, schema))
+        return await _catchably(self._backend.ask_model(prompt, file, schema))
 
     async def _sleep(self, seconds: float) -> None:
         self._slept += seconds
         if self._slept > MAX_SLEEP:
             raise ToolError(f"A plan may sleep for {MAX_SLEEP} seconds in all.")
-        await self._host.sleep(seconds)
+        await self._backend.sleep(seconds)
 
 
 def _is_call(value: Any) -> bool:
@@ -246,6 +260,7 @@ async def _catchably(work: Awaitable[Any]) -> Any:
 
 
 def explain(message: str, line: int, code: str) -> str:
+    """Add the failing line, and a remedy if one is known, to an error message."""
     lines = code.split("\n")
     where = [f"Line {line}: {clip(lines[line - 1].strip(), 200)}"] if 0 < line <= len(lines) else []
     remedies = [text for pattern, text in _REMEDIES.items() if re.match(pattern, message[:300])]
@@ -253,6 +268,7 @@ def explain(message: str, line: int, code: str) -> str:
 
 
 def already_ran(calls: Sequence[CallFinished]) -> str:
+    """Tell the model which calls have finished, so that it does not repeat them."""
     done = [call for call in calls if call.error is None]
     if not done:
         return "No call had finished."

@@ -1,4 +1,4 @@
-"""The calls of one run of a plan, and running the plan against them with no side effects."""
+"""Recording a plan's calls, and running the plan against them with no side effects."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,14 +23,17 @@ MAX_BYTES = 256 * 2**10
 
 
 class Recording(Record, frozen=True):
-    """Each call's `id` is its number in the plan. `outcome` is the answer or the last value."""
+    """One run of a plan.
+
+    Each call's `id` is its number in the plan. `outcome` is the answer or the last value.
+    """
 
     moment: ClockAndSeed
     calls: list[CallFinished]
     outcome: Any
 
     def stored(self) -> Any:
-        """As JSON, or None if it is too large to keep."""
+        """Return the recording as JSON, or None if it is too large to keep."""
         encoded = msgspec.json.encode(self)
         return msgspec.json.decode(encoded) if len(encoded) <= MAX_BYTES else None
 
@@ -45,7 +48,7 @@ class Replay(Pinned):
         self._count = 0
 
     async def run(self, script: Script) -> Recording:
-        """Raises ToolError if the plan fails or strays."""
+        """Run the script and return its new recording. Raises ToolError if it fails or strays."""
         plan = Plan(script.body, self, self._recording.moment)
         outcome = await plan.run(script.parameters)
         again = Recording(self._recording.moment, plan.calls, outcome.value)
@@ -53,7 +56,8 @@ class Replay(Pinned):
         return again
 
     async def call(self, requests: Sequence[Request]) -> list[CallFinished]:
-        first, self._count = self._count + 1, self._count + len(requests)
+        first = self._count + 1
+        self._count = self._count + len(requests)
         finished: list[CallFinished] = []
         failed = False
         for number, (tool, arguments) in enumerate(requests, first):
@@ -84,12 +88,12 @@ class Replay(Pinned):
         if len(again.calls) < len(self._recorded):
             raise ToolError(f"It ends without calling {_shown(self._recording.calls[-1])}.")
         if again.outcome != self._recording.outcome:
-            now, before = (clip(as_text(each.outcome), 300) for each in (again, self._recording))
+            now, before = (clip(as_text(run.outcome), 300) for run in (again, self._recording))
             raise ToolError(f"It gives {now} where the recording has {before}.")
 
 
 class ToolResultReplay(Replay):
-    """For a recording whose outcome is what `run_plan` told the model.
+    """Replays a recording whose outcome is what `run_plan` told the model.
 
     That is the plan's value, or a note in its place if the plan had none.
     """
@@ -101,13 +105,16 @@ class ToolResultReplay(Replay):
 
 
 class UpgradeCheck(Replay):
-    """For newer versions of the tools. Pure ones really run, and their results may differ."""
+    """Replays with newer versions of the tools.
+
+    Pure ones really run, and their results may differ.
+    """
 
     async def _answer(self, asked: CallFinished) -> CallFinished:
         known = self._recorded.get(asked.id)
         if known is None or known.name != asked.name:
             known = next((c for c in self._recording.calls if c.name == asked.name), None)
-        version = await self._toolset.version(asked.name, self._pins[asked.name])
+        version = await self._toolset.store.version(asked.name, self._pins[asked.name])
         if asked.error is None and _is_pure(version, asked.arguments):
             asked = await self._really_run(version, asked)
         elif asked.error is None:
@@ -133,7 +140,7 @@ class UpgradeCheck(Replay):
 
 
 def _is_pure(version: "Version", arguments: dict[str, Any]) -> bool:
-    reaches_out = version.routine or version.needs.hosts or version.needs.secrets
+    reaches_out = version.routine or version.needs.is_networked
     return not reaches_out and not paths_in(arguments, version.spec.parameters)
 
 

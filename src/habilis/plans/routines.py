@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from habilis.arguments import map_paths
 from habilis.errors import NotAdmitted, ToolError
-from habilis.gate import CallContext, Tool
+from habilis.gate import CallContext
 from habilis.library import Toolset, Version
 from habilis.library.duplicates import shape
 from habilis.library.file_access import PathPolicy
+from habilis.library.toolset import ReplayableTool
 from habilis.library.version import Routine
 from habilis.plans.backends import RoutineBackend
 from habilis.plans.plan import Plan, already_ran
@@ -25,8 +26,8 @@ from habilis.values import clip
 NO_RECORDING = "It has no recording, so it cannot be replayed. Keep it again."
 
 
-class RoutineTool(Tool):
-    """It holds no grant of its own: each inner call asks and is allowed as it would be alone."""
+class RoutineTool(ReplayableTool):
+    """Runs a routine. It holds no grant: each inner call asks and is allowed as it would alone."""
 
     composite = True
 
@@ -34,13 +35,14 @@ class RoutineTool(Tool):
         assert version.routine
         self.spec = version.spec
         self._toolset, self._version = toolset, version
-        self._routine = replace(version.routine, aliases={})
+        self._routine = version.routine
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        toolset, script = self._toolset, Script(self._version.source)
+        toolset = self._toolset
+        script = Script(self._version.source)
         context.version = self._version.number
-        host = RoutineBackend(context, toolset, self._routine)
-        plan = Plan(script.body, host, await moment_of(context))
+        backend = RoutineBackend(context, toolset, self._routine)
+        plan = Plan(script.body, backend, await moment_of(context))
         began = time.perf_counter()
         try:
             if gone := await self._gone():
@@ -48,21 +50,20 @@ class RoutineTool(Tool):
             for line in [*self._defaults_used(arguments), *await self._outdated()]:
                 context.report(self.spec.name, line)
             if context.typed_by_user:
-                arguments = await self._hand_on_paths(arguments, context)
+                arguments = await self._attach_typed_paths(arguments, context)
             outcome = await plan.run(script.parameters | arguments)
         except ToolError as error:
-            await toolset.record_use(
+            await toolset.uses.record(
                 self._version, context.journal, time.perf_counter() - began, False
             )
-            await context.allow_retry(plan.culprits)
+            await context.allow_retry(plan.failed_calls)
             if context.journal.asked.direct:
                 raise ToolError(str(error)) from None
             raise ToolError(f"{error}\n{already_ran(plan.calls)}") from None
-        await toolset.record_use(self._version, context.journal, time.perf_counter() - began, True)
+        await toolset.uses.record(self._version, context.journal, time.perf_counter() - began, True)
         return outcome.value
 
     async def test(self) -> list[str]:
-        """What goes wrong when the code is run against its recording. No tool is called."""
         try:
             await self._replay(Replay, self._routine)
         except ToolError as error:
@@ -70,23 +71,22 @@ class RoutineTool(Tool):
         return []
 
     async def recheck(self) -> list[str]:
-        """Move the pins to the active versions, or say why not. This has no side effects."""
         if gone := await self._gone():
             return gone
         toolset, pins = self._toolset, self._routine.pins
         try:
-            active = {name: await toolset.require(name) for name in pins}
+            active = {name: await toolset.store.require(name) for name in pins}
             moved = Routine({name: version.number for name, version in active.items()})
             if moved.pins == pins:
                 return await self.test() if self._routine.recording else []
             for name, new in active.items():
                 if new.number != pins[name]:
-                    self._check_fit(await toolset.version(name, pins[name]), new)
+                    self._check_fit(await toolset.store.version(name, pins[name]), new)
             if self._routine.recording:
                 recording = await self._replay(UpgradeCheck, moved)
                 moved = replace(moved, recording=recording.stored())
             origin = replace(self._version.origin, at=time.time())
-            await toolset.store(replace(self._version, routine=moved, origin=origin), self._version)
+            await toolset.save(replace(self._version, routine=moved, origin=origin), self._version)
         except ToolError as error:
             return [str(error)]
         return []
@@ -108,16 +108,16 @@ class RoutineTool(Tool):
         return [
             f"{self.spec.name} needs {name}, which is no longer in the library."
             for name in self._routine.pins
-            if not (standing := await self._toolset.standing(name)) or standing.state == "removed"
+            if not (state := await self._toolset.store.state(name)) or state.state == "removed"
         ]
 
     async def _outdated(self) -> list[str]:
-        """A line for each tool that is pinned to other code than its name now runs."""
+        """Write a line for each tool that is pinned to other code than its name now runs."""
         lines = []
         for name, number in self._routine.pins.items():
-            current = await self._toolset.find(name)
+            current = await self._toolset.store.find(name, skip_damaged=True)
             if current and current.number != number:
-                pinned = await self._toolset.version(name, number)
+                pinned = await self._toolset.store.version(name, number)
                 if current.routine or pinned.program != current.program:
                     lines.append(
                         f"runs {name} version {number}, not the current version {current.number}. "
@@ -126,7 +126,10 @@ class RoutineTool(Tool):
         return lines
 
     def _defaults_used(self, arguments: dict[str, Any]) -> list[str]:
-        """No guess tells every period from a constant, so each default is said when it is used."""
+        """Say which defaults a call relies on.
+
+        No guess tells every period from a constant, so each default is said when it is used.
+        """
         defaults = [
             f"{name}={clip(repr(field['default']), 80)}"
             for name, field in self.spec.parameters["properties"].items()
@@ -134,15 +137,18 @@ class RoutineTool(Tool):
         ]
         return [f"by default, {', '.join(defaults)}"] if defaults else []
 
-    async def _hand_on_paths(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        """A typed path counts as attached, and means the same when resumed in another folder."""
-        reach = PathPolicy(self._toolset.home, anywhere=True)
+    async def _attach_typed_paths(self, arguments: dict[str, Any], context: CallContext) -> Any:
+        """Attach the paths that the user typed, and return the arguments with real paths.
+
+        A typed path counts as attached, and means the same when resumed in another folder.
+        """
+        policy = PathPolicy(self._toolset.home, anywhere=True)
         attached: list[str] = []
 
         def settle(named: str) -> str:
             path = os.path.expanduser(named)
             if os.path.exists(path):
-                attached.append(str(reach.place(named).path))
+                attached.append(str(policy.place(named).path))
             elif named == Path(named).name or "\0" in named:
                 return named  # A file to be made, or a fault for the inner tool to name.
             else:

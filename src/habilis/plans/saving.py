@@ -10,17 +10,14 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from habilis.arguments import Schema
-from habilis.constants import BUILT_INS
 from habilis.entries import CallFinished, RunRequested
 from habilis.errors import BudgetExceeded, ModelError, NotAdmitted, ToolError, UsageError
 from habilis.gate import CallContext
 from habilis.gate.retry import inner_calls
 from habilis.library import Origin, Toolset, Verdict, Version
-from habilis.library.dependents import describe_rechecks, recheck_routines
 from habilis.library.file_access import paths_in
-from habilis.library.mutation import Strengthened, strengthening_call
-from habilis.library.store import undo_group
-from habilis.library.tool_file import check_name
+from habilis.library.records import Rechecks, Strengthened, describe_rechecks, strengthening_call
+from habilis.library.tool_file import check_name, check_new_name
 from habilis.library.version import Routine
 from habilis.plans.plan import HELPERS
 from habilis.plans.replay import MAX_BYTES, Recording, Replay, ToolResultReplay
@@ -31,7 +28,6 @@ from habilis.transcript import ToolSpec
 from habilis.values import clip
 
 MAX_LITERALS_SHOWN = 40
-BUILT_IN = {*HELPERS, *BUILT_INS, "add_tool"}
 _UNAVAILABLE = {
     "ask_model": "ask_model needs a model, and a routine runs without one",
     "result": "result() reads this conversation, and a routine runs outside it",
@@ -65,16 +61,18 @@ _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", dict:
 
 
 class Kept(NamedTuple):
-    """`literals` remain in the code. Each has "date" or "file" if it seems to be one.
+    """A routine that was just stored.
 
-    `callers` are the routines that call this one, each with what keeps it as it was.
-    `to_strengthen` are the tools in it whose blind tests have yet to be strengthened.
+    `literals` remain in the code. Each has "date" or "file" if it seems to be one. `callers` are
+    the routines that call this one, each with what keeps it as it was. `to_strengthen` are the
+    tools in it whose blind tests have yet to be strengthened.
     """
 
     version: Version
     literals: dict[Any, str | None]
-    callers: dict[str, list[str]]
+    callers: Rechecks
     to_strengthen: list[str]
+    strengthened: tuple[Strengthened, ...] = ()
 
     def __str__(self) -> str:
         routine = self.version.routine
@@ -90,7 +88,7 @@ class Kept(NamedTuple):
             if kind
         ]
         if others := [_short(value) for value, kind in self.literals.items() if not kind]:
-            more = ", …" * (len(others) > MAX_LITERALS_SHOWN)
+            more = ", …" if len(others) > MAX_LITERALS_SHOWN else ""
             lines.append(f"Literals that remain: {', '.join(others[:MAX_LITERALS_SHOWN])}{more}")
         if routine.recording is None:
             lines.append(
@@ -100,7 +98,7 @@ class Kept(NamedTuple):
 
 
 class RoutineSaver:
-    """Raises NotAdmitted with the reason that the plan cannot be a routine.
+    """Tests a plan and stores it as a routine, or raises NotAdmitted with the reason.
 
     `own_tools` are the agent's, which hide library tools of the same name.
     """
@@ -110,14 +108,15 @@ class RoutineSaver:
     ) -> None:
         self._toolset, self._name, self._script, self._own = toolset, name, script, own_tools
 
-    async def check(self) -> Version | None:
-        """What can be told before the plan runs. Returns the routine that it would replace."""
+    async def check(self, *, imported: bool = False) -> Version | None:
+        """Check what can be told before the plan runs, and return the routine it would replace."""
         name = self._name
         check_name(name)
-        held = await self._toolset.holder(name)
-        current = held.version if held else None
-        if name in BUILT_IN or name in self._own or (current and not current.routine):
+        current = await self._toolset.store.find(name)
+        if name in HELPERS or name in self._own or (current and not current.routine):
             raise NotAdmitted(f"{name} is the name of a tool. Choose another.")
+        if current is None and not imported:
+            check_new_name(name)
         await self._pins()
         return current
 
@@ -144,9 +143,10 @@ class RoutineSaver:
         except ToolError as error:
             raise NotAdmitted(f"It does not repeat its recorded run. {error}") from None
         recording = replace(recording, outcome=outcome)
-        paths, parameters = await self._paths(calls, routine.pins), self._script.parameters
+        paths = await self._paths(calls, routine.pins)
+        parameters = self._script.parameters
         literals = {
-            value: perishable(value, paths, passed_as(value, calls))
+            value: looks_like_date_or_path(value, paths, passed_as(value, calls))
             for value in self._script.literals()
         }
         required = required_of(parameters, paths, calls)
@@ -163,18 +163,20 @@ class RoutineSaver:
             origin=Origin(author, time.time(), journal.conversation),
             routine=replace(routine, recording=recording.stored()),
         )
-        with undo_group():
+        async with self._toolset.changing(self._name) as callers:
             stored = await self._store(version, replaces)
-            callers = await recheck_routines(self._toolset, self._name)
         return Kept(stored, literals, callers, await self._to_strengthen(routine))
 
     async def _to_strengthen(self, routine: Routine) -> list[str]:
-        """Tests that a person wrote are added to only when they ask."""
+        """Name the routine's tools whose blind tests have yet to be strengthened.
+
+        Tests that a user wrote are added to only when they ask.
+        """
         names = []
         for name, number in routine.pins.items():
-            held = await self._toolset.holder(name)
-            if held and held.standing.state == "active" and held.version.number == number:
-                verdict = held.version.verdict
+            state = await self._toolset.store.state(name)
+            if state and state.state == "active" and state.version == number:
+                verdict = (await self._toolset.store.version(name, number)).verdict
                 if verdict.blind and not verdict.strengthened:
                     names.append(name)
         return names
@@ -182,10 +184,13 @@ class RoutineSaver:
     async def _store(self, version: Version, old: Version | None) -> Version:
         if old and old == replace(version, number=old.number, origin=old.origin):
             return old  # It was stored just before a crash.
-        return await self._toolset.store(version, old)
+        return await self._toolset.save(version, old)
 
     async def _pins(self) -> dict[str, int]:
-        """From the code, so that a branch which this run did not take has its tools too."""
+        """Return the current version of each tool that the code names.
+
+        From the code, so that a branch which this run did not take has its tools too.
+        """
         named = self._script.free_names()
         if barred := sorted(named & _UNAVAILABLE.keys()):
             raise NotAdmitted(f"{_UNAVAILABLE[barred[0]]}.")
@@ -193,8 +198,8 @@ class RoutineSaver:
             raise NotAdmitted(f"{self._name} would call itself. Choose another name.")
         pins = {}
         for name in sorted((named | self._script.quoted_tools()) - {*HELPERS, self._name}):
-            if name not in self._own and (held := await self._toolset.holder(name)):
-                pins[name] = held.version.number
+            if name not in self._own and (tool := await self._toolset.store.find(name)):
+                pins[name] = tool.number
             elif name in named:
                 raise _not_in_library(name)
         return pins
@@ -206,7 +211,7 @@ class RoutineSaver:
         return {call.name: call.version for call in calls if call.version}
 
     async def _paths(self, calls: list[CallFinished], pins: Mapping[str, int]) -> set[str]:
-        specs = {name: (await self._toolset.version(name, pins[name])).spec for name in pins}
+        specs = {name: (await self._toolset.store.version(name, pins[name])).spec for name in pins}
         return {path for c in calls for path in paths_in(c.arguments, specs[c.name].parameters)}
 
 
@@ -216,7 +221,7 @@ async def keep_from(
     name: str,
     *,
     call_id: str | None = None,
-    lifts: Mapping[str, str] | None = None,
+    parameters: Mapping[str, str] | None = None,
     description: str = "",
     may_replace: bool = False,
 ) -> Kept:
@@ -226,18 +231,21 @@ async def keep_from(
         raise UsageError("No plan worked in that conversation. Ask for the job to be done as one.")
     if (plan := worked.get(call_id or list(worked)[-1])) is None:
         raise UsageError(f"{call_id} is not a plan that worked. These are: {', '.join(worked)}.")
-    keeper = RoutineSaver(toolset, name, Script(plan.arguments["code"]).lifting(lifts or {}))
-    if (current := await keeper.check()) and not may_replace:
+    saver = RoutineSaver(
+        toolset, name, Script(plan.arguments["code"]).with_parameters(parameters or {})
+    )
+    if (current := await saver.check()) and not may_replace:
         raise NotAdmitted(f"There is a routine named {name}. Add --replace to take its place.")
     if plan.arguments.get("keep_as"):
-        outcome, replay = plan.result["result"], Replay
+        outcome = plan.result["result"]
+        replay = Replay
     else:
         outcome, replay = plan.result, ToolResultReplay
-    return await keeper.keep(journal, plan.id, outcome, "person", current, description, replay)
+    return await saver.keep(journal, plan.id, outcome, "person", current, description, replay)
 
 
 async def strengthen_tools(kept: Kept, context: CallContext) -> list[str]:
-    """Strengthen the tests of a new routine's tools, and return what to tell the person.
+    """Strengthen the tests of a new routine's tools, and return what to tell the user.
 
     The routine is already kept, so a model's failure here does not fail the run.
     """
@@ -274,14 +282,19 @@ def _short(value: Any) -> str:
     return clip(repr(value), 120)
 
 
-def perishable(value: Any, paths: Collection[str], names: Collection[str] = ()) -> str | None:
-    """Which of "file" and "date" the value seems to hold, if either.
+def looks_like_date_or_path(
+    value: Any, paths: Collection[str], names: Collection[str] = ()
+) -> str | None:
+    """Say which of "file" and "date" the value seems to hold, if either.
 
     Tools were given `paths`. `names` are those of the variable and the parameters that held it.
     """
     if isinstance(value, list | dict):
         members = value if isinstance(value, list) else [*value, *value.values()]
-        return next(filter(None, (perishable(member, paths, names) for member in members)), None)
+        return next(
+            filter(None, (looks_like_date_or_path(member, paths, names) for member in members)),
+            None,
+        )
     text = str(value)
     in_a_path = isinstance(value, str) and len(text) > 2 and any(text in path for path in paths)
     if in_a_path or _FILE.fullmatch(text[:1000]):
@@ -290,7 +303,7 @@ def perishable(value: Any, paths: Collection[str], names: Collection[str] = ()) 
 
 
 def passed_as(value: Any, calls: Iterable[CallFinished]) -> set[str]:
-    """The parameters under which these calls were given the value."""
+    """Name the parameters under which these calls were given the value."""
     return {
         name
         for call in calls
@@ -303,16 +316,16 @@ def passed_as(value: Any, calls: Iterable[CallFinished]) -> set[str]:
 def required_of(
     parameters: dict[str, Any], paths: Collection[str], calls: Collection[CallFinished] = ()
 ) -> list[str]:
-    """The parameters whose recorded value is a date or a file, and so is no fit default."""
+    """Name the parameters whose recorded value is a date or a file, and so is no fit default."""
     return [
         name
         for name, value in parameters.items()
-        if perishable(value, paths, {name, *passed_as(value, calls)})
+        if looks_like_date_or_path(value, paths, {name, *passed_as(value, calls)})
     ]
 
 
 def schema_for(parameters: dict[str, Any], paths: Collection[str], required: list[str]) -> Schema:
-    """The routine's schema, in which the recorded values are the defaults."""
+    """Return the routine's schema, in which the recorded values are the defaults."""
     properties = {
         name: _described(value, paths) | ({} if name in required else {"default": value})
         for name, value in parameters.items()
@@ -337,7 +350,7 @@ def _is_date(text: str, names: Collection[str]) -> bool:
 
 def _described(value: Any, paths: Collection[str]) -> Schema:
     if isinstance(value, list):
-        kinds = [_described(each, paths) for each in value]
+        kinds = [_described(item, paths) for item in value]
         alike = kinds and all(kind == kinds[0] for kind in kinds)
         return {"type": "array"} | ({"items": kinds[0]} if alike else {})
     if value and isinstance(value, str) and any(PurePath(p).is_relative_to(value) for p in paths):

@@ -1,4 +1,4 @@
-"""What can be read from a plan's code without running it."""
+"""Reading a plan's code without running it."""
 
 import ast
 import builtins
@@ -16,14 +16,18 @@ Literal = str | int | float
 
 
 class Script:
-    """Its `parameters` are the `name = literal` lines that it starts with, imports aside."""
+    """A plan's parsed code.
+
+    Its `parameters` are the `name = literal` lines that it starts with, imports aside.
+    """
 
     def __init__(self, code: str) -> None:
         self.code = code.replace("\r\n", "\n").replace("\r", "\n")
         try:
             self._tree = parse(self.code, "The plan")
         except NotAdmitted as error:
-            hint = " Inside an f-string, use the other kind of quote." * ("f-string" in str(error))
+            in_f_string = "f-string" in str(error)
+            hint = " Inside an f-string, use the other kind of quote." if in_f_string else ""
             raise NotAdmitted(f"{error}.{hint}") from None
         self._encoded = self.code.encode()  # A node's columns count bytes.
         self._given = dict(self._leading())
@@ -32,7 +36,8 @@ class Script:
     @property
     def summary(self) -> str:
         first = self.code.lstrip().partition("\n")[0]
-        return ast.get_docstring(self._tree) or first.strip("# ") * first.startswith("#")
+        comment = first.strip("# ") if first.startswith("#") else ""
+        return ast.get_docstring(self._tree) or comment
 
     @property
     def body(self) -> str:
@@ -40,29 +45,29 @@ class Script:
         return self._replaced({value: name for name, value in self._given.items()})
 
     def free_names(self) -> set[str]:
-        """The names that it uses but does not define, which are those of tools and helpers."""
-        used = {each.id for each in ast.walk(self._tree) if isinstance(each, ast.Name)}
+        """Return the names that it uses but does not define: those of tools and helpers."""
+        used = {node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name)}
         return used - {*self._bindings(), *dir(builtins), "__file__"}
 
     def quoted_tools(self) -> set[str]:
-        """Texts that may name a tool for `use_tool` or `parallel`."""
+        """Return texts that may name a tool for `use_tool` or `parallel`."""
         helpers = self.free_names() & {"use_tool", "parallel"}
-        return {each for each in self.literals() if isinstance(each, str)} if helpers else set()
+        return {value for value in self.literals() if isinstance(value, str)} if helpers else set()
 
     def literals(self) -> list[Literal]:
-        """The values that are fixed in the code, but for keys, punctuation, 0 and 1."""
+        """Return the values that are fixed in the code, but for keys, punctuation, 0 and 1."""
         values: list[Any] = [node.value for node in self._constants()]
         telling = [
-            each for each in values if each not in (0, 1) and any(map(str.isalnum, str(each)))
+            value for value in values if value not in (0, 1) and any(map(str.isalnum, str(value)))
         ]
         return list(dict.fromkeys(telling))
 
-    def lifting(self, lifts: Mapping[str, str]) -> "Script":
-        """With a new parameter for each name, in place of the literal that reads like that."""
+    def with_parameters(self, literals: Mapping[str, str]) -> "Script":
+        """Return the script with a new parameter for each name, in place of that literal."""
         taken = {*self._bindings(), *self.free_names(), *dir(builtins)}
         places: dict[ast.expr, str] = {}
         heading = ""
-        for name, text in lifts.items():
+        for name, text in literals.items():
             if not name.isidentifier() or name in taken:
                 raise NotAdmitted(f"{name!r} cannot be a new parameter's name. Choose another.")
             found = [n for n in self._constants() if str(n.value) == text and self._is_whole(n)]
@@ -76,7 +81,8 @@ class Script:
         return Script(heading + self._replaced(places))
 
     def _leading(self) -> Iterator[tuple[str, ast.expr]]:
-        bindings, seen = Counter(self._bindings()), set()
+        bindings = Counter(self._bindings())
+        seen = set()
         for statement in self._tree.body:
             match statement:
                 case ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant()):
@@ -116,7 +122,7 @@ class Script:
                     skipped.append(key)
                 case ast.Dict(keys):
                     skipped += filter(_is_plain_key, keys)
-        hidden = {each for root in skipped if root for each in ast.walk(root)}
+        hidden = {node for root in skipped if root for node in ast.walk(root)}
         found = [
             node
             for node in ast.walk(self._tree)
@@ -125,7 +131,7 @@ class Script:
         return sorted((n for n in found if n not in hidden), key=lambda n: (n.lineno, n.col_offset))
 
     def _is_whole(self, node: ast.Constant) -> bool:
-        """False for the fixed part of an f-string."""
+        """Whether a constant is a literal of its own, and not the fixed part of an f-string."""
         try:
             written = ast.literal_eval(f"({self._encoded[self._span(node)].decode()})")
         except (SyntaxError, ValueError):
@@ -143,7 +149,8 @@ class Script:
 
     def _span(self, node: ast.expr) -> slice:
         assert node.end_lineno is not None and node.end_col_offset is not None
-        first, last = self._line_starts[node.lineno - 1], self._line_starts[node.end_lineno - 1]
+        first = self._line_starts[node.lineno - 1]
+        last = self._line_starts[node.end_lineno - 1]
         return slice(first + node.col_offset, last + node.end_col_offset)
 
     @cached_property
@@ -152,7 +159,7 @@ class Script:
 
 
 def _changes_in_json(node: ast.AST) -> bool:
-    """A set would come back as a list, and the key 1 as "1"."""
+    """Whether JSON would change a literal: a set becomes a list, and the key 1 becomes "1"."""
     keys = node.keys if isinstance(node, ast.Dict) else []
     return isinstance(node, ast.Set) or not all(
         isinstance(getattr(key, "value", None), str) for key in keys
@@ -160,6 +167,6 @@ def _changes_in_json(node: ast.AST) -> bool:
 
 
 def _is_plain_key(node: ast.AST | None) -> bool:
-    """A field's name. A key with a digit in it may be a date."""
+    """Whether a key is a field's name. One with a digit in it may be a date."""
     value = getattr(node, "value", None)
     return isinstance(value, str) and not any(map(str.isdigit, value))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class RunPlan(Tool):
-    """Without a library, a plan cannot be kept."""
+    """Runs a model's one-off code. With a toolset, it can keep the code as a routine."""
 
     composite = True
 
@@ -58,8 +58,8 @@ class RunPlan(Tool):
         try:
             if self._toolset is None:
                 raise NotAdmitted("This agent has no library.")
-            keeper = RoutineSaver(self._toolset, name, Script(code), context.gate.catalog.listed)
-            current = await keeper.check()
+            saver = RoutineSaver(self._toolset, name, Script(code), context.gate.catalog.listed)
+            current = await saver.check()
         except NotAdmitted as error:
             ran = "Some of it has run" if context.next_replayed else "It was not run"
             raise NotAdmitted(f"The plan cannot be kept: {error} {ran}.") from None
@@ -74,7 +74,7 @@ class RunPlan(Tool):
         outcome = await self._run(code, context)
         try:
             with undo_group():
-                kept = await keeper.keep(
+                kept = await saver.keep(
                     context.journal, context.id, outcome.value, "forge", current
                 )
                 report = "\n".join([str(kept), *await strengthen_tools(kept, context)])

@@ -1,4 +1,4 @@
-"""A plan's values as JSON."""
+"""A plan's values as JSON, and the clock and seed that make it repeatable."""
 
 import os
 from datetime import datetime
@@ -15,7 +15,10 @@ MOMENT = "moment"
 
 
 class _Flattening:
-    """Bounded, since a small structure that shares its parts can be vast when written out."""
+    """Turns a plan's value into plain lists and dicts.
+
+    Bounded, since a small structure that shares its parts can be vast when written out.
+    """
 
     def __init__(self) -> None:
         self._items = self._characters = 0
@@ -32,27 +35,31 @@ class _Flattening:
         value = getattr(value, "attributes", value)  # An instance of the plan's own class.
         if isinstance(value, dict):
             return {
-                self.walk(key, depth) if isinstance(key, str) else key: self.walk(each, depth + 1)
-                for key, each in value.items()
+                self.walk(key, depth) if isinstance(key, str) else key: self.walk(item, depth + 1)
+                for key, item in value.items()
             }
         if isinstance(value, set | frozenset):  # The host's order changes from process to process.
-            return sorted((self.walk(each, depth + 1) for each in value), key=repr)
+            return sorted((self.walk(item, depth + 1) for item in value), key=repr)
         if isinstance(value, list | tuple):
-            return [self.walk(each, depth + 1) for each in value]
+            return [self.walk(item, depth + 1) for item in value]
         return value
 
 
 def as_json(value: Any) -> Any:
-    """Raises TypeError or ValueError."""
+    """Convert a plan's value to JSON form. Raises TypeError or ValueError."""
     return to_json(_Flattening().walk(value))
 
 
 class ClockAndSeed(NamedTuple):
+    """The time and the random seed that a plan sees, on every run of it."""
+
     now: str
     seed: int
 
 
 async def moment_of(context: CallContext) -> ClockAndSeed:
+    """Return the call's clock and seed, which are journaled the first time."""
+
     def present() -> ClockAndSeed:
         return ClockAndSeed(datetime.now().astimezone().isoformat(), int.from_bytes(os.urandom(6)))
 

@@ -11,13 +11,14 @@ import msgspec
 from habilis import models
 from habilis.constants import OUTPUTS
 from habilis.errors import UsageError
-from habilis.gate import Hooks, Tool
+from habilis.gate import Hooks
 from habilis.models import Model
 from habilis.settings import Settings, checked_settings, environment
 from habilis.store import Database
 
 if TYPE_CHECKING:
     from habilis.library import Toolset, Version
+    from habilis.library.toolset import ReplayableTool
 
 
 class ModelChoice(NamedTuple):
@@ -106,7 +107,7 @@ class Toolsets:
             await toolset.close()
 
 
-def _routine_tool(toolset: "Toolset", version: "Version") -> Tool:
+def _routine_tool(toolset: "Toolset", version: "Version") -> "ReplayableTool":
     from habilis.plans.routines import RoutineTool
 
     return RoutineTool(toolset, version)

@@ -192,6 +192,16 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             WHERE opening.number = 0
         """,
     ),
+    (
+        # What was spent on builds that stored no version.
+        """CREATE TABLE refused_builds (
+            toolset TEXT NOT NULL,
+            name TEXT NOT NULL,
+            build TEXT NOT NULL,
+            origin TEXT NOT NULL,
+            PRIMARY KEY (toolset, name, build)
+        )""",
+    ),
 )
 
 

@@ -4,18 +4,18 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import combinations
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted, SandboxUnavailable, ToolError
-from habilis.forge.contract import contract_of
-from habilis.library import Contract, Origin, Toolset, Verdict, Version, duplicates
-from habilis.library.archiving import archive_if_stale, reason_to_archive
-from habilis.library.dependents import NEEDED_BY, recheck_routines
-from habilis.library.equivalence import Doubt, check_equivalence
-from habilis.library.store import ToolTransaction, undo_group
-from habilis.library.toolset import claim
+from habilis.library import duplicates
+from habilis.library.equivalence import check_equivalence
+from habilis.library.records import Disagreement, Merge, Rechecks, Tidying, Undecided
+from habilis.library.store import ToolTransaction
+from habilis.library.tool_file import contract_of
+from habilis.library.toolset import Toolset
+from habilis.library.usage import archive_if_stale, reason_to_archive
+from habilis.library.version import Contract, Origin, Verdict, Version
 
 # Among this few tools of one shape every pair is tried. Among more, only those worded alike.
 SMALL_GROUP = 6
@@ -23,50 +23,18 @@ NEIGHBOURS = 3
 COMMON_WORD = 50
 ALIKE_WORDING = 0.5
 ALIKE_RESULTS = 0.5
-Progress = Callable[[str], None]
 
 
-class Merge(NamedTuple):
-    """`combined` is the survivor's next version: the same code, with both sets of tests.
-
-    `inputs` is the number of inputs on which the two agreed.
-    """
-
-    merged: Version
-    survivor: Version
-    combined: Version
-    inputs: int
-
-
-class Disagreement(NamedTuple):
-    """`calls` shows one input, and what each tool makes of it."""
-
-    names: tuple[str, str]
-    calls: list[str]
-
-
-class Undecided(NamedTuple):
-    """Two tools that pass each other's tests, but that generated inputs cannot compare."""
-
-    names: tuple[str, str]
-    doubt: Doubt
-
-
-class Tidying(NamedTuple):
-    merges: list[Merge]
-    disagreements: list[Disagreement]
-    undecided: list[Undecided]
-    archives: dict[str, str]
-
-
-async def survey(toolset: Toolset, progress: Progress = lambda text: None) -> Tidying:
-    """Changes nothing."""
-    versions = await toolset.all()
-    stale = await toolset.change(
-        lambda edit: {each.name: reason_to_archive(edit, each.name) for each in versions}
+async def survey(toolset: Toolset, progress: Callable[[str], object]) -> Tidying:
+    """Find the tools that could be merged or archived, and change nothing."""
+    versions = await toolset.store.all()
+    stale = await toolset.store.change(
+        lambda transaction: {
+            tool.name: reason_to_archive(transaction, tool.name) for tool in versions
+        }
     )
     tidying = Tidying([], [], [], {name: why for name, why in stale.items() if why})
-    current = {each.name: each for each in versions if duplicates.is_comparable(each)}
+    current = {tool.name: tool for tool in versions if duplicates.is_comparable(tool)}
     for names in [*_pairs(list(current.values()))]:
         if all(name in current for name in names):
             progress(f"comparing {' and '.join(names)}")
@@ -82,32 +50,34 @@ async def survey(toolset: Toolset, progress: Progress = lambda text: None) -> Ti
     return tidying
 
 
-async def apply(toolset: Toolset, tidying: Tidying) -> dict[str, list[str]]:
+async def apply(toolset: Toolset, tidying: Tidying) -> Rechecks:
     """Do all of it, or none if a tool has changed since the survey.
 
     Returns the routines that were rechecked, each with what keeps it as it was.
     """
 
-    def work(edit: ToolTransaction) -> None:
+    def work(transaction: ToolTransaction) -> None:
         latest: dict[str, Version] = {}
         for merged, survivor, combined, _ in tidying.merges:
-            leaving = claim(edit, merged.name, latest.get(merged.name, merged))
-            staying = claim(edit, survivor.name, latest.get(survivor.name, survivor))
+            leaving = transaction.check_unchanged(merged.name, latest.get(merged.name, merged))
+            staying = transaction.check_unchanged(
+                survivor.name, latest.get(survivor.name, survivor)
+            )
             if not (leaving and staying and leaving.state == staying.state == "active"):
                 raise NotAdmitted(f"{merged.name} or {survivor.name} has changed. Tidy again.")
-            stored = latest[survivor.name] = edit.insert(combined)
+            stored = latest[survivor.name] = transaction.insert(combined)
             action = f"took on the tests of {merged.name}, as version {stored.number}"
-            edit.put(survivor.name, replace(staying, version=stored.number), action, succeeds=True)
+            transaction.put(
+                survivor.name, replace(staying, version=stored.number), action, succeeds=True
+            )
             gone = replace(leaving, state="merged", survivor=survivor.name)
-            edit.put(merged.name, gone, f"merged into {survivor.name}")
+            transaction.put(merged.name, gone, f"merged into {survivor.name}")
         for name in tidying.archives:
-            archive_if_stale(edit, name)
+            archive_if_stale(transaction, name)
 
-    with undo_group():
-        await toolset.change(work)
-        routines: dict[str, list[str]] = {}
-        for name in sorted({merge.survivor.name for merge in tidying.merges}):
-            routines |= await recheck_routines(toolset, name)
+    survivors = sorted({merge.survivor.name for merge in tidying.merges})
+    async with toolset.changing(*survivors) as routines:
+        await toolset.store.change(work)
     return routines
 
 
@@ -120,7 +90,8 @@ async def _compare(
         await duplicates.compare(toolset, other, one),
     ]
     if all(outcome.passed for outcome in outcomes):
-        names, reports = (one.name, other.name), (outcomes[0].report, outcomes[1].report)
+        names = (one.name, other.name)
+        reports = (outcomes[0].report, outcomes[1].report)
         evidence = await check_equivalence(toolset, one, other, reports)
         if evidence.counterexample:
             tidying.disagreements.append(Disagreement(names, list(evidence.counterexample)))
@@ -145,27 +116,27 @@ async def _compare(
 async def _failed_call(
     toolset: Toolset, outcome: duplicates.Comparison, owner: Version
 ) -> list[str]:
-    """A call from the tests of `owner` that the other tool failed, as each of them made it."""
+    """Show a call from `owner`'s tests that the other tool failed, as each of them made it."""
     failed = next((case for case in outcome.report.failures if case.observations), None)
     if failed is None:
         return outcome.wrong_cases[:1]
-    own = await toolset.sandbox.test(owner.program, owner.tests, limits=toolset.limits)
+    own = await toolset.sandbox.test(owner.program, owner.tests)
     at = len(failed.observations) - 1
     return [
-        each.shown
+        call.shown
         for case in (failed, *own.cases)
         if case.name == failed.name
-        for each in case.observations[at : at + 1]
+        for call in case.observations[at : at + 1]
     ]
 
 
 async def _merge(toolset: Toolset, one: Version, other: Version, inputs: int) -> Merge | None:
-    ranked = [(await _claim_to_stay(toolset, each), each) for each in (one, other)]
+    ranked = [(await _rank_to_stay(toolset, tool), tool) for tool in (one, other)]
     ((must_stay, *_), merged), (_, survivor) = sorted(ranked, key=lambda pair: pair[0])
     if must_stay:
         return None
     tests = duplicates.both_tests(survivor, merged)
-    report = await toolset.sandbox.test(survivor.program, tests, limits=toolset.limits)
+    report = await toolset.sandbox.test(survivor.program, tests)
     if not report.passed or len(report.cases) < survivor.verdict.passed + merged.verdict.passed:
         return None  # The two files use one name for different things.
     combined = replace(
@@ -179,15 +150,13 @@ async def _merge(toolset: Toolset, one: Version, other: Version, inputs: int) ->
     return Merge(merged, survivor, combined, inputs)
 
 
-async def _claim_to_stay(toolset: Toolset, version: Version) -> tuple[bool, bool, int, int]:
-    """Pinned or needed by a routine; then not the agent's own; then more used; then older."""
-    key, standing = (toolset.name, version.name), await toolset.standing(version.name)
-    must = bool(standing and standing.pinned) or bool(await toolset.database.read(NEEDED_BY, key))
-    sql = "SELECT count(*) FROM uses WHERE toolset = ? AND name = ?"
-    [(uses,)] = await toolset.database.read(sql, key)
-    sql = "SELECT min(number) FROM changes WHERE toolset = ? AND name = ?"
-    [(first,)] = await toolset.database.read(sql, key)
-    return must, version.origin.author != "forge", uses, -first
+async def _rank_to_stay(toolset: Toolset, version: Version) -> tuple[bool, bool, int, int]:
+    """Rank a tool: pinned or needed by a routine; then not the agent's; more used; older."""
+    store, name = toolset.store, version.name
+    state = await store.state(name)
+    must = bool(state and state.pinned) or bool(await store.callers(name))
+    uses = sum(run.calls for run in await store.runs(name))
+    return must, version.origin.author != "forge", uses, -await store.first_change(name)
 
 
 def _both_contracts(survivor: Version, cases: Contract | None) -> Contract | None:
@@ -205,9 +174,9 @@ def _pairs(versions: list[Version]) -> Iterator[tuple[str, str]]:
         groups[duplicates.shape(version)].append(version)
     for group in groups.values():
         if len(group) <= SMALL_GROUP:
-            yield from combinations([each.name for each in group], 2)
+            yield from combinations([tool.name for tool in group], 2)
         else:
-            yield from _neighbours({each.name: duplicates.words(each) for each in group})
+            yield from _neighbours({tool.name: duplicates.words(tool) for tool in group})
 
 
 def _neighbours(words: dict[str, frozenset[str]]) -> list[tuple[str, str]]:

@@ -21,7 +21,10 @@ CODE, DETAILS = ".plan", ".routine.json"
 
 
 class Details(Struct):
-    """`paths` are the parameters that name files. `tools` are those that the code calls."""
+    """What NAME.routine.json holds.
+
+    `paths` are the parameters that name files. `tools` are those that the code calls.
+    """
 
     description: str
     tools: list[str]
@@ -33,13 +36,16 @@ class Details(Struct):
 
 
 def files_of(version: Version, exported: Mapping[str, int], private: bool) -> dict[str, str]:
-    """`exported` has the version of each tool that goes with it. Raises NotAdmitted."""
+    """Return a routine's two files by name.
+
+    `exported` has the version of each tool that goes with it. Raises NotAdmitted.
+    """
     assert version.routine
     for name, number in version.routine.pins.items():
         if exported.get(name) != number:
             raise NotAdmitted(f"it calls {name} version {number}, which is not in the export")
     properties = version.spec.parameters["properties"]
-    paths = [name for name, each in properties.items() if "path" in leaves(_kind(each))]
+    paths = [name for name, field in properties.items() if "path" in leaves(_kind(field))]
     summary = Script(version.source).summary or "A routine."
     details = Details(summary, sorted(version.routine.pins), paths, version.returns)
     details.required = version.spec.parameters["required"]
@@ -51,7 +57,7 @@ def files_of(version: Version, exported: Mapping[str, int], private: bool) -> di
 
 
 def read(file: Path) -> tuple[Script, Details]:
-    """Raises UsageError or NotAdmitted."""
+    """Read a routine's two files. Raises UsageError or NotAdmitted."""
     try:
         details = msgspec.json.decode(_text(file.with_suffix(DETAILS)), type=Details)
         if details.recording:
@@ -64,18 +70,21 @@ def read(file: Path) -> tuple[Script, Details]:
 async def admit(
     toolset: Toolset, name: str, script: Script, details: Details, brought: Collection[str]
 ) -> str:
-    """It may call only what was `brought` with it: other tools hold the person's grants."""
-    if missing := [each for each in details.tools if each not in brought]:
+    """Test and store an imported routine, and say how it did.
+
+    It may call only what was `brought` with it: other tools hold the user's grants.
+    """
+    if missing := [tool for tool in details.tools if tool not in brought]:
         raise NotAdmitted(f"It calls {missing[0]}, which was not imported. Import again after it.")
-    if current := await RoutineSaver(toolset, name, script).check():
+    if current := await RoutineSaver(toolset, name, script).check(imported=True):
         if current.source == script.code:
             return "already here"
         raise NotAdmitted(f"Another {name} is here. Remove it, or use another toolset.")
-    pins = {each: (await toolset.require(each)).number for each in details.tools}
+    pins = {tool: (await toolset.store.require(tool)).number for tool in details.tools}
     if recording := details.recording:
         await Replay(toolset, Routine(pins), recording).run(script)
-    named = leaves([script.parameters.get(each) for each in details.paths])
-    paths = [each for each in named if isinstance(each, str)]
+    named = leaves([script.parameters.get(key) for key in details.paths])
+    paths = [leaf for leaf in named if isinstance(leaf, str)]
     required = details.required
     if required is None or not set(required) <= script.parameters.keys():
         required = required_of(script.parameters, paths)
@@ -88,11 +97,14 @@ async def admit(
         origin=Origin("import", time.time()),
         routine=Routine(pins, recording and recording.stored()),
     )
-    return str((await toolset.store(version)).verdict)
+    return str((await toolset.save(version)).verdict)
 
 
 def callees_first(calls: Mapping[str, Collection[str]]) -> list[str]:
-    """Those that call one another in a circle come last."""
+    """Order routines so that each comes after those that it calls.
+
+    Those that call one another in a circle come last.
+    """
     order: list[str] = []
     waiting = dict(calls)
     while ready := [name for name, called in waiting.items() if waiting.keys().isdisjoint(called)]:

@@ -1,4 +1,4 @@
-"""Keeping the person's words and data out of files that leave the library."""
+"""Keeping the user's words and data out of files that leave the library."""
 
 import ast
 import re
@@ -6,18 +6,19 @@ from contextlib import suppress
 
 from habilis.entries import RunRequested
 from habilis.errors import NotAdmitted, UsageError
-from habilis.library import Toolset, Version
 from habilis.library.privacy import plain, telling_texts
 from habilis.library.tool_file import parse, read_tool
-from habilis.store import Journal
+from habilis.library.version import Version
+from habilis.store import Database, Journal
 
 # A string in a printed reply that is a value, not a field's name.
 _QUOTED_VALUE = re.compile(r"""[:,\[] ?(['"])(.+?)\1(?!:)(?=[,\]}])""")
 
 
 def without_requests(version: Version) -> str:
-    """The source, less its header's `requests`, which retell what the person asked."""
-    file, lines = read_tool(version.name, version.source), version.source.split("\n")
+    """Return the source less its header's `requests`, which repeat what the user asked."""
+    file = read_tool(version.name, version.source)
+    lines = version.source.split("\n")
     if not file.requests:
         return version.source
     for first in (at for at, line in enumerate(lines) if re.match(r"# +requests *=", line)):
@@ -30,17 +31,19 @@ def without_requests(version: Version) -> str:
     raise NotAdmitted("its header's `requests` are not on lines of their own")
 
 
-async def private_texts(toolset: Toolset, lineage: list[Version]) -> set[str]:
-    """What the person said and gave in the conversations in which models wrote these versions."""
+async def private_texts(database: Database, lineage: list[Version]) -> set[str]:
+    """Collect what the user said and gave in the conversations that made these versions."""
     found: list[object] = []
     for version in lineage:
         if version.contract:
-            found += [(each.arguments, each.result) for each in version.contract.examples]
+            found += [(example.arguments, example.result) for example in version.contract.examples]
             found += version.contract.failures
         if version.origin.author == "forge":
             with suppress(UsageError):  # It has been deleted.
-                journal = await Journal.load(toolset.database, version.origin.conversation)
-                found += [each.text for each in journal.entries if isinstance(each, RunRequested)]
+                journal = await Journal.load(database, version.origin.conversation)
+                found += [
+                    entry.text for entry in journal.entries if isinstance(entry, RunRequested)
+                ]
                 for call in journal.finished.values():
                     if call.name == version.name and call.error:
                         values = [value for _, value in _QUOTED_VALUE.findall(call.error)]
@@ -49,7 +52,7 @@ async def private_texts(toolset: Toolset, lineage: list[Version]) -> set[str]:
 
 
 def first_private_line(source: str, private: set[str]) -> int | None:
-    """A line that holds one of those texts, or a string that is a telling part of one."""
+    """Find a line that holds one of those texts, or a string that is a long part of one."""
     for number, line in enumerate(map(plain, source.split("\n")), 1):
         if any(text in line for text in private):
             return number

@@ -1,20 +1,19 @@
-"""A toolset as plain files that need no Habilis, or as an Agent Skills folder."""
+"""Exporting a toolset as plain files that need no Habilis, or as an Agent Skills folder."""
 
 import os
 import re
 import tempfile
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
 
 from habilis.errors import NotAdmitted, UsageError
-from habilis.library import Toolset, Version
-from habilis.library.store import DamagedVersion
+from habilis.library import Toolset, Version, redaction
+from habilis.library.records import Exported
+from habilis.library.version import DamagedVersion
+from habilis.plans import routine_files
 from habilis.prompts import prompt
-from habilis.upkeep import redaction, routine_files
 
 SCRIPTS, CONTRACT = "scripts", "{}.contract.json"
 MAX_DESCRIPTION = 1024
@@ -29,15 +28,6 @@ def working_folder(tmp_path_factory, monkeypatch):
 '''
 
 
-class Exported(Struct):
-    """`withheld` tools are damaged, or seem to hold the user's data. `cases_left` stay too."""
-
-    tools: list[str] = []
-    withheld: dict[str, str] = {}
-    routines_left: list[str] = []
-    cases_left: int = 0
-
-
 async def export(
     toolset: Toolset,
     folder: Path,
@@ -46,21 +36,23 @@ async def export(
     private: bool = False,
     reviewed: Collection[str] = (),
 ) -> Exported:
-    """The active and the archived tools. `private` adds what is the person's own."""
+    """Write the active and the archived tools. `private` adds what is the user's own."""
     folder = Path(os.path.abspath(folder))
     if skill and not _SKILL_NAME.fullmatch(folder.name):
         raise UsageError(
             "A skill is named after its folder: use up to 64 lower-case letters, digits and "
             f"single hyphens, not {folder.name!r}."
         )
-    outcome, files, versions = Exported(), {"conftest.py": _CONFTEST}, []
-    stored = [*await toolset.all(), *await toolset.all("archived")]
-    for name in [*await toolset.damaged(), *await toolset.damaged("archived")]:
+    outcome = Exported()
+    files = {"conftest.py": _CONFTEST}
+    versions = []
+    stored = [*await toolset.store.all(), *await toolset.store.all("archived")]
+    for name in [*await toolset.store.damaged(), *await toolset.store.damaged("archived")]:
         outcome.withheld[name] = str(DamagedVersion(name))
     routines = {v.name: v for v in stored if v.routine and (private or v.name in reviewed)}
     outcome.routines_left = [v.name for v in stored if v.routine and v.name not in routines]
-    merges = await _merges(toolset)
-    for version in (each for each in stored if not each.routine):
+    merges = await toolset.store.merges()
+    for version in (tool for tool in stored if not tool.routine):
         name = version.name
         try:
             if private:
@@ -73,13 +65,13 @@ async def export(
         versions.append(version)
         if version.contract and not private:
             outcome.cases_left += len(version.contract.examples) + len(version.contract.failures)
-    outcome.tools = [each.name for each in versions]
+    outcome.tools = [tool.name for tool in versions]
     files |= _routine_files(routines, versions, private, outcome)
     if not (outcome.tools or outcome.withheld):
-        hint = " Its routines need --private or --reviewed." * bool(outcome.routines_left)
+        hint = " Its routines need --private or --reviewed." if outcome.routines_left else ""
         raise UsageError(f"The toolset {toolset.name} has no tool to export.{hint}")
-    packages = {"pytest", *(each for version in versions for each in version.needs.packages)}
-    files["requirements.txt"] = "".join(f"{each}\n" for each in sorted(packages))
+    packages = {"pytest", *(package for version in versions for package in version.needs.packages)}
+    files["requirements.txt"] = "".join(f"{package}\n" for package in sorted(packages))
     if skill:
         files = {f"{SCRIPTS}/{name}": text for name, text in files.items()}
         files["SKILL.md"] = _skill_page(folder.name, versions)
@@ -92,7 +84,7 @@ def _routine_files(
     routines: dict[str, Version], tools: list[Version], private: bool, outcome: Exported
 ) -> dict[str, str]:
     files: dict[str, str] = {}
-    exported = {each.name: each.number for each in tools}
+    exported = {tool.name: tool.number for tool in tools}
     calls = {name: version.routine.pins for name, version in routines.items() if version.routine}
     for name in routine_files.callees_first(calls):
         try:
@@ -106,7 +98,7 @@ def _routine_files(
 
 
 def _own_files(version: Version, source: str) -> dict[str, str]:
-    files = {f"{version.name}.py": source, f"test_{version.name}.py": version.tests}
+    files = version.files | {f"{version.name}.py": source}
     return {file: text for file, text in files.items() if text}
 
 
@@ -120,7 +112,7 @@ def _private_files(version: Version) -> dict[str, str]:
 async def _public_files(
     toolset: Toolset, version: Version, merges: Mapping[str, list[str]], reviewed: bool
 ) -> dict[str, str]:
-    """The tool's files for others to read. Raises NotAdmitted if they hold the user's data."""
+    """Return a tool's files for others to read. Raises NotAdmitted if they hold the user's data."""
     try:
         lineage = await _lineage(toolset, version.name, merges)
     except DamagedVersion as error:
@@ -132,7 +124,7 @@ async def _public_files(
     if not any(earlier.origin.author == "forge" or earlier.contract for earlier in lineage):
         return _own_files(version, version.source)
     files = _own_files(version, redaction.without_requests(version))
-    texts = set() if reviewed else await redaction.private_texts(toolset, lineage)
+    texts = set() if reviewed else await redaction.private_texts(toolset.database, lineage)
     for file, text in files.items():
         if line := redaction.first_private_line(text, texts):
             shown = text.split("\n")[line - 1].strip()[:200]
@@ -140,32 +132,18 @@ async def _public_files(
     return files
 
 
-async def _merges(toolset: Toolset) -> dict[str, list[str]]:
-    """The tools that were ever merged into each tool.
-
-    Merges that were undone count, since `rollback` can return to the version that one made.
-    """
-    merges = defaultdict(list)
-    for survivor, name in await toolset.database.read(
-        "SELECT DISTINCT merged_into, name FROM changes WHERE toolset = ? AND merged_into <> ''",
-        (toolset.name,),
-    ):
-        merges[survivor].append(name)
-    return merges
-
-
 async def _lineage(toolset: Toolset, name: str, merges: Mapping[str, list[str]]) -> list[Version]:
-    """Its versions, and those of the tools whose tests it may have taken on."""
+    """List a tool's versions, and those of the tools whose tests it may have taken on."""
     names = [name]
     for survivor in names:
         names += [merged for merged in merges.get(survivor, ()) if merged not in names]
-    return [version for member in names for version in await toolset.versions(member)]
+    return [version for member in names for version in await toolset.store.versions(member)]
 
 
 def _skill_page(name: str, versions: list[Version]) -> str:
     import yaml
 
-    jobs = ", ".join(each.name.replace("_", " ") for each in versions)
+    jobs = ", ".join(tool.name.replace("_", " ") for tool in versions)
     description = f"Python tools to run instead of working an answer out. Use for: {jobs}."
     head = yaml.safe_dump(
         {"name": name, "description": description[:MAX_DESCRIPTION]}, sort_keys=False
@@ -179,7 +157,7 @@ def _skill_page(name: str, versions: list[Version]) -> str:
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:
-    """The folder appears whole or not at all, and nothing that was there is replaced."""
+    """Write the folder whole or not at all, and replace nothing that was there."""
     try:
         if folder.exists() and (os.listdir(folder) or folder.samefile(".")):
             raise UsageError(f"{folder} is in use. Export to a new folder.")

@@ -1,65 +1,51 @@
-"""Bringing in a folder of tools, none of which is trusted."""
+"""Importing a folder of tools, none of which is trusted."""
 
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
-from habilis.api.runtime import Events, Runtime, result_of
-from habilis.entries import Allow
+from habilis.api.library_export import CONTRACT, SCRIPTS
 from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.events import Result
-from habilis.gate import Approver
 from habilis.library import Toolset
+from habilis.library.records import Imported
+from habilis.library.redaction import without_requests
 from habilis.library.store import undo_group
 from habilis.library.tool_file import read_files, read_source
-from habilis.upkeep import routine_files
-from habilis.upkeep.exporting import CONTRACT, SCRIPTS
-from habilis.upkeep.redaction import without_requests
+from habilis.plans import routine_files
 
 MAX_TOOLS = 10_000
 
 
-class Imported(NamedTuple):
-    """`result` is None for a routine, and for a tool that is here already or is unreadable."""
-
-    name: str
-    status: str
-    detail: str
-    result: Result | None = None
-
-
 async def import_folder(
-    runtime: Runtime,
-    folder: Path,
-    *,
-    allow: Allow | None = None,
-    approve: Approver | None = None,
-    follow: Callable[[Events], Awaitable[Result]] = result_of,
+    toolset: Toolset, folder: Path, add: Callable[[dict[str, Any]], Awaitable[Result]]
 ) -> list[Imported]:
-    """Each tool is a run of its own, so one that is refused or waits holds up no other."""
+    """Admit each tool and routine in a folder. `add` runs `add_tool` with the given arguments.
+
+    Each tool is a run of its own, so one that is refused or waits holds up no other.
+    """
     outcomes = []
     files = _tool_files(folder)
     with undo_group():
-        for file in (each for each in files if each.suffix == ".py"):
+        for file in (path for path in files if path.suffix == ".py"):
             try:
-                order = _order(file)
+                arguments = _arguments(file)
             except (UsageError, NotAdmitted) as error:
                 outcomes.append(Imported(file.stem, "failed", str(error)))
                 continue
-            if await _is_here(runtime.toolset, order):
+            if await _is_here(toolset, arguments):
                 outcomes.append(Imported(file.stem, "done", "already here"))
                 continue
-            events = runtime.call("add_tool", order, by_person=False, allow=allow, approve=approve)
-            result = await follow(events)
+            result = await add(arguments)
             done = result.status == "done"
             detail = result.calls[0].result["tests"] if done else result.error or "needs a grant"
             outcomes.append(Imported(file.stem, result.status, detail, result))
-        plans = [each for each in files if each.suffix == routine_files.CODE]
-        await _import_routines(runtime.toolset, plans, outcomes)
+        plans = [path for path in files if path.suffix == routine_files.CODE]
+        await _import_routines(toolset, plans, outcomes)
     return outcomes
 
 
@@ -71,7 +57,7 @@ async def _import_routines(toolset: Toolset, files: list[Path], outcomes: list[I
         except (UsageError, NotAdmitted) as error:
             outcomes.append(Imported(file.stem, "failed", str(error)))
     brought = {outcome.name for outcome in outcomes if outcome.status == "done"}
-    for name in routine_files.callees_first({name: each[1].tools for name, each in read.items()}):
+    for name in routine_files.callees_first({name: parts[1].tools for name, parts in read.items()}):
         try:
             detail = await routine_files.admit(toolset, name, *read[name], brought)
         except ToolError as error:
@@ -102,25 +88,25 @@ def _tool_files(folder: Path) -> list[Path]:
     return files
 
 
-def _order(file: Path) -> dict[str, Any]:
+def _arguments(file: Path) -> dict[str, Any]:
     contract = file.with_name(CONTRACT.format(file.stem))
     for path in (file, file.with_name(f"test_{file.name}"), contract):
-        # A link could bring one of the person's own files into the library.
+        # A link could bring one of the user's own files into the library.
         if path.is_symlink():
             raise UsageError(f"{path} is a link, and an import follows none.")
-    order: dict[str, Any] = {**read_files(file), "imported": True}
+    arguments: dict[str, Any] = {**read_files(file), "imported": True}
     if contract.exists():
         try:
-            order["contract"] = msgspec.json.decode(read_source(contract), type=dict)
+            arguments["contract"] = msgspec.json.decode(read_source(contract), type=dict)
         except (msgspec.DecodeError, RecursionError) as error:
             raise UsageError(f"Cannot read {contract}: {error}") from error
-    return order
+    return arguments
 
 
-async def _is_here(toolset: Toolset, order: dict[str, Any]) -> bool:
-    version = await toolset.find(order["name"])
-    if version and not version.routine and version.tests == order["tests"]:
+async def _is_here(toolset: Toolset, arguments: dict[str, Any]) -> bool:
+    version = await toolset.store.find(arguments["name"], skip_damaged=True)
+    if version and not version.routine and version.tests == arguments["tests"]:
         with suppress(NotAdmitted):
-            source: str = order["source"]
+            source: str = arguments["source"]
             return source == version.source or source == without_requests(version)
     return False

@@ -1,1 +1,0 @@
-"""Looking after a toolset: its records, reversible changes, tidying, export and learning."""
