@@ -118,14 +118,13 @@ class Gate:
         self.journal.add(reply)
         self._reply_unsaved = True
 
+    def take_events(self) -> list[Event]:
+        """Return what has been emitted since the last time, in a run that is not `live`."""
+        held, self._held_events = self._held_events, []
+        return held
+
     async def watch(self, work: Coroutine[Any, Any, object]) -> AsyncGenerator[Event, None]:
-        """Do `work` and yield what its calls emit meanwhile."""
-        if not self.live:
-            await work
-            held, self._held_events = self._held_events, []
-            for held_event in held:
-                yield held_event
-            return
+        """Do `work` in a `live` run, and yield what its calls emit meanwhile."""
         task = asyncio.create_task(work)
         task.add_done_callback(lambda _: self._events.put_nowait(None))
         try:

@@ -154,6 +154,11 @@ class Loop:
     async def _steps(self) -> AsyncGenerator[Event, None]:
         journal, gate = self.journal, self.gate
         while journal.ended is None:
+            if journal.unanswered and not gate.live:
+                await self._run_round()
+                for event in gate.take_events():
+                    yield event
+                continue
             if journal.unanswered:
                 step = gate.watch(self._run_round())
             elif self._window is None:

@@ -34,6 +34,12 @@ class Columns(NamedTuple):
 
 INSERT = f"INSERT INTO steps (conversation, number, at, entries, {', '.join(Columns._fields)}"
 _INSERT_LOCAL = f"{INSERT}) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+# Most steps neither begin nor end a run, and are quicker with their columns left at the defaults.
+_INSERT_MID_RUN = (
+    "INSERT INTO steps (conversation, number, at, entries) VALUES (?, ?, ?, ?) "
+    "ON CONFLICT DO NOTHING"
+)
+_RUN_BOUNDS = frozenset([RunRequested, RunEnded])
 
 
 def columns(entries: Sequence[Entry], number: int, is_row: bool) -> Columns:
@@ -116,5 +122,7 @@ class Steps:
     def _insert(self, new: list[Entry]) -> Awaitable[int]:
         """Write the next step, and return 0 if its number is taken."""
         number = self._steps
-        row = time.time(), _encode(new).decode(), *columns(new, number, self._is_row)
-        return self._database.write(_INSERT_LOCAL, (self._conversation, number, *row))
+        row = self._conversation, number, time.time(), _encode(new).decode()
+        if number and _RUN_BOUNDS.isdisjoint(map(type, new)):
+            return self._database.write(_INSERT_MID_RUN, row)
+        return self._database.write(_INSERT_LOCAL, (*row, *columns(new, number, self._is_row)))
