@@ -18,10 +18,12 @@ from habilis import (
     ModelError,
     RunRequest,
     TextDelta,
+    ToolContext,
     UsageError,
     tool,
 )
 from habilis.api.runtime import result_of
+from habilis.errors import OutputMismatch
 from habilis.store import Journal, conversations
 from habilis.testing import ScriptedModel, call
 from habilis.worker import QueuedAgent, Worker
@@ -122,6 +124,33 @@ async def test_an_approver_answers_from_the_submitters_side(hire):
     assert (await queue.run("more", conversation=result.conversation)).answer == "again"
 
 
+@pytest.mark.parametrize("queued", [False, True])
+async def test_an_answer_of_the_wrong_type_is_sent_back_twice(hire, queued):
+    steps = call("pay", yen=1), "one", '["two"]', "[3]", "a", "b", "c", "[4]"
+    if queued:
+        hire(*steps, tools=[pay])
+    agent = QueuedAgent() if queued else Agent(ScriptedModel(*steps), tools=[pay])
+    result = await agent.run("count", output=list[int], approve=lambda question: True)
+    assert (result.output, result.usage.model_calls, len(result.calls)) == ([3], 4, 1)
+    with pytest.raises(OutputMismatch) as failed:
+        await agent.run("again", output=list[int])
+    [run] = (await agent.conversations.read(failed.value.conversation)).runs
+    assert (run.request, run.status, run.usage.model_calls) == ("again", "failed", 3)
+    assert (await agent.resume(failed.value.conversation, output=list[int])).output == [4]
+
+
+async def test_a_queued_run_has_its_own_limits_and_the_workers_deps(hire):
+    def whoami(context: ToolContext) -> str:
+        return context.deps
+
+    hire(call("whoami"), "cut", tools=[whoami], deps="the worker")
+    result = await QueuedAgent().run("go", max_rounds=1)
+    assert (result.cut_short, result.calls[0].result) == (True, "the worker")
+    for options in ({"deps": 1}, {"model": "chat:other"}, {"allow": Allow(read=("/",))}):
+        with pytest.raises(UsageError):
+            await QueuedAgent().run("go", **options)
+
+
 async def test_a_failure_keeps_its_type_and_can_be_resumed(hire):
     hire(ModelError("overloaded", status=529), RuntimeError("a bug"), "fine")
     with pytest.raises(ModelError, match="overloaded") as failed:
@@ -211,7 +240,7 @@ async def test_a_job_whose_fetch_went_unanswered_is_not_lost(hire, postgres):
     assert (await asyncio.wait_for(queue.resume(conversation), 30)).answer == "two"
 
 
-async def test_a_submitter_gets_only_what_the_worker_lends(hire, monkeypatch):
+async def test_a_submitter_gets_only_what_the_worker_allows(hire, monkeypatch):
     reveal = '''
 import os
 

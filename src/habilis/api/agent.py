@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack, overload
 
 from msgspec.structs import replace
 
@@ -86,9 +86,17 @@ class BaseAgent:
             approve=self.approve,
         )
 
+    @overload
     async def run(
-        self, prompt: str, *, output: "type[OutputT] | Any" = None, **options: Unpack[RunOptions]
-    ) -> Result[OutputT]:
+        self, prompt: str, *, output: type[OutputT], **options: Unpack[RunOptions]
+    ) -> Result[OutputT]: ...
+    @overload
+    async def run(
+        self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> Result: ...
+    async def run(
+        self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> Result:
         """Answer a prompt. The result is done or paused, and a failure raises a HabilisError.
 
         `output` is a type for `Result.output`.
@@ -96,9 +104,15 @@ class BaseAgent:
         request = self._request(options, _RUN_OPTIONS, output, deltas=False, live=False)
         return await result_of(self.runtime.start(replace(request, prompt=prompt)))
 
+    @overload
     def run_sync(
-        self, prompt: str, *, output: "type[OutputT] | Any" = None, **options: Unpack[RunOptions]
-    ) -> Result[OutputT]:
+        self, prompt: str, *, output: type[OutputT], **options: Unpack[RunOptions]
+    ) -> Result[OutputT]: ...
+    @overload
+    def run_sync(
+        self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> Result: ...
+    def run_sync(self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]) -> Result:
         """Do `run` from ordinary code, or from a notebook."""
         return block_on(self.run(prompt, output=output, **options))
 
@@ -112,14 +126,32 @@ class BaseAgent:
         request = self._request(options, _RUN_OPTIONS, output, deltas=deltas, live=True)
         return self.runtime.start(replace(request, prompt=prompt))
 
+    @overload
     async def resume(
         self,
         conversation: str,
         answers: Mapping[str, Approval] | None = None,
         *,
-        output: "type[OutputT] | Any" = None,
+        output: type[OutputT],
         **options: Unpack[ResumeOptions],
-    ) -> Result[OutputT]:
+    ) -> Result[OutputT]: ...
+    @overload
+    async def resume(
+        self,
+        conversation: str,
+        answers: Mapping[str, Approval] | None = None,
+        *,
+        output: Any = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result: ...
+    async def resume(
+        self,
+        conversation: str,
+        answers: Mapping[str, Approval] | None = None,
+        *,
+        output: Any = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result:
         """Continue a run that paused, failed or was killed. `answers` are by `Question.call`.
 
         It goes on in its own toolset, with its own bot, or with no model if it had none.
@@ -127,14 +159,32 @@ class BaseAgent:
         request = self._request(options, _RESUME_OPTIONS, output, deltas=False, live=False)
         return await result_of(self._resume(request, conversation, answers))
 
+    @overload
     def resume_sync(
         self,
         conversation: str,
         answers: Mapping[str, Approval] | None = None,
         *,
-        output: "type[OutputT] | Any" = None,
+        output: type[OutputT],
         **options: Unpack[ResumeOptions],
-    ) -> Result[OutputT]:
+    ) -> Result[OutputT]: ...
+    @overload
+    def resume_sync(
+        self,
+        conversation: str,
+        answers: Mapping[str, Approval] | None = None,
+        *,
+        output: Any = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result: ...
+    def resume_sync(
+        self,
+        conversation: str,
+        answers: Mapping[str, Approval] | None = None,
+        *,
+        output: Any = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result:
         """Do `resume` from ordinary code, or from a notebook."""
         return block_on(self.resume(conversation, answers, output=output, **options))
 

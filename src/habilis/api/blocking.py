@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
-    """Where a loop is already running, as in Jupyter, the work gets a thread of its own."""
+    """Run a coroutine to its end. Inside a running loop, as in Jupyter, it gets a thread."""
     if asyncio._get_running_loop() is None:
         return asyncio.run(work)
     started: Future[asyncio.Task[T]] = Future()

@@ -99,6 +99,6 @@ def _write_csv(file: TextIO, columns: Sequence[str], outcomes: Sequence[RowOutco
 
 
 def _cell(value: Any) -> str:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    """Format a CSV cell. An apostrophe keeps a spreadsheet from running text as a formula."""
     text = "" if value in (None, "") else as_text(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -28,7 +28,7 @@ _ENOUGH_TO_REFUSE = MAX_ROWS + HEADER_WITHIN + 1
 
 
 class Row(NamedTuple):
-    """`line` is where it starts in the file. One with a `problem` is reported, and not run.
+    """One row, which starts at `line`. One with a `problem` is reported, and not run.
 
     Its values may hold the literals of numbers (see `habilis.literals`).
     """
@@ -39,7 +39,7 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
-    """`source` tells one batch's input from another's. Values are all text unless `typed`."""
+    """A batch's input, which `source` identifies. Values are all text unless `typed`."""
 
     source: str
     columns: list[str]
@@ -49,7 +49,7 @@ class Table(NamedTuple):
 
 
 def normal(column: str) -> str:
-    """`Unit price`, `unit_price` and `ＵＮＩＴ-ＰＲＩＣＥ` are one column."""
+    """Normalise a column's name, so that `Unit price` and `ＵＮＩＴ-ＰＲＩＣＥ` match."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", column).strip().casefold())
 
 
@@ -66,7 +66,7 @@ def files_matching(pattern: str, skip: Callable[[str], bool] = lambda _: False) 
 
 
 def read_table(path: Path, wanted: Collection[str]) -> Table:
-    """The header is the first row that has the `wanted` columns, so a title may stand above it."""
+    """Read a file of rows. Its header is the first row that has the `wanted` columns."""
     if not path.is_file():
         raise UsageError(f"There is no file {path}.")
     if path.stat().st_size > MAX_MB * 2**20:
@@ -151,7 +151,7 @@ def _separator(text: str, wanted: Collection[str]) -> str:
 
 
 def _records(text: str, separator: str) -> Iterator[_Record]:
-    """Those that are not blank."""
+    """Yield the records that are not blank."""
     csv.field_size_limit(MAX_MB * 2**20)
     source = io.StringIO(text, newline="")
     reader = csv.reader(source, delimiter=separator, strict=True, skipinitialspace=True)
@@ -183,7 +183,7 @@ def _with_header(path: Path, records: list[_Record], wanted: Collection[str]) ->
     if sum(width > 1 for width in widths) < 2 and len(top[0].cells) == 1:
         likeliest = 0  # One column, and a row with a stray separator.
     at = (
-        next((at for at, each in enumerate(top) if _has(each, wanted)), None)
+        next((at for at, record in enumerate(top) if _has(record, wanted)), None)
         if wanted
         else likeliest
     )

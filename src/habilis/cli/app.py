@@ -1,11 +1,19 @@
 """The table of commands. Each is `module.function`, and is imported when it is wanted."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
+from habilis import __version__
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 
 class Commands(click.Group):
+    """A group that imports each command only when it is wanted."""
+
     def __init__(self, summary: str, table: "dict[str, str | Commands]") -> None:
         super().__init__(help=summary)
         self._table = table
@@ -23,10 +31,23 @@ class Commands(click.Group):
 
 
 class _ChatByDefault(Commands):
+    """Takes a line with no command, such as `habilis --bot cook`, for `habilis chat`."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = ["chat", *args]
-        return super().parse_args(ctx, args)
+        if args:
+            is_chat = args[0].startswith("-") and args[0] not in (
+                *ctx.help_option_names,
+                "--version",
+            )
+        else:
+            is_chat = not ctx.resilient_parsing  # A shell that is completing wants the commands.
+        return super().parse_args(ctx, ["chat", *args] if is_chat else args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        found = super().shell_complete(ctx, incomplete)
+        if incomplete.startswith("-") and (chat := self.get_command(ctx, "chat")):
+            found += chat.shell_complete(click.Context(chat, help_option_names=[]), incomplete)
+        return found
 
 
 def _in(module: str, names: str) -> dict[str, str]:
@@ -69,5 +90,7 @@ app = _ChatByDefault(
         "mcp": "mcp.mcp",
         **_in("batch", "batch worker"),
         "doctor": "doctor.doctor",
+        "completion": "completion.completion",
     },
 )
+click.version_option(__version__, message="habilis %(version)s")(app)

@@ -39,7 +39,7 @@ def check(
     home: HomeFolder = None,
     as_json: Json = False,
 ) -> int:
-    """Name each manifest's faults, and what it would reach. No module is run."""
+    """Name each manifest's errors, and what it would reach. No module is run."""
     import msgspec
 
     from habilis.bots import check

@@ -3,7 +3,8 @@
 import dataclasses
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -22,8 +23,10 @@ class Option:
         metavar: str | None = None,
         min: int | None = None,
         max: int | None = None,
+        choices: Sequence[str] = (),
     ) -> None:
         self.flags, self.help, self.metavar, self.min, self.max = flags, help, metavar, min, max
+        self.choices = choices
 
 
 class Argument(Option):
@@ -31,18 +34,22 @@ class Argument(Option):
 
 
 def command(function: Callable[..., Any]) -> click.Command:
-    """A dataclass parameter is a group of flags. The function, async or not, gives the status."""
+    """Make a command of a function, async or not, that returns its exit code.
+
+    A dataclass parameter is a group of flags.
+    """
     declared = inspect.signature(function).parameters.values()
     groups: dict[str, Any] = {
-        each.name: each.annotation for each in declared if dataclasses.is_dataclass(each.annotation)
+        p.name: p.annotation for p in declared if dataclasses.is_dataclass(p.annotation)
     }
-    parameters = [each for each in declared if each.name not in groups]
+    parameters = [parameter for parameter in declared if parameter.name not in groups]
     for group in groups.values():
         parameters += inspect.signature(group).parameters.values()
 
     def run(**given: Any) -> None:
         values = {
-            name: [*each] or None if type(each) is tuple else each for name, each in given.items()
+            name: [*value] or None if type(value) is tuple else value
+            for name, value in given.items()
         }
         for name, group in groups.items():
             values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
@@ -51,7 +58,7 @@ def command(function: Callable[..., Any]) -> click.Command:
     return click.Command(
         function.__name__,
         callback=run,
-        params=[_for_click(each) for each in parameters],
+        params=[*map(_for_click, parameters)],
         help=inspect.getdoc(function),
     )
 
@@ -79,17 +86,14 @@ def _for_click(parameter: inspect.Parameter) -> click.Parameter:
     if type(None) in typing.get_args(kind):
         kind = typing.get_args(kind)[0]
     is_list = typing.get_origin(kind) is list
-    ranges = {int: click.IntRange, float: click.FloatRange}
     settings: dict[str, Any] = {
-        "type": ranges[kind](mark.min, mark.max)
-        if mark.min is not None
-        else str
-        if is_list
-        else kind,
+        "type": _click_type(str if is_list else kind, mark),
         "metavar": mark.metavar,
         "help": mark.help,
         "required": parameter.default is parameter.empty,
     }
+    if kind is Path or (mark.metavar or "").startswith("PATH"):
+        settings["shell_complete"] = click.Path().shell_complete
     if parameter.default not in (parameter.empty, None):
         settings["default"] = parameter.default
     if isinstance(mark, Argument):
@@ -98,3 +102,11 @@ def _for_click(parameter: inspect.Parameter) -> click.Parameter:
     # Given `is_flag=False`, click would let the option's value be left out.
     is_flag = True if kind is bool else None
     return click.Option(names, is_flag=is_flag, multiple=is_list, show_default=True, **settings)
+
+
+def _click_type(kind: Any, mark: Option) -> Any:
+    if mark.choices:
+        return click.Choice(mark.choices)
+    if mark.min is not None:
+        return (click.IntRange if kind is int else click.FloatRange)(mark.min, mark.max)
+    return kind

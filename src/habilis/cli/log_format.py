@@ -22,7 +22,9 @@ BRIEF = "the contract, the request, profiles of attached files, and any code or 
 
 def summary_line(summary: ConversationSummary) -> str:
     began = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.began))
-    request = " ".join(summary.request[:SUBJECT].split()) + "…" * (len(summary.request) > SUBJECT)
+    request = " ".join(summary.request[:SUBJECT].split())
+    if len(summary.request) > SUBJECT:
+        request += "…"
     return f"{summary.conversation}  {began}  {summary.status:<6}  {request}"
 
 
@@ -36,12 +38,12 @@ def lines(log: ConversationLog) -> Iterator[str]:
 
 
 def totals(log: ConversationLog) -> Iterator[str]:
-    for each in log.providers:
-        yield f"Sent to {each.model} at {each.endpoint}, as {' and '.join(each.roles)}"
-        yield f"  {_spent(each)}"
-        yield from (f"  file, whole: {one_line(file, 480)}" for file in each.files)
-        if each.media:
-            yield f"  media: {_media(each.media)}"
+    for provider in log.providers:
+        yield f"Sent to {provider.model} at {provider.endpoint}, as {' and '.join(provider.roles)}"
+        yield f"  {_spent(provider)}"
+        yield from (f"  file, whole: {one_line(file, 480)}" for file in provider.files)
+        if provider.media:
+            yield f"  media: {_media(provider.media)}"
     yield f"Total: {_spent(log)}"
 
 
@@ -115,5 +117,5 @@ def _media(media: Sequence[Attachment]) -> str:
 
 
 def _block(label: str, text: str) -> str:
-    """Indented, so that no line of it can pass for a step."""
+    """Indent a text, so that no line of it can pass for a step."""
     return label + text.strip().replace("\n", f"\n{'│':>{len(label) - 1}} ")

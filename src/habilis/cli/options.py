@@ -36,6 +36,8 @@ class Home:
 
 @dataclass
 class ToolLimits(Home):
+    """Flags that limit one call of a generated tool."""
+
     tool_seconds: Annotated[float | None, Option(help="Time for one call of a tool.")] = None
     tool_memory_mb: Annotated[int | None, Option(help="Memory for one call.")] = None
     tool_disk_mb: Annotated[int | None, Option(help="Files read or made by one call.")] = None
@@ -44,6 +46,8 @@ class ToolLimits(Home):
 
 @dataclass
 class ModelOptions(ToolLimits):
+    """Flags that choose the models."""
+
     model: Annotated[str | None, Option(help="Such as openai:NAME or anthropic:NAME.")] = None
     base_url: Annotated[str | None, Option(help="The model's endpoint, ending in /v1.")] = None
     writer_model: Annotated[str | None, Option(help="Writes tools.")] = None
@@ -59,6 +63,8 @@ class ModelOptions(ToolLimits):
 
 @dataclass
 class Permissions:
+    """The `--allow-*` flags."""
+
     allow_host: Annotated[Names, Option(metavar="HOST[:PORT]", help="Tools may reach it.")] = None
     allow_internal_host: Annotated[
         Names, Option(metavar="HOST[:PORT]", help="The same, even at a private address.")
@@ -83,6 +89,8 @@ class Permissions:
 
 @dataclass
 class RunLimits:
+    """Flags that limit one run."""
+
     max_rounds: Annotated[
         int | None, Option(min=0, help=f"Rounds of tool calls: {DEFAULT_ROUNDS}.")
     ] = None

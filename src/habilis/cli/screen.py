@@ -34,7 +34,7 @@ _ERASE, _UP = "\r\x1b[2K", "\x1b[A"
 
 
 class _Code(markdown.CodeBlock):
-    """With no margin, so that it can be copied, and in the terminal's own colours."""
+    """A code block in the terminal's own colours, with no margin, so that it can be copied."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True)
@@ -77,6 +77,8 @@ class _Item(markdown.ListItem):
 
 
 class Markdown(markdown.Markdown):
+    """Markdown as the terminal shows it."""
+
     elements: ClassVar = markdown.Markdown.elements | {
         "fence": _Code,
         "code_block": _Code,
@@ -177,7 +179,7 @@ class Screen(Display):
         self._draw(self._advance(text) if len(text) != self._drafted else [])
 
     def _advance(self, text: str) -> list[str]:
-        """The rows of the blocks that are now finished. The rest becomes the draft."""
+        """Return the rows of the blocks that are now finished. The rest becomes the draft."""
 
         rows = []
         # One long block is parsed ever more rarely, which keeps the total work linear.
@@ -230,7 +232,7 @@ class Screen(Display):
 
 
 def _ending(text: str, lines: int) -> str:
-    """The end of a long block, under the lines that say what kind of block it is."""
+    """Return the end of a long block, under the lines that say what kind of block it is."""
     if len(text) <= DRAFT_CHARACTERS and text.count("\n") <= lines + 2:
         return text
     opening = text[:500].lstrip().splitlines(keepends=True)

@@ -39,7 +39,7 @@ def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = Non
 
 
 def error_body(message: str, status: int) -> dict[str, Any]:
-    """In OpenAI's shape, which serves the JSON API as well."""
+    """Return an error in OpenAI's shape, which serves the JSON API as well."""
     kind = "server_error" if status >= 500 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 

@@ -37,13 +37,15 @@ _PARSER = _Parser("js-default", {"html": False, "breaks": True, "highlight": hig
 
 
 def fenced_in(text: str) -> str:
-    """The longest fenced block."""
-    blocks = (each.content for each in _PARSER.parse(text[:MAX_MARKDOWN]) if each.type == "fence")
+    """Return the longest fenced block."""
+    blocks = (
+        token.content for token in _PARSER.parse(text[:MAX_MARKDOWN]) if token.type == "fence"
+    )
     return max(blocks, key=len, default="")
 
 
 def rendered(text: str) -> str:
-    """An image becomes a link, which loads nothing until the person follows it."""
+    """Render Markdown as HTML. An image becomes a link, which loads nothing until followed."""
     if len(text) > MAX_MARKDOWN:
         return f"<pre>{escape(text)}</pre>"
     tokens = _PARSER.parse(text)

@@ -36,6 +36,8 @@ class _Part(Struct):
 
 
 class ClientMessage(Struct):
+    """One message of a client's history."""
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Part] | None = None
 

@@ -57,6 +57,8 @@ PAUSE_FACTOR = 10
 
 
 class TurnText(Struct, tag="said"):
+    """A reply's text, as HTML."""
+
     html: str
 
 

@@ -16,12 +16,14 @@ _ID = re.compile(r"upload-[0-9a-f]{32}")
 
 
 class Uploads:
+    """Stores uploaded files, entry in a folder named by its id."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._swept = 0.0
 
     async def save(self, name: str, content: AsyncIterable[bytes]) -> str:
-        """An upload that breaks off leaves nothing."""
+        """Store a file and return its id. An upload that breaks off leaves nothing."""
         self.sweep()
         path = self._folder / f"upload-{os.urandom(16).hex()}" / _checked(name)
         try:
@@ -50,9 +52,9 @@ class Uploads:
             return
         self._swept = now
         used = {mark.stem for mark in self._folder.glob("*.*")}
-        for each in list(self._folder.glob("*")):
-            if each.stem not in used and now - each.stat().st_mtime > UNUSED_SECONDS:
-                shutil.rmtree(each, ignore_errors=True)
+        for entry in list(self._folder.glob("*")):
+            if entry.stem not in used and now - entry.stat().st_mtime > UNUSED_SECONDS:
+                shutil.rmtree(entry, ignore_errors=True)
 
 
 def _checked(name: str) -> str:

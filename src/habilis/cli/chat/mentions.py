@@ -26,7 +26,7 @@ _EXTENSION = re.compile(r".\.\w+$")
 
 
 class PathFinder:
-    """Each folder is listed once, so use a new finder to see new files."""
+    """Finds paths in text. It lists each folder once, so use a new finder to see new files."""
 
     def __init__(self) -> None:
         self._listings: dict[str, tuple[dict[str, str], list[int]]] = {}
@@ -35,14 +35,14 @@ class PathFinder:
         return [*dict.fromkeys(path for path, _ in self._scan(_plain(text)))]
 
     def is_only_paths(self, text: str) -> bool:
-        """As when several files are dragged in at once."""
+        """Whether the text is nothing but paths, as when several files are dragged in."""
         text = _plain(text)
         for _, spelling in sorted(self._scan(text), key=lambda found: -len(found[1])):
             text = text.replace(spelling, "")
         return not text.strip(" \t\n'\"/")
 
     def _scan(self, text: str) -> list[tuple[str, str]]:
-        """Each path, with its spelling in the text."""
+        """Yield each path, with its spelling in the text."""
         found, reached = [], 0
         for start in (match.start() for match in _START.finditer(text)):
             if start >= reached and (root := _ROOT.match(text, start)):
@@ -57,7 +57,7 @@ class PathFinder:
         return found
 
     def _walk(self, text: str, at: int, folder: str) -> tuple[str, int] | None:
-        """The longest path below `folder` that the text spells from `at`, and where it ends."""
+        """Return the longest path below `folder` that the text spells from `at`, and its end."""
         names, lengths = self._listing(folder)
         for end in (at + length for length in lengths if at + length <= len(text)):
             if (name := names.get(text[at:end])) is None:
@@ -78,13 +78,13 @@ class PathFinder:
                 stored = os.listdir(folder or ".")
             except OSError:
                 stored = []
-            # macOS stores kana decomposed, and the person types them composed.
+            # macOS stores kana decomposed, and the user types them composed.
             names = {unicodedata.normalize("NFC", name): name for name in stored}
             self._listings[folder] = names, sorted({*map(len, names)}, reverse=True)
         return self._listings[folder]
 
 
 def _plain(text: str) -> str:
-    """The text less the escapes that terminals add to a dragged path."""
+    """Remove the escapes that terminals add to a dragged path."""
     text = _ESCAPED.sub(lambda match: match[1] or match[2], text[:MAX_SCANNED])
     return unicodedata.normalize("NFC", _FILE_URL.sub(lambda match: unquote(match[1]), text))

@@ -25,6 +25,8 @@ _STYLE = Style.from_dict({"prompt": "bold ansicyan", "bottom-toolbar": "norevers
 
 
 class Typed(NamedTuple):
+    """A request, and the paths of the files that it names."""
+
     text: str
     paths: list[str]
 
@@ -51,7 +53,7 @@ class Prompt:
         )
 
     async def read(self) -> Typed | None:
-        """None once the person leaves."""
+        """Read the next request, or return None once the user leaves."""
         print(file=sys.stderr)
         while True:
             self._finder = PathFinder()
@@ -68,7 +70,7 @@ class Prompt:
 
     @contextmanager
     def holding_keys(self) -> Iterator[None]:
-        """During a run, what is typed or pasted waits unseen for the next prompt."""
+        """Keep what is typed or pasted during a run, unseen, for the next prompt."""
         before, quiet = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
         quiet[3] &= ~(termios.ECHO | termios.ICANON)
         termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
@@ -120,7 +122,7 @@ class Prompt:
 
         @bindings.add("enter")
         def enter(event: KeyPressEvent) -> None:
-            """Where a terminal does not mark a paste, more keys arrive along with its Enter."""
+            """Send the line, unless more keys came with the Enter, as in an unmarked paste."""
             buffer = event.current_buffer
             waiting = event.key_processor.input_queue
             if all(key.key == Keys.CPRResponse for key in waiting) or commands.parse(buffer.text):
