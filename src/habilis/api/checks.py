@@ -22,7 +22,7 @@ class ServerStatus(NamedTuple):
 
 async def check_model(runtime: Runtime) -> str:
     """Describe the agent's model, or raise UsageError. Nothing is sent to it."""
-    model = runtime.run_config().prefix.model
+    model = runtime.prepare()
     return f"{model.name} at {model.endpoint}"
 
 

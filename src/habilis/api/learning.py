@@ -1,6 +1,5 @@
 """Building a field's tools ahead of time, as ordinary runs that share one budget."""
 
-import time
 from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
@@ -8,11 +7,12 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from habilis import models, tables
+from habilis import tables
 from habilis.api.runtime import Runtime
 from habilis.errors import BudgetExceeded, ModelError, UsageError
 from habilis.events import Event, ModelReplied, Result, RunFinished
 from habilis.gate import Budget
+from habilis.gate.budget import BudgetTracker
 from habilis.prompts import prompt
 from habilis.runner.assembly import AgentConfig
 from habilis.runner.request import RunRequest
@@ -70,12 +70,9 @@ class Learning:
         self._runtime, self._request = runtime, request
         self._on_job, self._on_event = on_job, on_event
         self._model = runtime.resources.models.configured
-        self._budget = (
-            USUAL_BUDGET if request.budget == Budget() else request.budget or USUAL_BUDGET
-        )
+        budget = request.budget or Budget()
+        self._spending = BudgetTracker(USUAL_BUDGET if budget == Budget() else budget)
         self._learned = Learned()
-        self._spent: list[tuple[str, Usage]] = []
-        self._began = time.monotonic()
 
     async def run(self, field: str, max_tools: int) -> Learned:
         if not field.strip():
@@ -126,8 +123,8 @@ class Learning:
         async with aclosing(runtime.start(request)) as events:
             async for event in events:
                 if isinstance(event, ModelReplied):
-                    self._spent.append((event.model, event.usage))
-                    self._learned.usage += event.usage
+                    self._spending.add(event.model, event.usage)
+                    self._learned.usage = self._spending.usage
                 elif isinstance(event, RunFinished):
                     job.result = event.result
                 if on_event:
@@ -135,19 +132,8 @@ class Learning:
 
     def _budget_left(self) -> Budget:
         """Return what remains for the next run, or raise BudgetExceeded."""
-        budget, usage = self._budget, self._learned.usage
-        budget.check(self._spent, self._model.name)
-        seconds = None
-        if budget.seconds is not None:
-            seconds = budget.seconds - (time.monotonic() - self._began)
-            if seconds <= 0:
-                raise budget.out_of_time()
-        dollars = sum(models.cost(model, used) or 0 for model, used in self._spent)
-        return Budget(
-            budget.tokens and budget.tokens - usage.input_tokens - usage.output_tokens,
-            budget.dollars and budget.dollars - dollars,
-            seconds,
-        )
+        self._spending.check(self._model.name)
+        return self._spending.remaining()
 
 
 def sample_requests(path: Path) -> str:

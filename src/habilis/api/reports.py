@@ -58,7 +58,7 @@ def server_flags(runtime: Runtime, *, with_models: bool) -> list[str]:
     if {"@", "?"} & set(settings.base_url or ""):
         settings = replace(settings, base_url=None)
     if settings.database_url:
-        settings = replace(settings, database_url=runtime.database.location)
+        settings = replace(settings, database_url=runtime.location)
     return [
         f"--{name.replace('_', '-')}={getattr(settings, name)}"
         for name in ("home", "database_url", *_LIMITS, *(_MODELS if with_models else ()))

@@ -26,7 +26,7 @@ from habilis.runner.request import (
     RUN_LIMITS,
     Events,
     FilePath,
-    Runner,
+    RequestRunner,
     RunRequest,
     attachments,
     resolve_paths,
@@ -122,6 +122,11 @@ class Runtime:
         return view
 
     @property
+    def location(self) -> str:
+        """Where the database is, with no password in it."""
+        return self.database.location
+
+    @property
     def toolset(self) -> "Toolset":
         return self.resources.toolset
 
@@ -203,6 +208,13 @@ class Runtime:
         resolve_paths(request.allow)
         if request.queue:
             self.queue.check(request)
+
+    def prepare(self) -> Model:
+        """Assemble the agent ahead of its first run, and return its model.
+
+        Raises UsageError if no model is set.
+        """
+        return self.run_config().prefix.model
 
     def run_config(self, bot: FilePath | None = None) -> RunConfig:
         """Return the model, prompt and tools of the plain agent or of a bot.
@@ -295,7 +307,7 @@ class Runtime:
             raise no_such(conversation)
         return Journal(self.resources.journals, conversation)
 
-    def _runner(self, request: RunRequest, resources: Resources, *, is_call: bool) -> Runner:
+    def _runner(self, request: RunRequest, resources: Resources, *, is_call: bool) -> RequestRunner:
         if request.queue:
             return self.queue
         if is_call:

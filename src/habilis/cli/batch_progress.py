@@ -13,7 +13,8 @@ from habilis.api.reports import resume_command
 from habilis.batch import Batch, RowOutcome, Table
 from habilis.batch.output import as_record, write_results
 from habilis.cli import questions
-from habilis.cli.display import count, one_line, unanswered
+from habilis.cli.display import count, one_line
+from habilis.cli.report import unanswered
 from habilis.cli.terminal import EXIT_CODES, note, print_json_text
 from habilis.entries import Approval, Question
 

@@ -13,7 +13,8 @@ from habilis.api.conversation_log import (
     Step,
 )
 from habilis.api.conversations import ConversationSummary
-from habilis.cli.display import count, one_line, unanswered
+from habilis.cli.display import count, one_line
+from habilis.cli.report import unanswered
 from habilis.values import as_text, show_call
 
 SUBJECT = 40

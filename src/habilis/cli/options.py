@@ -148,5 +148,5 @@ def as_flags(models: Home) -> list[str]:
     """Return the settings that were given as flags, for a command that the user is told to run."""
     given = {name: value for name, value in dataclasses.asdict(models).items() if value is not None}
     if models.database_url:  # Without its password.
-        given["database_url"] = models.runtime().database.location
+        given["database_url"] = models.runtime().location
     return [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]

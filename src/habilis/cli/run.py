@@ -39,7 +39,7 @@ async def run(
     """Answer one request."""
     from msgspec.structs import replace
 
-    from habilis.cli.display import report_run
+    from habilis.cli.report import report_run
 
     if queue:
         models.check_for_queue()
@@ -70,7 +70,7 @@ async def resume(
     """Carry on a run that paused, failed or was killed. A queued one stays with the workers."""
     from msgspec.structs import replace
 
-    from habilis.cli.display import report_call, report_run
+    from habilis.cli.report import report_call, report_run
 
     if both := {*(deny or ())} & {*(approve or ()), *(always or ())}:
         raise UsageError(f"{', '.join(sorted(both))} cannot be both approved and denied.")

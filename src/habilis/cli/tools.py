@@ -118,7 +118,7 @@ async def run(
 
 async def report(events: "Events", settings: Home, as_json: bool) -> int:
     """Show a direct call as it goes, and return the exit code."""
-    from habilis.cli.display import report_call
+    from habilis.cli.report import report_call
 
     return await report_call(events, as_json, settings)
 

@@ -77,7 +77,7 @@ async def import_tools(
     as_json: Json = False,
 ) -> int:
     """Test and store a folder of tools, asking afresh for what they need."""
-    from habilis.cli import display
+    from habilis.cli import report
     from habilis.events import Event, Progress
 
     def show(event: Event) -> None:
@@ -95,7 +95,7 @@ async def import_tools(
     for tool in () if as_json else outcomes:
         out(f"{'✓' if tool.status == 'done' else '✗'} {tool.name}: {tool.detail}")
         if tool.result and tool.result.questions:
-            note("\n".join(display.what_next(tool.result, as_flags(limits))))
+            note("\n".join(report.what_next(tool.result, as_flags(limits))))
     return _exit_code({tool.status for tool in outcomes})
 
 
@@ -112,7 +112,7 @@ async def learn(
     """Build a field's tools ahead of time, within a budget."""
     import os
 
-    from habilis.cli import display
+    from habilis.cli import display, report
     from habilis.events import Event, RunFinished
 
     shown = display.Display()
@@ -149,7 +149,7 @@ async def learn(
         for job in learned.jobs:
             out(f"{', '.join(job.built) or job.status}: {job.job}")
             if job.result and job.result.questions:
-                note("\n".join(display.what_next(job.result, as_flags(models))))
+                note("\n".join(report.what_next(job.result, as_flags(models))))
         if learned.stopped:
             note(f"habilis: {learned.stopped} What was built is kept; learn again to go on.")
         note(f"— {len(learned.jobs)} planned · {_tokens(learned)}")

@@ -87,7 +87,7 @@ class RunRequest(Struct, frozen=True):
         return astuple(self.budget or Budget())
 
 
-class Runner(Protocol):
+class RequestRunner(Protocol):
     """Carries out requests, in this process or through the queue."""
 
     def start(self, request: RunRequest, journal: Journal) -> Events:

@@ -49,7 +49,7 @@ async def status(request: Request) -> Response:
     model = problem = None
     try:
         queued = site.defaults.queue
-        model = "the workers' model" if queued else site.runtime.run_config().prefix.model.name
+        model = "the workers' model" if queued else site.runtime.prepare().name
     except UsageError as error:
         problem = str(error)
     return reply({"model": model, "problem": problem, "bots": list_bots(site.runtime.home)})

@@ -58,7 +58,7 @@ class Server(uvicorn.Server):
         await Library.of(self._site.runtime).search("index", 1)
         if not self._site.defaults.queue:
             with suppress(UsageError):  # With no model, the library still works.
-                self._site.runtime.run_config()
+                self._site.runtime.prepare()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """End the runs first, each ready to be resumed, which ends the streams that follow them."""

@@ -4,7 +4,7 @@ import difflib
 import re
 
 from habilis.api.library import Library
-from habilis.cli import display, log_format
+from habilis.cli import display, log_format, report
 from habilis.cli.chat import bots
 from habilis.cli.chat.session import Chat, Command
 from habilis.cli.terminal import out
@@ -72,7 +72,7 @@ async def _history(chat: Chat, _: str) -> None:
     log = await chat.agent.conversations.read(chat.require_conversation())
     for run in log.runs:
         out(f"\n> {run.request}")
-        shown = display.for_output()
+        shown = report.for_output()
         shown.write_text(run.answer or f"({run.error or run.status})")
         shown.end_text()
 

@@ -9,9 +9,9 @@ from habilis.api import Agent, Events
 from habilis.api.agent import AgentDescription
 from habilis.bots import discovery
 from habilis.bots.manifest import Bot
-from habilis.cli import display
-from habilis.cli.display import on_start
+from habilis.cli import report
 from habilis.cli.options import ModelOptions, Permissions, RunLimits, agent_from, as_flags
+from habilis.cli.report import on_start
 from habilis.cli.terminal import EXIT_CODES
 from habilis.errors import UsageError
 from habilis.values import as_text, show_call
@@ -80,7 +80,7 @@ class Chat:
 
     def tell(self, *lines: str) -> None:
         """Show the chat's own words, as against the model's."""
-        shown = display.for_output()
+        shown = report.for_output()
         for line in lines:
             shown.write_line(line)
 
@@ -107,7 +107,7 @@ class Chat:
 
     async def follow(self, events: Events) -> None:
         try:
-            result, code = await display.follow(on_start(events, self._began), display.for_output())
+            result, code = await report.follow(on_start(events, self._began), report.for_output())
         finally:
             await self.enter(self.conversation)
         for call in result.calls if self.verbose else ():
@@ -115,7 +115,7 @@ class Chat:
             self.tell(f"{call.id} {show_call(call.name, call.arguments)} → {outcome}")
         self.exit_code = code or EXIT_CODES[result.status] or self.exit_code
         retry = "/retry" if self.agent.approve else None
-        self.tell(*display.what_next(result, self.flags, retry), display.summary_line(result))
+        self.tell(*report.what_next(result, self.flags, retry), report.summary_line(result))
 
     def _began(self, conversation: str) -> None:
         self.conversation = conversation
