@@ -2,11 +2,13 @@
 
 import json
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 from samples import add, header, use
 
 from habilis import Agent, Allow, Question, tool
+from habilis.entries import QuestionKind
 from habilis.testing import ScriptedModel, call
 
 SAVE = '''
@@ -85,3 +87,8 @@ def test_the_command_prints_every_need_of_a_grant(habilis):
 def test_a_question_that_was_stored_without_a_kind_is_of_no_known_kind():
     stored = json.dumps({"call": "c1", "tool": "pay", "topic": "t", "text": "Run pay()?"})
     assert msgspec.json.decode(stored, type=Question).kind == "other"
+
+
+def test_the_manual_lists_every_kind():
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
+    assert [kind for kind in get_args(QuestionKind) if f"`{kind}`" not in page] == []
