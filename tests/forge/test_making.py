@@ -110,7 +110,7 @@ async def test_special_casing_the_shown_input_is_caught(team):
     )
     result = await crew.agent.run("leap")
     assert "was not admitted" in result.calls[0].error and "2300" in result.calls[0].error
-    assert "not a valid tool named 'is_leap'" in result.calls[1].error
+    assert "no tool named 'is_leap'" in result.calls[1].error
     assert await names() == []
 
 

@@ -215,7 +215,7 @@ async def test_a_removed_tools_grant_waits_for_it_and_for_no_other(library):
     networked = header(hosts=["shop.example"], read_only=True)
     await add("is_leap", networked + RIGHT, allow=Allow(hosts=("shop.example",)))
     await Library().remove("is_leap")
-    assert "not a valid tool named" in (await direct("is_leap", {"year": 4})).error
+    assert "no tool named" in (await direct("is_leap", {"year": 4})).error
     await Library().restore("is_leap")
     assert await value("is_leap", year=4) is True
     await Library().remove("is_leap")

@@ -154,7 +154,7 @@ async def test_nothing_is_admitted_without_passing_tests():
         ("add_tool", {"source": "def (", "tests": TESTS}, "not valid Python"),
         ("add_tool", {"source": "x = 1", "tests": TESTS}, "one public function"),
         ("use_tool", {"name": "add_tool", "arguments": untested}, "built-in"),
-        ("use_tool", {"name": "is_leap"}, "not a valid tool named"),
+        ("use_tool", {"name": "is_leap"}, "no tool named"),
     ]
     async with over_http() as client:
         for tool, arguments, said in cases:

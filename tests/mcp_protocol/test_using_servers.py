@@ -292,7 +292,7 @@ def test_settings_name_a_file_in_the_home_never_in_the_working_folder(plain, hom
     assert listed["tools"][0] == "mine__echo(text: str)  # Echoes a text."
     facts = only_call(agent_with(None, use("mine__whoami"), "ok")).result
     assert facts["cwd"] == str(Path.home().resolve()) and "HABILIS_HOME" not in facts["env"]
-    assert "not a valid tool named" in only_call(agent_with({}, use("mine__whoami"), "ok")).error
+    assert "no tool named" in only_call(agent_with({}, use("mine__whoami"), "ok")).error
 
 
 @pytest.mark.parametrize(
@@ -320,7 +320,7 @@ def test_a_manifests_server_asks_and_gets_nothing_of_the_persons(plain, monkeypa
     monkeypatch.setenv("HABILIS_MCP_SERVERS", json.dumps({"mine": plain(trust=True)}))
     model = ScriptedModel(use("mine__whoami"), use("s__echo", text="hi"))
     result = Agent.from_bot(write_bot("bot", mcpServers={"s": plain()}), model=model).run_sync("go")
-    assert "not a valid tool named" in result.calls[0].error
+    assert "no tool named" in result.calls[0].error
     assert [question.tool for question in result.questions] == ["s__echo"]
     for entry, said in (plain(trust=True), "cannot trust"), (plain(env={"A": "${HOME}"}), "own"):
         with pytest.raises(UsageError, match=said):
