@@ -11,7 +11,7 @@ from samples import add, runtime, use
 from habilis import Agent, Allow
 from habilis.batch import Batch, PromptTask, ToolTask, files_matching, read_table
 from habilis.batch.output import write_results
-from habilis.library.file_use import FileRecord
+from habilis.library.file_access import FileRecord
 from habilis.testing import ScriptedModel
 
 READ = '''

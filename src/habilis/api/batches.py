@@ -11,8 +11,7 @@ from habilis.api.runtime import Runtime
 from habilis.entries import CallFinished
 from habilis.errors import UsageError
 from habilis.library import Version
-from habilis.library.file_access import paths_in
-from habilis.library.file_use import FileRecord, Input
+from habilis.library.file_access import FileRecord, Input, paths_in
 from habilis.library.saving import digest_of
 from habilis.library.staging import current_digest
 from habilis.store import Journal, batches

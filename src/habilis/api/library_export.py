@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from habilis.errors import NotAdmitted, UsageError
-from habilis.library import Toolset, Version, redaction
+from habilis.library import Toolset, Version, privacy
 from habilis.library.records import Exported
 from habilis.library.version import DamagedVersion
 from habilis.plans import routine_files
@@ -117,16 +117,16 @@ async def _public_files(
         lineage = await _lineage(toolset, version.name, merges)
     except DamagedVersion as error:
         if reviewed:
-            return _own_files(version, redaction.without_requests(version))
+            return _own_files(version, privacy.without_requests(version))
         raise NotAdmitted(
             "its history is damaged, so it cannot be checked for your data"
         ) from error
     if not any(earlier.origin.author == "forge" or earlier.contract for earlier in lineage):
         return _own_files(version, version.source)
-    files = _own_files(version, redaction.without_requests(version))
-    texts = set() if reviewed else await redaction.private_texts(toolset.database, lineage)
+    files = _own_files(version, privacy.without_requests(version))
+    texts = set() if reviewed else await privacy.private_texts(toolset.database, lineage)
     for file, text in files.items():
-        if line := redaction.first_private_line(text, texts):
+        if line := privacy.first_private_line(text, texts):
             shown = text.split("\n")[line - 1].strip()[:200]
             raise NotAdmitted(f"{file}, line {line}, repeats your words or data: {shown}")
     return files

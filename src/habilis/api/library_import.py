@@ -12,8 +12,8 @@ from habilis.api.library_export import CONTRACT, SCRIPTS
 from habilis.errors import NotAdmitted, ToolError, UsageError
 from habilis.events import Result
 from habilis.library import Toolset
+from habilis.library.privacy import without_requests
 from habilis.library.records import Imported
-from habilis.library.redaction import without_requests
 from habilis.library.store import undo_group
 from habilis.library.tool_file import read_files, read_source
 from habilis.plans import routine_files

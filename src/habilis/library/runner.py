@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from habilis.arguments import Schema, map_paths
 from habilis.errors import ToolError
-from habilis.library.file_access import ResolvedPath
-from habilis.library.file_use import FileUse
+from habilis.library.file_access import FileUse, ResolvedPath
 from habilis.library.secrets import Secrets, beginnings, masks, replace_in
 from habilis.library.version import Grant, Needs
 from habilis.sandbox import Access, Program, Sandbox, Workspace

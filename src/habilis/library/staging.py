@@ -14,8 +14,15 @@ from pathlib import Path
 
 from habilis.constants import OUTPUTS
 from habilis.errors import ToolError
-from habilis.library.file_access import ResolvedPath, is_env_file, is_protected
-from habilis.library.file_use import FileUse, Input, NotSaved, listed
+from habilis.library.file_access import (
+    FileUse,
+    Input,
+    NotSaved,
+    ResolvedPath,
+    is_env_file,
+    is_protected,
+    listed,
+)
 from habilis.library.saving import Backups, Change, Conflict, apply_changes, digest_of, save_output
 
 MAX_FILES = 20_000

@@ -16,8 +16,15 @@ from habilis.entries import Allow, Subject
 from habilis.errors import CutOff, Outage, ToolError
 from habilis.events import Notice
 from habilis.gate import CallContext, Tool
-from habilis.library.file_access import PathPolicy, ResolvedPath, paths_in
-from habilis.library.file_use import FileRecord, FileUse, NotSaved, listed
+from habilis.library.file_access import (
+    FileRecord,
+    FileUse,
+    NotSaved,
+    PathPolicy,
+    ResolvedPath,
+    listed,
+    paths_in,
+)
 from habilis.library.grants import Grants, obtain
 from habilis.library.runner import Runner, ToolJob
 from habilis.library.usage import UseLog

@@ -106,11 +106,13 @@ class CallRunner:
                 yield event
 
     def _run_call(self, request: RunRequest, journal: Journal) -> Events:
-        from habilis.library.adding import AddTool
-
         resources = self._resources
-        builds = any(call.name in BUILDERS for _, call in journal.unanswered)
-        listed = forge_tools(resources) if builds else [AddTool(resources.toolset)]
+        called = {call.name for _, call in journal.unanswered}
+        listed = forge_tools(resources) if called.intersection(BUILDERS) else []
+        if "add_tool" in called:
+            from habilis.library.adding import AddTool  # Running a tool needs none of it.
+
+            listed.append(AddTool(resources.toolset))
         catalog = Catalog(listed, [resources.toolset])
         return Loop(_gate(catalog, resources, request, journal, stream=False), None).events()
 
