@@ -10,12 +10,11 @@ from msgspec.structs import replace
 from habilis.entries import Allow
 from habilis.errors import NotAdmitted, Outage, SandboxUnavailable, ToolError
 from habilis.forge import cases
+from habilis.forge.builders import BuildFailed, BuildModels
 from habilis.forge.cases import Cases
 from habilis.forge.contract import ContractPrompt, check_kept
 from habilis.forge.examiner import Examination, FailedAttempt, failed_tests, objection
-from habilis.forge.failures import BuildFailed
 from habilis.forge.roles import RoleSession
-from habilis.forge.tools import BuildModels
 from habilis.gate import CallContext
 from habilis.library import Toolset, Verdict, Version, test_files
 from habilis.library.admission import Admission, Candidate, WeakTests

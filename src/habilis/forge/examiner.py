@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from habilis.forge.builders import BuildFailed
 from habilis.forge.contract import ContractPrompt
-from habilis.forge.failures import BuildFailed
 from habilis.forge.roles import RoleSession
 from habilis.library import test_files
 from habilis.library.privacy import plain, telling_texts

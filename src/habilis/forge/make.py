@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from habilis.errors import NotAdmitted, ToolError
-from habilis.forge import failures, repair
+from habilis.forge import builders, repair
 from habilis.forge.build import FIRST_DRAFT, Build
+from habilis.forge.builders import BuildModels
 from habilis.forge.contract import ContractPrompt, normalized, request_behind
 from habilis.forge.file_profile import profile
 from habilis.forge.repair import latest_reply
-from habilis.forge.tools import BuildModels
 from habilis.gate import CallContext, SearchHit
 from habilis.library import Contract, Example, Needs, Toolset, Version
 from habilis.library.duplicates import words
@@ -148,7 +148,7 @@ async def _build(
         )
     if len(task.contract.requirement) + len(task.problem) > MAX_REQUIREMENT:
         raise ToolError(f"The requirement is longer than {MAX_REQUIREMENT:,} characters.")
-    failures.refuse_repeat(task, context, models)
+    builders.refuse_repeat(task, context, models)
     await toolset.sandbox.check()
     try:
         return await Build(task, context, toolset, models).run()
@@ -157,9 +157,9 @@ async def _build(
         if not isinstance(error, NotAdmitted):
             raise
         state = "is unchanged" if task.faulty else NOT_ADMITTED
-        if isinstance(error, failures.BuildFailed):
-            await failures.record(task, context, models)
-            state += f". {failures.advice(models).removesuffix('.')}"
+        if isinstance(error, builders.BuildFailed):
+            await builders.record_failure(task, context, models)
+            state += f". {builders.advice(models).removesuffix('.')}"
         raise NotAdmitted(f"{task.name} {state}. {error}") from None
 
 

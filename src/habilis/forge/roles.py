@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from habilis.errors import NotAdmitted
-from habilis.forge.failures import BuildFailed
+from habilis.forge.builders import BuildFailed
 from habilis.gate import CallContext
 from habilis.models import Model
 from habilis.prompts import prompt

@@ -1,16 +1,14 @@
 """`make_tool` and `fix_tool` as the model sees them. The forge itself loads on first use."""
 
-import hashlib
-import time
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from habilis.arguments import OBJECT, STRING, ArgumentValidator, parameters
+from habilis.forge.builders import BuildModels
 from habilis.gate import CallContext, Tool
-from habilis.library import Origin, Toolset
-from habilis.models import Model
+from habilis.library import Toolset
 from habilis.prompts import prompt
 from habilis.transcript import ToolSpec
 
@@ -18,30 +16,6 @@ _NAMES = {"type": "array", "items": STRING}
 _HOSTS = _NAMES | {"description": "*.a.com is fine"}
 _NEEDS = {"type": "object", "properties": {"packages": _NAMES, "hosts": _HOSTS, "secrets": _NAMES}}
 _EXAMPLES = {"type": "array", "items": parameters({"arguments": OBJECT, "result": {}})}
-
-
-class BuildModels(NamedTuple):
-    """The two models of a build."""
-
-    writer: Model
-    examiner: Model
-
-    def origin(self, context: CallContext) -> Origin:
-        """Say who built in this call, and what that has cost so far."""
-        journal = context.journal
-        names = self.writer.name, self.examiner.name
-        return Origin(
-            "forge", time.time(), journal.conversation, *names, journal.usage_of(context.id)
-        )
-
-    async def record_refused(self, name: str, context: CallContext, toolset: Toolset) -> None:
-        """Record for `tools stats` what this call spent on a tool without storing a version."""
-        origin = self.origin(context)
-        if origin.usage.model_calls:
-            # Only a digest, since the row outlives the conversation.
-            build = hashlib.sha256(f"{origin.conversation} {context.id}".encode()).hexdigest()
-            unlinked = msgspec.structs.replace(origin, conversation="")
-            await toolset.store.add_refused_build(name, build, unlinked)
 
 
 class _ForgeTool(Tool):
