@@ -56,7 +56,7 @@ async def figures(conversation):
     """The usage and the unanswered requests, as the log and the page have them."""
     database = runtime().database
     log = await read_log(database, conversation)
-    [turn] = TurnReader(await Journal.load(database, conversation), {}, 0).turns
+    [turn] = TurnReader(await runtime().conversations.get(conversation), {}, 0).turns
     return {(each.usage, each.unanswered_requests) for each in (log, turn)}
 
 

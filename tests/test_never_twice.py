@@ -162,7 +162,7 @@ async def test_an_error_that_quotes_a_grave_one_is_ordinary(words):
     code = "try:\n    quote()\nexcept Exception:\n    answer('caught')"
     agent = Agent(ScriptedModel(call("run_plan", code=code)), tools=[quote], library=False)
     assert (await agent.run("go")).answer == "caught"
-    assert (await latest()).grave == {}
+    assert (await latest()).fatal == {}
 
 
 @pytest.mark.parametrize(("failures", "status"), [(3, "done"), (4, "failed")])

@@ -365,3 +365,15 @@ def test_no_server_outlives_the_program(plain, log):
         eventually(lambda: "hang" in log.read_text())
         killed.kill()
     eventually(lambda: is_gone(pid))
+
+
+@pytest.mark.parametrize("bot", [None, "cook"])
+async def test_closing_the_last_agent_that_has_a_server_ends_it(plain, bot):
+    servers, steps = {"s": plain(trust=True)}, each_alone(*[use("s__whoami")] * 2)
+    one, other = agent_with(servers, *steps, bot=bot), agent_with(servers, *steps)
+    pid = (await one.run("go")).calls[0].result["pid"]
+    await other.close()
+    assert (await one.run("go")).calls[0].result["pid"] == pid
+    await one.close()
+    eventually(lambda: is_gone(pid))
+    assert (await other.run("go")).calls[0].result["pid"] != pid

@@ -81,7 +81,7 @@ async def test_tools_are_shared_and_grants_are_the_givers(postgres):
     ]
     assert mine.calls[0].result is True
     assert theirs.status == "paused" and "example.com" in theirs.questions[0].text
-    assert [each.name for each in await runtimes[1].library.search("leap year", 5)] == ["is_leap"]
+    assert [each.name for each in await runtimes[1].toolset.search("leap year", 5)] == ["is_leap"]
 
 
 async def test_a_grant_from_another_home_opens_nothing_of_this_one(postgres):
@@ -124,7 +124,7 @@ async def test_steps_from_another_home_name_no_file_bot_or_permission(postgres):
     seen = await Journal.load(here.database, journal.conversation)
     assert seen.files == [f"{here.home}/{made}"]
     assert (seen.allow, seen.asked.direct, seen.decided) == (Allow(), "program", {})
-    assert (seen.seat, seen.handed_over) == (None, None)
+    assert (seen.bot_state, seen.handed_over) == (None, None)
 
 
 async def test_a_run_that_paused_in_one_home_is_approved_in_another(postgres):

@@ -65,7 +65,7 @@ class Conversation:
     @property
     def bot(self) -> str | None:
         """The manifest of the bot that the conversation was begun with."""
-        return self.journal.seat.first if self.journal.seat else None
+        return self.journal.bot_state.first if self.journal.bot_state else None
 
     @property
     def files(self) -> list[str]:

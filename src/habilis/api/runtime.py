@@ -140,8 +140,8 @@ class Runtime:
             journal = await self._load(request.conversation, queued=bool(request.queue))
         else:
             journal = self._new_journal(request)
-        if request.bot is None and request.tool is None and journal.seat:
-            request = replace(request, bot=journal.seat.first)
+        if request.bot is None and request.tool is None and journal.bot_state:
+            request = replace(request, bot=journal.bot_state.first)
         runner = self._runner(request, self.resources, is_call=request.tool is not None)
         async with aclosing(runner.start(request, journal)) as events:
             async for event in events:
@@ -167,8 +167,8 @@ class Runtime:
         if request.overrides is not None:  # An agent's defaults give way to the run's own.
             kept = {*asked.overrides} - {*request.overrides}
             request = replace(request, **dict.fromkeys(kept & set(RUN_LIMITS)))
-        if not request.bot and journal.seat:
-            request = replace(request, bot=journal.seat.first)
+        if not request.bot and journal.bot_state:
+            request = replace(request, bot=journal.bot_state.first)
         if not (request.queue or request.bot or request.instructions):
             request = replace(request, instructions=asked.instructions)
         runner = self._runner(request, resources, is_call=asked.direct is not None)
@@ -266,6 +266,8 @@ class Runtime:
 
         With `store=False`, this also discards the conversations and their files.
         """
+        for config in (*self._configs.values(), *(bot.config for bot in self._bots.values())):
+            config.release()
         self._configs.clear()
         self._bots.clear()
         if not self._stores:

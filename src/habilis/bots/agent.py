@@ -37,7 +37,7 @@ class BotRegistry:
         self._agent, self._resources = agent, resources
         self._bots: dict[Path, Bot] = {}
         self._tools: dict[Path, list[Tool]] = {}
-        self._assembled: dict[tuple[Path, bool], RunConfig] = {}
+        self.assembled: dict[tuple[Path, bool], RunConfig] = {}
         self._models: dict[Path, tuple[Model, str]] = {}
 
     def bot(self, path: Path) -> Bot:
@@ -54,9 +54,9 @@ class BotRegistry:
         """Return the model, prompt and tools of the bot that has the conversation in that state."""
         bot = self.bot(Path(state.path))
         key = bot.path, state.back is not None
-        if key not in self._assembled:
-            self._assembled[key] = self._assemble(bot, hands_back=key[1])
-        base = self._assembled[key]
+        if key not in self.assembled:
+            self.assembled[key] = self._assemble(bot, hands_back=key[1])
+        base = self.assembled[key]
         if bot.path not in self._models:
             may_differ = self._resources.models.choice.model is None
             self._models[bot.path] = choose_model(bot.manifest, base.prefix.model, may_differ)

@@ -85,7 +85,7 @@ class HandOver(Tool):
 
     def _state(self, context: CallContext) -> BotState:
         journal = context.journal
-        state, earlier = journal.seat, hand_over_in(journal, dict(journal.unanswered))
+        state, earlier = journal.bot_state, hand_over_in(journal, dict(journal.unanswered))
         if state is None:
             raise ToolError("Only a bot's run can be handed over.")
         if earlier and earlier.call != context.id:

@@ -48,10 +48,14 @@ class BotRunConfig(RunConfig):
 
     def for_conversation(self, journal: Journal, *, resuming: bool = False) -> "BotRunConfig":
         """Continue with the bot that was last handed the conversation, if this one began it."""
-        state, first = journal.seat, self.state.first
+        state, first = journal.bot_state, self.state.first
         if state is None or state.first != first:
             state = new_state(first, first)
         return self.registry.config(state if resuming else replace(state, hand_overs=0))
+
+    def release(self) -> None:
+        for config in self.registry.assembled.values():
+            config.release()
 
     def format_prompt(self, prompt: str) -> str:
         return self.bot.format_request(prompt)

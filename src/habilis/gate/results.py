@@ -121,7 +121,7 @@ def explain(error: Exception) -> str:
 
 def fatal_failure(call: CallFinished, journal: Journal) -> CallFinished | None:
     """Find the call, or one that it made, that the user declined or whose outcome is unknown."""
-    for failure in journal.grave.values():
+    for failure in journal.fatal.values():
         if failure.id == call.id or call_ids.is_under(failure.id, call.id):
             return failure
     return None

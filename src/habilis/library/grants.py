@@ -105,7 +105,7 @@ def _within_lease(grant: Grant) -> Grant:
     """Drop the private hosts that a worker's operator has not opened to runs."""
     if (lease := current_lease.get()) is None:
         return grant
-    opened = tuple(host for host in grant.internal_hosts if host in lease.lent.internal_hosts)
+    opened = tuple(host for host in grant.internal_hosts if host in lease.allowed.internal_hosts)
     return replace(grant, internal_hosts=opened)
 
 
@@ -262,7 +262,7 @@ async def _confirm_private(
 
 def _require_worker_secrets(name: str, needs: Needs) -> None:
     """Refuse a secret that a worker does not allow. Its environment holds its model's key too."""
-    if (lease := current_lease.get()) and (kept := set(needs.secrets) - set(lease.lent.secrets)):
+    if (lease := current_lease.get()) and (kept := set(needs.secrets) - set(lease.allowed.secrets)):
         raise ToolError(
             f"{name} needs {', '.join(sorted(kept))}, which this worker does not allow. Whoever "
             "runs it can start it with --allow-secret. The tool is not at fault."

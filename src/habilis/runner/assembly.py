@@ -59,6 +59,12 @@ class RunConfig:
         """Return the configuration with which to continue. Only a bot's ever differs."""
         return self
 
+    def release(self) -> None:
+        """Let go of the sources that hold processes, which have a `release` method."""
+        for source in self.catalog.sources:
+            if release := getattr(source, "release", None):
+                release()
+
     def format_prompt(self, prompt: str) -> str:
         """Return the user's words as the model is to read them."""
         return prompt

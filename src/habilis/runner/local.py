@@ -69,7 +69,7 @@ class ModelRunner:
                         f"This run waits on {call.name}, which this agent does not have. "
                         "Resume it from the program that started it."
                     )
-        journal.add(*(entry for entry in config.state_entries if entry.seat != journal.seat))
+        journal.add(*(entry for entry in config.state_entries if entry.seat != journal.bot_state))
         await _prepare_resume(request, journal)
         async with aclosing(_run_loop(config, request, journal, output)) as events:
             async for event in events:

@@ -80,7 +80,7 @@ class Journal:
     `add` changes the state at once, and `save` commits what was added as one step.
 
     `unsettled` are the calls with side effects that were begun, did not succeed and may have run,
-    until an equal call is begun. `grave` are the failures that were declined or are in doubt.
+    until an equal call is begun. `fatal` are the failures that were declined or are in doubt.
     `lost` are the latest run's requests to a model that never got a reply, and `usage` is what
     the others cost.
     """
@@ -99,7 +99,7 @@ class Journal:
         self.started: dict[str, CallStarted] = {}
         self.finished: dict[str, CallFinished] = {}
         self.unsettled: dict[str, CallStarted] = {}
-        self.grave: dict[str, CallFinished] = {}
+        self.fatal: dict[str, CallFinished] = {}
         self.consulted: dict[tuple[str, str], ToolModelReply] = {}
         self.consulting: dict[tuple[str, str], ToolModelRequest] = {}  # Until the reply comes.
         self.noted: dict[tuple[str, str], Checkpoint] = {}
@@ -157,7 +157,7 @@ class Journal:
         """Whether an unsettled call that may have taken effect could be this one, reworded."""
         return any(
             call.name == name and _is_alike(call.arguments, arguments)
-            for call in self.grave.values()
+            for call in self.fatal.values()
             if call.in_doubt and call.id in self.unsettled
         )
 
@@ -169,7 +169,7 @@ class Journal:
         self.usage: list[tuple[str, Usage]] = []  # By reply, since some prices are tiered.
         self.lost: list[ContextOpened | ToolModelRequest] = []
         self.rounds = 0
-        self.seat: BotState | None = None
+        self.bot_state: BotState | None = None
         self.handed_over: HandedOver | None = None
         self.ended: RunEnded | None = None
 
@@ -201,7 +201,7 @@ class Journal:
             case Checkpoint():
                 self.noted[entry.call, entry.key] = entry
             case BotActivated():
-                self.seat = entry.seat
+                self.bot_state = entry.seat
             case HandedOver():
                 self.handed_over = entry
             case ApprovalAnswered():
@@ -260,7 +260,7 @@ class Journal:
         if not call.may_have_run:
             self.unsettled.pop(call.id, None)
         if call.in_doubt or call.error_kind == "declined":
-            self.grave[call.id] = call
+            self.fatal[call.id] = call
 
     def _apply_reply(self, reply: Reply) -> None:
         if self.opened and reply.usage.model_calls:

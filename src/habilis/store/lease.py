@@ -13,7 +13,7 @@ from habilis.entries import Allow
 class Lease(NamedTuple):
     """A worker's hold on one queued run. It lapses when the run's epoch is raised.
 
-    `owner` submitted the run. `lent` is what the worker's operator lets runs use on its machine,
+    `owner` submitted the run. `allowed` is what the worker's operator lets runs use on its machine,
     and `bots` are the manifests that they may be handed to. Attachments are under `attached`.
     """
 
@@ -21,21 +21,21 @@ class Lease(NamedTuple):
     epoch: int
     conversation: str
     owner: str
-    lent: Allow
+    allowed: Allow
     attached: Path
     bots: Collection[str] = ()
 
     def within(self, asked: Allow) -> Allow:
         """Limit a submitter's grants: public hosts and packages, but nothing of this machine."""
-        lent = self.lent
+        allowed = self.allowed
         return replace(
             asked,
-            hosts=asked.hosts + lent.hosts,
-            packages=asked.packages + lent.packages,
-            internal_hosts=tuple(h for h in asked.internal_hosts if h in lent.internal_hosts),
+            hosts=asked.hosts + allowed.hosts,
+            packages=asked.packages + allowed.packages,
+            internal_hosts=tuple(h for h in asked.internal_hosts if h in allowed.internal_hosts),
             # With no folder named here, a call that the user typed could read any file.
-            read=(*lent.read, str(self.attached)),
-            write=lent.write,
+            read=(*allowed.read, str(self.attached)),
+            write=allowed.write,
         )
 
 

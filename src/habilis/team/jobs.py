@@ -40,7 +40,7 @@ class _RetryingConnector(procrastinate.PsycopgConnector):
             await asyncio.sleep(PAUSE_SECONDS)
 
 
-class Jobs(JobManager):
+class QueueJobManager(JobManager):
     """Fetches jobs, and gives up stalled ones. The task keeps the ids of its own in `running`."""
 
     def __init__(self, database: PostgresDatabase) -> None:

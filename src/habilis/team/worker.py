@@ -23,7 +23,7 @@ from habilis.runner.request import Events, Output, RunRequest, resolve_paths
 from habilis.store import Journal
 from habilis.store.lease import Lease, current_lease
 from habilis.team.files import Folders, download
-from habilis.team.jobs import Jobs
+from habilis.team.jobs import QueueJobManager
 from habilis.team.messages import Failure, QueuedRequest, encode_events
 from habilis.team.postgres import PostgresDatabase
 from habilis.team.queue import MAX_TRIES, TASK, QueuedRun, RunQueue
@@ -54,7 +54,7 @@ class QueueConsumer:
 
     def __init__(self, database: PostgresDatabase, agent: ServedAgent) -> None:
         self._database, self._agent = database, agent
-        self._runs, self._jobs = RunQueue(database), Jobs(database)
+        self._runs, self._jobs = RunQueue(database), QueueJobManager(database)
 
     async def run(self, queue: str, concurrency: int, stall_seconds: float) -> None:
         """Take runs until cancelled."""

@@ -19,7 +19,7 @@ async def chat(
 ) -> int:
     """Talk with the agent. `habilis` alone does the same."""
     from habilis.cli.chat.repl import converse
-    from habilis.cli.chat.session import Chat
+    from habilis.cli.chat.state import Chat
 
     state = Chat(models, permissions, limits)
     if conversation and bot is None:

@@ -8,7 +8,7 @@ import msgspec
 
 from habilis.bots import discovery
 from habilis.bots.manifest import Bot
-from habilis.cli.chat.session import Chat, Command
+from habilis.cli.chat.state import Chat, Command
 from habilis.cli.questions import attended
 from habilis.cli.terminal import out
 from habilis.errors import UsageError

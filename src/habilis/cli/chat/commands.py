@@ -6,7 +6,7 @@ import re
 from habilis.api.library import Library
 from habilis.cli import display, log_format, report
 from habilis.cli.chat import bots
-from habilis.cli.chat.session import Chat, Command
+from habilis.cli.chat.state import Chat, Command
 from habilis.cli.terminal import out
 from habilis.errors import UsageError
 

@@ -18,7 +18,7 @@ from prompt_toolkit.styles import Style
 
 from habilis.cli.chat import commands
 from habilis.cli.chat.mentions import PathFinder
-from habilis.cli.chat.session import Chat
+from habilis.cli.chat.state import Chat
 from habilis.cli.terminal import safe
 
 _STYLE = Style.from_dict({"prompt": "bold ansicyan", "bottom-toolbar": "noreverse ansiyellow"})

@@ -10,7 +10,7 @@ from typing import Any
 
 from habilis.cli.chat import commands
 from habilis.cli.chat.mentions import PathFinder
-from habilis.cli.chat.session import Chat
+from habilis.cli.chat.state import Chat
 from habilis.cli.questions import attended
 from habilis.cli.terminal import fail
 from habilis.constants import MAX_PROMPT

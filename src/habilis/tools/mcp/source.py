@@ -41,6 +41,10 @@ class McpTools:
         self._trust = Trust(database)
         self._earlier = earlier
 
+    def release(self) -> None:
+        """Let go of the servers, each of which ends unless another agent holds it."""
+        self.servers = {}
+
     async def get(self, name: str) -> Tool | None:
         start, separator, _ = name.partition(SEPARATOR)
         if not (separator and (server := self.servers.get(start))):
