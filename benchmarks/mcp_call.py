@@ -37,7 +37,7 @@ async def measure(runtime: Runtime, client: Client) -> tuple[list[float], list[f
 
 
 async def main(home: str) -> int:
-    runtime = Runtime.of(load_settings(home=home))
+    runtime = Runtime(load_settings(home=home))
     await result_of(runtime.call("add_tool", {"name": "double", "source": SOURCE}, by_person=True))
     arguments = ["-m", "habilis", "mcp", "--home", home]
     worst = 0.0

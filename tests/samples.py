@@ -56,7 +56,7 @@ def header(**declared):
 
 
 def runtime():
-    return Runtime.of(load_settings())
+    return Runtime(load_settings())
 
 
 async def direct(tool, arguments, *, by_person=True, **options):

@@ -39,7 +39,7 @@ async def mistake(contract: Contract, source: str, library: Toolset) -> str | No
 
 
 async def build(contract: Contract, options: argparse.Namespace, home: Path) -> dict:
-    runtime = Runtime.of(load_settings(home=home, model=options.model, base_url=options.base_url))
+    runtime = Runtime(load_settings(home=home, model=options.model, base_url=options.base_url))
     order = {field: getattr(contract, field) for field in ("name", "signature", "requirement")}
     began, steps = time.monotonic(), []
     async for event in runtime.call("make_tool", order, by_person=True):

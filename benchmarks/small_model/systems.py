@@ -18,7 +18,7 @@ PEER_STEPS, PEER_REPLY_TOKENS = 6, 1024
 
 async def habilis(options: Namespace, home: Path) -> Habilis:
     """Habilis with default settings, and every tool in its library."""
-    runtime = Runtime.of(load_settings(home=home))
+    runtime = Runtime(load_settings(home=home))
     for tool in json.loads(options.tools.read_bytes()).values():
         await result_of(runtime.call("add_tool", tool, by_person=True))
     return Habilis(Agent(f"ollama:{options.model}", base_url=options.base_url, home=home))

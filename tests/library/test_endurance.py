@@ -23,7 +23,7 @@ from habilis.library import Origin, Version, store
 from habilis.settings import load_settings
 from habilis.transcript import ToolSpec
 
-library, me = Runtime.of(load_settings()).toolset, sys.argv[1]
+library, me = Runtime(load_settings()).toolset, sys.argv[1]
 
 def version(name, source):
     spec = ToolSpec(name, "A tool.", {"type": "object"})

@@ -24,7 +24,7 @@ ASKED = (
 
 
 def elsewhere():
-    return Runtime.of(load_settings(toolset="copy"))
+    return Runtime(load_settings(toolset="copy"))
 
 
 def contents(folder=OUT):

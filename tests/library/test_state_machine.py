@@ -137,7 +137,7 @@ class Machine:
     async def export(self):
         place = f"copy{self.random.getrandbits(32)}"
         await self.library.export(Path(place))
-        copy = Runtime.of(load_settings(toolset=place))
+        copy = Runtime(load_settings(toolset=place))
         copy.toolset.sandbox = self.toolset.sandbox  # Its workers are warm.
         await Library.of(copy).import_folder(Path(place))
         kept = [

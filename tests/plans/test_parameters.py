@@ -33,7 +33,7 @@ async def test_a_value_that_a_tool_takes_as_its_month_is_required_here_and_once_
     await add("sales", 'def sales(month: int) -> int:\n    """Sales."""\n    return month')
     await team(call("run_plan", code="m = 12\nsales(m)", keep_as="job"), "ok").agent.run("go")
     await Library().export(Path("out"), reviewed=["job"])
-    await Library.of(copy := Runtime.of(load_settings(toolset="copy"))).import_folder(Path("out"))
+    await Library.of(copy := Runtime(load_settings(toolset="copy"))).import_folder(Path("out"))
     for library in (runtime().toolset, copy.toolset):
         assert (await library.store.require("job")).spec.parameters["required"] == ["m"]
 

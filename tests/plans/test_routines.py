@@ -266,7 +266,7 @@ async def test_a_call_whose_outcome_is_unknown_is_repeated_only_if_the_person_sa
     await keep("post('a')\ntry:\n    post('b')\nexcept Exception:\n    pass", "job")
     board.seen.clear()
     board.slow = {"b"}
-    hasty = Runtime.of(load_settings(tool_seconds=1))
+    hasty = Runtime(load_settings(tool_seconds=1))
     failed = await result_of(hasty.call("job", {}, by_person=True))
     assert failed.calls[-1].in_doubt
     board.slow = set()

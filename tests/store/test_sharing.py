@@ -26,7 +26,7 @@ ADD_ONE = "UPDATE claims SET beat = beat + 1 WHERE subject = ?"
 
 
 def elsewhere(name, **settings):
-    return Runtime.of(load_settings(home=Path(name).resolve(), **settings))
+    return Runtime(load_settings(home=Path(name).resolve(), **settings))
 
 
 @pytest.mark.parametrize("delivered", [False, True], ids=["request lost", "reply lost"])

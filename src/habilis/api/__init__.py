@@ -1,7 +1,6 @@
 """The Python API. The command line, the servers and batches do all their work through it."""
 
 from habilis.api.agent import Agent
-from habilis.api.conversations import Conversation, Conversations
 from habilis.api.runtime import Runtime
 from habilis.gate import Approver, Budget
 from habilis.gate.budget import BudgetTracker
@@ -12,8 +11,6 @@ __all__ = [
     "Approver",
     "Budget",
     "BudgetTracker",
-    "Conversation",
-    "Conversations",
     "Events",
     "RunRequest",
     "Runtime",

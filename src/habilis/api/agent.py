@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from habilis.api.blocking import block_on
-from habilis.api.conversations import Conversations
 from habilis.api.runtime import Runtime, Setting
 from habilis.entries import Allow, Approval
 from habilis.events import OutputT, Result
@@ -22,6 +22,7 @@ from habilis.tools import as_tool
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
+    from habilis.api.conversations import Conversations
     from habilis.api.library import Library
     from habilis.bots.manifest import Bot
     from habilis.runner.assembly import McpServers
@@ -49,7 +50,7 @@ class RunOptions(ResumeOptions, total=False):
 _RUN_OPTIONS, _RESUME_OPTIONS = RunOptions.__optional_keys__, ResumeOptions.__optional_keys__
 
 
-class AgentDescription(NamedTuple):
+class AgentDescription(Struct, frozen=True):
     """What an agent sends its model. `toolset` is None if it has no library.
 
     `bot` is the one that has the conversation now, which a hand-over may have changed.
@@ -71,7 +72,7 @@ class BaseAgent:
         self.allow, self.approve = defaults.allow, defaults.approve
 
     @property
-    def conversations(self) -> Conversations:
+    def conversations(self) -> "Conversations":
         """The past conversations, to list, read or delete."""
         return self.runtime.conversations
 

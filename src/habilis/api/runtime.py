@@ -5,14 +5,12 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import replace as replace_fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from habilis.api.conversations import Conversations
 from habilis.api.home import HomeHandle
 from habilis.entries import Allow
 from habilis.errors import UsageError
@@ -40,6 +38,7 @@ from habilis.store.lease import current_lease
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
+    from habilis.api.conversations import Conversations
     from habilis.library import Toolset
     from habilis.team.client import QueueRunner
     from habilis.team.postgres import PostgresDatabase
@@ -47,11 +46,6 @@ if TYPE_CHECKING:
 __all__ = ["Events", "Runtime", "Setting", "result_of"]
 
 Setting = str | float | os.PathLike[str] | None
-
-
-class _LoadedBot(NamedTuple):
-    config: RunConfig
-    edited: float
 
 
 class Runtime:
@@ -93,7 +87,8 @@ class Runtime:
         toolsets = self._handle.home.toolsets
         self._stores, self._agent = store, agent or AgentConfig()
         self._configs: dict[str, RunConfig] = {}  # By toolset.
-        self._bots: dict[Path, _LoadedBot] = {}
+        self._bots: dict[Path, RunConfig] = {}
+        self._edited: dict[Path, float] = {}  # When each bot's manifest had last changed.
         self.resources = Resources(
             settings,
             toolsets,
@@ -104,12 +99,6 @@ class Runtime:
         )
         self.settings, self.database = settings, toolsets.database
         self.home, self.outputs = self.resources.home, self.resources.outputs
-        self.conversations = Conversations(self.resources)
-
-    @classmethod
-    def of(cls, settings: Settings) -> Self:
-        """Return a runtime for settings that are already loaded."""
-        return cls(settings)
 
     def in_toolset(self, toolset: str) -> Self:
         """Return a view of this runtime whose new runs use another toolset."""
@@ -118,8 +107,16 @@ class Runtime:
         view = copy.copy(self)
         view.resources = self.resources.in_toolset(toolset)
         view.settings = view.resources.settings
-        view.__dict__.pop("queue", None)
+        for cached in ("queue", "conversations"):
+            view.__dict__.pop(cached, None)
         return view
+
+    @cached_property
+    def conversations(self) -> "Conversations":
+        """The past conversations, to list, read or delete."""
+        from habilis.api.conversations import Conversations  # A run needs none of it.
+
+        return Conversations(self.resources)
 
     @property
     def location(self) -> str:
@@ -225,8 +222,8 @@ class Runtime:
 
     def reload_edited_bots(self) -> None:
         """Make the next run of each bot whose manifest has changed read it again."""
-        for path, loaded in list(self._bots.items()):
-            if loaded.edited != _edited(path):
+        for path in list(self._bots):
+            if self._edited[path] != _edited(path):
                 del self._bots[path]
 
     def build_tools(self) -> list[ToolSpec]:
@@ -266,7 +263,7 @@ class Runtime:
 
         With `store=False`, this also discards the conversations and their files.
         """
-        for config in (*self._configs.values(), *(bot.config for bot in self._bots.values())):
+        for config in (*self._configs.values(), *self._bots.values()):
             config.release()
         self._configs.clear()
         self._bots.clear()
@@ -324,7 +321,7 @@ class Runtime:
             )
         self._plain_config(resources)  # It keeps the MCP servers running between such runs.
         instructions = "\n\n".join(filter(None, [self._agent.instructions, request.instructions]))
-        agent = replace_fields(self._agent, instructions=instructions)
+        agent = replace(self._agent, instructions=instructions)
         return ModelRunner(assemble(agent, resources, resources.models.resolve(request.model)))
 
     def _plain_config(self, resources: Resources) -> RunConfig:
@@ -338,9 +335,9 @@ class Runtime:
 
         path = find_bot(bot, self.resources.user_home)
         if path not in self._bots:
-            edited = _edited(path)
-            self._bots[path] = _LoadedBot(load_bot(path, self._agent, self.resources), edited)
-        return self._bots[path].config
+            self._edited[path] = _edited(path)
+            self._bots[path] = load_bot(path, self._agent, self.resources)
+        return self._bots[path]
 
 
 def _without_user_storage(settings: Settings, given: Mapping[str, Setting]) -> Settings:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from habilis.api import Conversation
 from habilis.api.batches import BatchRecord, file_digests, may_have_written
+from habilis.api.conversations import Conversation
 from habilis.arguments import parse
 from habilis.batch.rows import Table
 from habilis.batch.tasks import Task

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from habilis.api import Budget, BudgetTracker, Conversation
+from habilis.api import Budget, BudgetTracker
 from habilis.api.batches import Staleness, file_warnings, has_side_effects
+from habilis.api.conversations import Conversation
 from habilis.batch.resume import RowConversations
 from habilis.batch.rows import Row, Table, normal
 from habilis.batch.tasks import Task

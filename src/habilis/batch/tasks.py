@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from habilis.api import Approver, Conversation, RunRequest, Runtime, result_of
+from habilis.api import Approver, RunRequest, Runtime, result_of
 from habilis.api.agent import BaseAgent
+from habilis.api.conversations import Conversation
 from habilis.arguments import alternatives, child_schema, parse, with_decimals
 from habilis.batch.rows import FILE, Row, Table, normal
 from habilis.entries import Allow

@@ -1,9 +1,10 @@
 """The bots of one agent: the one that was named, and those that it hands over to."""
 
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from msgspec.structs import replace
 
 from habilis.bots import discovery
 from habilis.bots.actions import Action, BotFunction, Emit, MessageAction

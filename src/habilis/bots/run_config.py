@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +32,6 @@ _FAMILIES = {"openai": r"gpt-|o\d", "anthropic": "claude-", "gemini": "gemini-"}
 _RETIRED = re.compile(r"gpt-3|gpt-4(-|$)|claude-(instant|[123])|gemini-(pro|1)")
 
 
-@dataclass
 class BotRunConfig(RunConfig):
     """One bot's model, prompt and tools. `notice` says that the manifest's model is not in use."""
 

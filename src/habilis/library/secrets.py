@@ -1,7 +1,6 @@
 """Secrets: where their values come from, and keeping them out of results."""
 
 import base64
-import html
 import json
 import os
 import re
@@ -115,6 +114,8 @@ def replace_in(value: Any, replacements: Mapping[str, str]) -> Any:
 
 def _spellings(secret: str) -> Iterator[str]:
     """Yield the secret as it turns up in URLs, headers, JSON, HTML and Python's errors."""
+    import html  # Slow to import, and most tools have no secret.
+
     data = os.fsencode(secret)
     in_json = json.dumps(secret)[1:-1]
     yield from (secret, in_json, in_json.replace("/", "\\/"), html.escape(secret))

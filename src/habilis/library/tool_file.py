@@ -4,7 +4,6 @@ import ast
 import keyword
 import re
 import sys
-import tomllib
 import warnings
 from importlib.util import decode_source
 from pathlib import Path
@@ -162,6 +161,8 @@ def checked_needs(needs: Needs) -> Needs:
 
 
 def _read_header(source: str) -> _Header:
+    import tomllib  # Slow to import, and running a stored tool reads no header.
+
     blocks = [match["content"] for match in _HEADER.finditer(source) if match["end"]]
     if len(blocks) > 1:
         raise NotAdmitted("There is more than one `# /// script` header.")

@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from habilis.api import Conversation, Events, RunRequest, Runtime
+from habilis.api import Events, RunRequest, Runtime
+from habilis.api.conversations import Conversation
 from habilis.constants import BUILDERS
 from habilis.entries import Allow, Approval
 from habilis.errors import HabilisError, UsageError

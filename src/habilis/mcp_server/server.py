@@ -21,7 +21,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import Receive, Scope, Send
 
 from habilis import __version__
-from habilis.api import Conversation, Runtime
+from habilis.api import Runtime
+from habilis.api.conversations import Conversation
 from habilis.api.library import Library
 from habilis.api.reports import resume_command, server_flags
 from habilis.arguments import ArgumentValidator, parse

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from habilis.constants import LOOPBACK, MAX_LISTED
 from habilis.entries import BotActivated
@@ -26,8 +27,7 @@ McpServers: TypeAlias = "Mapping[str, Any] | str | os.PathLike[str] | list[Serve
 ReadOutput = Callable[[str], Any] | None
 
 
-@dataclass(frozen=True)
-class AgentConfig:
+class AgentConfig(Struct, frozen=True):
     """The instructions and tools that a program gives an agent.
 
     With `mcp_servers` None, the servers come from the settings. With `plans` None, there are
@@ -42,8 +42,7 @@ class AgentConfig:
     plans: bool | None = None
 
 
-@dataclass
-class RunConfig:
+class RunConfig(Struct, eq=False):
     """The model, prompt and tools of one run."""
 
     catalog: Catalog

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -106,7 +106,7 @@ async def result_of(events: Events) -> Result:
     return event.result
 
 
-class Output(NamedTuple):
+class Output(Struct, frozen=True):
     """How to ask for a typed answer, and how to read it. `read` raises ValueError."""
 
     instruction: str

@@ -1,10 +1,9 @@
 """What runs draw on: the settings, the databases, the toolsets and the models."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from habilis.library.toolset import ReplayableTool
 
 
-class ModelChoice(NamedTuple):
+class ModelChoice(msgspec.Struct, frozen=True):
     """The models that a program has given. Those that are None come from the settings."""
 
     model: str | Model | None = None
@@ -113,8 +112,7 @@ def _routine_tool(toolset: "Toolset", version: "Version") -> "ReplayableTool":
     return RoutineTool(toolset, version)
 
 
-@dataclass(frozen=True)
-class Resources:
+class Resources(msgspec.Struct, frozen=True, dict=True):
     """All that a run needs besides its request.
 
     `journals` is the toolsets' own database, unless conversations are kept in memory.
@@ -145,4 +143,4 @@ class Resources:
         if toolset == self.settings.toolset:
             return self
         chosen = msgspec.structs.asdict(self.settings) | {"toolset": toolset}
-        return replace(self, settings=checked_settings(chosen))
+        return msgspec.structs.replace(self, settings=checked_settings(chosen))

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
-from habilis.api import Conversation
+from habilis.api.conversations import Conversation
 from habilis.api.reports import as_json
 from habilis.bots import list_bots
 from habilis.errors import UsageError

@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from habilis.api import Conversations
+from habilis.api.conversations import Conversations
 from habilis.errors import UsageError
 from habilis.prompts import prompt
 from habilis.transcript import Media

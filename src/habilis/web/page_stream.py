@@ -13,8 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from habilis import call_ids
-from habilis.api import Conversation
-from habilis.api.conversations import ReplayedEntry
+from habilis.api.conversations import Conversation, ReplayedEntry
 from habilis.arguments import parse
 from habilis.bots.discovery import name_of
 from habilis.constants import BUILDERS, MAX_SHOWN, USE_TOOL

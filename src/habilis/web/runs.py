@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
-from habilis.api import Conversations, Events
+from habilis.api import Events
+from habilis.api.conversations import Conversations
 from habilis.entries import INTERRUPTED, Reason
 from habilis.errors import HabilisError
 from habilis.events import Event, Result, RunFinished, RunStarted, TextDelta

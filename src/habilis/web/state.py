@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from habilis.api import Conversation, RunRequest, Runtime
-from habilis.api.conversations import UPLOADS
+from habilis.api import RunRequest, Runtime
+from habilis.api.conversations import UPLOADS, Conversation
 from habilis.arguments import map_paths
 from habilis.bots import discovery
 from habilis.entries import Approval
