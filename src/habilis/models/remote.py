@@ -77,7 +77,9 @@ class RemoteModel:
         """Open a context on the API itself. `schema` constrains its replies, up to `max_tokens`."""
         codec, transport, media_types = self._api(self.preferred_options | self._options)
         if schema:
-            codec.options = {"max_tokens": max_tokens} | codec.options | codec.schema_fields(schema)
+            # Arguments are copied from the request, and Ollama and LM Studio penalise copying.
+            defaults = {"max_tokens": max_tokens, "repeat_penalty": 1.0}
+            codec.options = defaults | codec.options | codec.schema_fields(schema)
         return RemoteContext(self, codec, transport, media_types, system, tools)
 
     def variant(self, model: str | None, preferred: Json) -> Self:
