@@ -7,7 +7,7 @@ from samples import RIGHT, add, header
 
 from habilis import Agent, TextDelta, tool
 from habilis.errors import CutOff, MalformedCall
-from habilis.loop.figures import miscopies
+from habilis.miscopies import miscopies
 from habilis.testing import ScriptedModel, call
 from habilis.transcript import Reply, ToolCall
 

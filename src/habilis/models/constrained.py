@@ -10,11 +10,12 @@ import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from habilis.constants import BUILT_INS, CONTEXT_TAG
 from habilis.errors import MalformedCall
 from habilis.events import Notice
+from habilis.miscopies import MAX_CHECKED, near_misses
 from habilis.models import grammar
 from habilis.models.codec import Json, as_object, result_text
 from habilis.models.protocol import ReplyPiece, ToolChoice
@@ -29,6 +30,7 @@ from habilis.transcript import (
     ToolSpec,
     new_call_id,
 )
+from habilis.values import as_text
 
 if TYPE_CHECKING:
     from habilis.models.remote import RemoteModel
@@ -83,6 +85,11 @@ class ConstrainedTurn:
                 yield self._last.usage
                 fault = "were cut off" if self._last.cut_off else "are not a JSON object"
                 raise MalformedCall(f"its arguments {fault}")
+            for field, meant in self._near_misses(tool, arguments).items():
+                yield self._last.usage
+                async for piece in self._ask_again(tool, arguments, field, meant):
+                    yield piece
+                arguments = grammar.with_changes(arguments, self._last.text, field)
             if not is_forced and self._is_invented(tool, arguments):
                 yield Notice(f"{name} was not run: the request does not give its figures.")
             elif is_forced or not self._has_worked(tool.name, arguments):
@@ -141,6 +148,33 @@ class ConstrainedTurn:
             Message("\n".join([*faults, prompt("give_arguments").format(tool=tool.name)])),
         ]
 
+    def _near_misses(self, tool: ToolSpec, arguments: str) -> dict[str, Any]:
+        """Return the request's value for each parameter that a small model nearly copied."""
+        requests = [item.text for item in self._items if isinstance(item, Message)]
+        request = requests[-1].partition(CONTEXT_TAG)[0]
+        if not self._is_small or tool.name in BUILT_INS or len(request) > MAX_CHECKED:
+            return {}
+        seen = "\n".join(self._sources())[-10 * MAX_CHECKED :]
+        return near_misses(as_object(arguments) or {}, request, seen)
+
+    def _ask_again(
+        self, tool: ToolSpec, arguments: str, field: str, meant: Any
+    ) -> AsyncGenerator[ReplyPiece, None]:
+        """Ask for one value again. Asked for all, the model repeats its slip or makes another."""
+        written = (as_object(arguments) or {})[field]
+        question = prompt("check_value").format(name=field, meant=as_text(meant))
+        items = [*self._form_for(tool)[:-1], Message(question)]
+        return self._ask(items, grammar.value_among(field, [meant, written]), [tool])
+
+    def _sources(self) -> list[str]:
+        """Return the texts from which a value may be copied: not errors, nor the local time."""
+        texts = []
+        for item in self._items:
+            words, _, notes = item.text.partition(CONTEXT_TAG)
+            if not (isinstance(item, ToolResult) and item.is_error):
+                texts += [words, *FILE_SAMPLE.findall(notes)]
+        return texts
+
     def _has_worked(self, name: str, arguments: str) -> bool:
         """Whether this very call has been answered already, so that only words are left to give."""
         made = [(call.name, call.arguments) for call, failed in self._outcomes if not failed]
@@ -151,16 +185,11 @@ class ConstrainedTurn:
 
         A small model that takes a tool for a greeting, or lacks an amount, makes one up.
         """
-        texts = []
-        for item in self._items:
-            words, _, notes = item.text.partition(CONTEXT_TAG)
-            if not (isinstance(item, ToolResult) and item.is_error):
-                texts += [words, *FILE_SAMPLE.findall(notes)]
         has_media = any(isinstance(item, Message) and item.media for item in self._items)
         if (
             tool.name in BUILT_INS
             or has_media
-            or _NUMERAL.search(" ".join(texts))
+            or _NUMERAL.search(" ".join(self._sources()))
             or re.search(r"\d", self._system)
         ):
             return False

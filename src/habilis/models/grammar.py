@@ -1,6 +1,7 @@
 """Tools as a schema that constrains decoding, and as the text that explains it to the model."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from habilis.constants import NO_TOOL
 from habilis.models.codec import Json
 from habilis.models.schemas import has_type, type_name, with_children
 from habilis.transcript import ToolSpec
+from habilis.values import as_text
 
 # Servers fail on other keywords, or on a tool's own patterns. The gate checks those afterwards.
 _KEPT = ("type", "properties", "required", "items", "prefixItems", "enum", "const", "anyOf")
@@ -20,6 +22,11 @@ _PATTERNS = {"date": _DAY, "partial-time": _CLOCK, "local-date-time": f"{_DAY}[T
 def choice_among(tools: list[ToolSpec]) -> Json:
     """The schema of `{"tool": NAME}`, where the name may be "none"."""
     return _object({"tool": {"enum": [*(tool.name for tool in tools), NO_TOOL]}})
+
+
+def value_among(name: str, values: list[Any]) -> Json:
+    """The schema of `{NAME: VALUE}`."""
+    return _object({name: {"enum": values}})
 
 
 def arguments_of(tool: ToolSpec) -> Json:
@@ -40,11 +47,17 @@ def outline(tool: ToolSpec) -> str:
 
 
 def describe(tool: ToolSpec) -> str:
-    """A tool's parameters, a line each. Defaults are left out, or a small model would copy them."""
+    """List a tool's parameters, a line each.
+
+    A small model copies any default that it is shown, so single values have none. It seldom
+    leaves a list null, so a list has its default to copy.
+    """
     lines = []
     for name, schema in tool.parameters.get("properties", {}).items():
         optional = "" if name in tool.parameters.get("required", ()) else ", or null if not stated"
         about = schema.get("description", "") if isinstance(schema, dict) else ""
+        if has_type(schema, "array") and schema.get("default"):
+            optional = f", usually {as_text(schema['default'])}"
         lines.append(f"- {name} ({type_name(schema)}{optional}) {about}".rstrip())
     return "\n".join(lines)
 
@@ -66,6 +79,14 @@ def read_arguments(reply: str, tool: ToolSpec) -> str | None:
     required = tool.parameters.get("required", ())
     stated = {name: raw for name, raw in given.items() if bytes(raw) != b"null" or name in required}
     return msgspec.json.encode(stated).decode()
+
+
+def with_changes(arguments: str, reply: str, name: str) -> str:
+    """Return the arguments with one value from a reply to `value_among`, if the reply has it."""
+    given = msgspec.json.decode(arguments, type=dict[str, msgspec.Raw])
+    with suppress(ValueError, KeyError):
+        given[name] = msgspec.json.decode(reply, type=dict[str, msgspec.Raw])[name]
+    return msgspec.json.encode(given).decode()
 
 
 def _object(properties: Json) -> Json:
@@ -92,6 +113,8 @@ def _plain(schema: Any) -> Json:
         plain["anyOf"] = full["oneOf"]
     if "prefixItems" in plain:
         plain.pop("items", None)
+    if isinstance(items := plain.get("items"), dict) and "enum" in items and "default" in schema:
+        plain["maxItems"] = len(items["enum"])  # A set of options, which a model may repeat.
     if has_type(schema, "object"):
         open_ended = not schema.get("properties") and full.get("additionalProperties", True)
         plain["additionalProperties"] = True if open_ended == {} else open_ended

@@ -1,0 +1,190 @@
+"""Find arguments that should have been copied from the request, and nearly were."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from itertools import groupby, takewhile
+from typing import Any
+
+from habilis.values import as_text, leaves
+
+# The checks are for requests that people type. Longer texts would make them slow.
+MAX_CHECKED = 6000
+MAX_SLIPS, MAX_LINES = 5, 60
+MIN_PASSAGE, SIMILAR, NEAR_DAYS = 3, 0.6, 2
+AMOUNT = 1000  # Smaller numbers are often worked out, as 480 minutes is from 8 hours.
+_FIGURE = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
+_NUMBER = re.compile(rf"({_FIGURE})万({_FIGURE})?|({_FIGURE})")
+_TOKEN = re.compile(r"\d+(?:[.:]\d+)*|[^\W\d]+|[^\s,、]")
+_WORD = re.compile(r"-?\d+(?:[.:]\d+)*|[^\W\d]+")
+_ISO_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?:[T ].*)?")
+_YEAR = re.compile(r"(?<![\d,.$])20\d\d(?!\d)")
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"\b(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
+_DATES = [
+    re.compile(spelling, re.IGNORECASE)
+    for spelling in (
+        r"\d{4}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        r"(?P<month>\d\d?)月(?P<day>\d\d?)日",
+        rf"{_MONTH} (?P<day>\d\d?)(?![\d:])",
+        rf"(?<![\d:])(?P<day>\d\d?)(?:st|nd|rd|th)? {_MONTH}",
+    )
+]
+
+
+def miscopies(arguments: Any, request: str, seen: str, small_model: bool) -> list[str]:
+    """A sentence on each value that nearly matches the request and is nowhere in `seen`.
+
+    Any model is checked for a lost decimal point. Amounts, dates and passages are checked only
+    for a small one, since a capable model changes those on purpose.
+    """
+    values = list(leaves(arguments))
+    slips = [*_lost_points(values, request, seen)]
+    if small_model:
+        slips = slips or [*_other_amounts(values, request, seen)]
+        texts = [value for value in values if isinstance(value, str)]
+        slips += [
+            *(_wrong_dates(texts, request, seen) or _missing_dates(texts, request)),
+            *_changed_passages(texts, request),
+        ]
+    return list(dict.fromkeys(slips))[:MAX_SLIPS]
+
+
+def near_misses(arguments: dict[str, Any], request: str, seen: str) -> dict[str, Any]:
+    """Return the request's own value for each number or date that only just misses one."""
+    given = set(numbers_in(" ".join(map(as_text, leaves(arguments)))))
+    unused, known = set(numbers_in(request)) - given, set(numbers_in(seen))
+    meant: dict[str, Any] = {}
+    for name, value in arguments.items():
+        if isinstance(value, str):
+            if day := _meant_day(value, request, seen):
+                meant[name] = f"{day}{value[len(str(day)) :]}"
+        elif type(value) in (int, float) and (number := Decimal(str(abs(value)))) not in known:
+            near = [other for other in unused if _is_slip(number, other)]
+            if len(near) == 1:
+                size = int(near[0]) if near[0] % 1 == 0 else float(near[0])
+                meant[name] = -size if value < 0 else size
+    return meant
+
+
+def numbers_in(text: str) -> list[Decimal]:
+    """The numbers in a text, without their signs. 3,500万 counts as one."""
+    return [
+        _decimal(myriads) * 10_000 + _decimal(rest) if myriads else _decimal(plain)
+        for myriads, rest, plain in _NUMBER.findall(unicodedata.normalize("NFKC", text))
+    ]
+
+
+def digits_of(number: Decimal) -> str:
+    return f"{number:f}".replace(".", "")
+
+
+def _decimal(text: str) -> Decimal:
+    return Decimal(text.replace(",", "") or 0)
+
+
+def _is_slip(written: Decimal, stated: Decimal) -> bool:
+    """Whether a number is another with its decimal point or one of its digits left out."""
+    text = f"{stated:f}"
+    shortened = {text[:at] + text[at + 1 :] for at in range(len(text))}
+    return len(text) > 2 and written in {Decimal(digits) for digits in shortened}
+
+
+def _lost_points(values: list[Any], request: str, seen: str) -> Iterator[str]:
+    meant = {
+        Decimal(digits): number
+        for number in numbers_in(request)
+        if number != number.to_integral_value()
+        for digits in (digits_of(number), digits_of(number).rstrip("0"))
+    }
+    known = set(numbers_in(seen))
+    for number in numbers_in(" ".join(map(as_text, values))):
+        if number in meant and number not in known:
+            yield f"You wrote {number}, but the request says {meant[number]}."
+
+
+def _other_amounts(values: list[Any], request: str, seen: str) -> Iterator[str]:
+    """An amount that is nowhere in the conversation, where one of the request's goes unused."""
+    given, known = set(numbers_in(" ".join(map(as_text, values)))), set(numbers_in(seen))
+    unused = [number for number in numbers_in(request) if number >= AMOUNT and number not in given]
+    for value in values if unused else ():
+        if type(value) in (int, float) and value >= AMOUNT and Decimal(str(value)) not in known:
+            yield f"You wrote {value}, but the request has {', '.join(map(str, unused[:5]))}."
+
+
+def _wrong_dates(texts: list[str], request: str, seen: str) -> list[str]:
+    meant = {text[:10]: _meant_day(text, request, seen) for text in texts}
+    return [f"You wrote {text}, but the request says {day}." for text, day in meant.items() if day]
+
+
+def _meant_day(text: str, request: str, seen: str) -> date | None:
+    """Return the request's date that an ISO date misses by a day or two, if it is not in `seen`."""
+    if match := _ISO_DATE.fullmatch(text):
+        with suppress(ValueError):
+            written = date(*map(int, match.groups()))
+            if (written.month, written.day) not in _days_in(seen):
+                days = [written.replace(month=month, day=day) for month, day in _days_in(request)]
+                nearest = min(sorted(days), key=lambda day: abs(day - written))
+                return nearest if abs((nearest - written).days) <= NEAR_DAYS else None
+    return None
+
+
+def _missing_dates(texts: list[str], request: str) -> list[str]:
+    """A call that takes some of the request's dates most likely needs them all."""
+    if not any(map(_ISO_DATE.fullmatch, texts)):
+        return []
+    asked, years = _days_in(request), set(_YEAR.findall(request))
+    year = f"{years.pop()}-" if len(years) == 1 else "YYYY-"
+    named = ", ".join(f"{year}{month:02}-{day:02}" for month, day in sorted(asked))
+    is_whole = asked <= _days_in(" ".join(texts))
+    return [] if is_whole else [f"You left out a date. Use all of these: {named}."]
+
+
+def _days_in(text: str) -> set[tuple[int, int]]:
+    text = unicodedata.normalize("NFKC", text)
+    found = [(m["month"].lower(), int(m["day"])) for each in _DATES for m in each.finditer(text)]
+    return {
+        (int(month) if month.isdigit() else _MONTHS.index(month) + 1, day) for month, day in found
+    }
+
+
+def _changed_passages(texts: list[str], request: str) -> Iterator[str]:
+    passages = {passage: _TOKEN.findall(passage) for passage in _passages(request)}
+    whole = {*passages, *map(str.strip, request.splitlines())}
+    for text in texts:
+        tokens = _TOKEN.findall(text)
+        if len(tokens) < MIN_PASSAGE or text.strip() in whole or _ISO_DATE.fullmatch(text):
+            continue
+        matcher = difflib.SequenceMatcher(None, b=tokens, autojunk=False)
+        best, likeness = "", SIMILAR
+        for passage, candidate in passages.items():
+            matcher.set_seq1(candidate)
+            if matcher.quick_ratio() > likeness and (ratio := matcher.ratio()) > likeness:
+                best, likeness = passage, ratio
+        same_lines = best.count("\n") == text.strip().count("\n")
+        # Other punctuation around the same words and numbers does no harm.
+        same_content = (_WORD.findall(best) or passages.get(best)) == (
+            _WORD.findall(text) or tokens
+        )
+        if best and not (same_content and same_lines):
+            yield f"The request's own text is {as_text([best])[1:-1]}."
+
+
+def _passages(request: str) -> Iterator[str]:
+    """What a person may give as one value: a line without its label, or a block of lines.
+
+    A block never ends among lines of one shape, such as the rows of a list.
+    """
+    lines = request.splitlines()[:MAX_LINES]
+    yield from (re.split(": |：", line)[-1].strip() for line in lines)
+    runs = [list(run) for _, run in groupby(lines, lambda line: re.sub(r"-?\w+", "a", line))]
+    for first in range(len(runs)):
+        block: list[str] = []
+        for run in takewhile(lambda run: run[0].strip(), runs[first:]):
+            block += run
+            if block[1:]:
+                yield "\n".join(block).strip()
