@@ -16,15 +16,39 @@ from habilis.values import as_text, leaves
 MAX_CHECKED = 6000
 MAX_SLIPS, MAX_LINES = 5, 60
 MIN_PASSAGE, SIMILAR, NEAR_DAYS = 3, 0.6, 2
+LAST_DAY = 31
+MAX_TRANSLATED = 3  # A few words, such as a place's name, may be the request's in English.
 AMOUNT = 1000  # Smaller numbers are often worked out, as 480 minutes is from 8 hours.
 _FIGURE = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
 _NUMBER = re.compile(rf"({_FIGURE})万({_FIGURE})?|({_FIGURE})")
+_NUMBER_WORD = re.compile(
+    r"[一二三四五六七八九十百千万億半](?![言般緒部番応])|\b(zero|one|two|three|four|five|six|seven|eight|nine|ten"
+    r"|eleven|twelve|\w+teen|(twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|million"
+    r"|half|dozen|an? (hour|day|week))\b",
+    re.IGNORECASE,
+)
+_PERCENT = re.compile(rf"({_FIGURE}) ?(?:%|percent|パーセント)")
+_PERCENT_NAME = re.compile(r"(?:^|_)(?:percent|percentage|pct)(?:_|$)")
+_CLOCK = re.compile(r"\d\d:\d\d")
 _TOKEN = re.compile(r"\d+(?:[.:]\d+)*|[^\W\d]+|[^\s,、]")
 _WORD = re.compile(r"-?\d+(?:[.:]\d+)*|[^\W\d]+")
 _ISO_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?:[T ].*)?")
 _YEAR = re.compile(r"(?<![\d,.$])20\d\d(?!\d)")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"\b(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
+_WEEKDAYS = {
+    "mon": r"(?<!\d)月",
+    "tue": "火",
+    "wed": "水",
+    "thu": "木",
+    "fri": "金",
+    "sat": "土|weekend|週末",
+    "sun": "日曜|[月火水木金土]・?日|weekend|週末",
+}
+_SPAN_OF_DAYS = re.compile(
+    r"(?i)every ?day(?! but)|daily|days a week|24/7|無休|毎日"
+    r"|\b(mon|tue|wed|thu|fri|sat|sun)\w* ?(to|through|-|–)|(曜日?|[火水木金土]|(?<!\d)月)(から|[〜~-])"
+)
 _DATES = [
     re.compile(spelling, re.IGNORECASE)
     for spelling in (
@@ -54,21 +78,55 @@ def miscopies(arguments: Any, request: str, seen: str, small_model: bool) -> lis
     return list(dict.fromkeys(slips))[:MAX_SLIPS]
 
 
-def near_misses(arguments: dict[str, Any], request: str, seen: str) -> dict[str, Any]:
-    """Return the request's own value for each number or date that only just misses one."""
-    given = set(numbers_in(" ".join(map(as_text, leaves(arguments)))))
-    unused, known = set(numbers_in(request)) - given, set(numbers_in(seen))
+def near_misses(
+    arguments: dict[str, Any], defaults: dict[str, Any], request: str, seen: str
+) -> dict[str, Any]:
+    """Return the value that was probably meant, for each argument that only just misses it."""
+    request = unicodedata.normalize("NFKC", request)
+    unused = set(numbers_in(request)) - set(numbers_in(" ".join(map(as_text, leaves(arguments)))))
     meant: dict[str, Any] = {}
     for name, value in arguments.items():
-        if isinstance(value, str):
-            if day := _meant_day(value, request, seen):
-                meant[name] = f"{day}{value[len(str(day)) :]}"
-        elif type(value) in (int, float) and (number := Decimal(str(abs(value)))) not in known:
-            near = [other for other in unused if _is_slip(number, other)]
-            if len(near) == 1:
-                size = int(near[0]) if near[0] % 1 == 0 else float(near[0])
-                meant[name] = -size if value < 0 else size
-    return meant
+        if isinstance(value, str) and (day := _meant_day(value, request, seen)):
+            meant[name] = f"{day}{value[len(str(day)) :]}"
+        elif isinstance(value, list):
+            meant[name] = _meant_weekdays(value, defaults.get(name), request)
+        elif type(value) in (int, float):
+            written = Decimal(str(abs(value)))
+            near = [number for number in unused if _is_slip(written, number)]
+            if len(near) == 1 and written not in numbers_in(seen):
+                meant[name] = _as_json(-near[0] if value < 0 else near[0])
+            elif _PERCENT_NAME.search(name) and isinstance(value, float) and value > 0:
+                meant[name] = _meant_percent(written, defaults.get(name), request)
+    return {name: value for name, value in meant.items() if value not in (None, arguments[name])}
+
+
+def has_no_source(required: list[Any], seen: str) -> bool:
+    """Whether `seen` has no figure, and the arguments hold numbers, times or only other words."""
+    if re.search(r"\d", seen) or _NUMBER_WORD.search(seen):
+        return False
+    has_number = any(type(value) in (int, float) for value in leaves(required))
+    words = _WORD.findall(" ".join(map(as_text, leaves(required))).casefold())
+    is_unrelated = len(words) > MAX_TRANSLATED and not any(w in seen.casefold() for w in words)
+    return has_number or is_unrelated or len(_CLOCK.findall(as_text(required))) > 1
+
+
+def lacks_an_amount(required: list[Any], arguments: dict[str, Any], seen: str) -> bool:
+    """Whether a required number is not in `seen`, and no figure is left to work it out from.
+
+    A day, a month or a year may come from a name or from today's date, so those pass.
+    """
+    if len(seen) > MAX_CHECKED or _NUMBER_WORD.search(seen):
+        return False
+    known = set(numbers_in(seen))
+    for spelling in _DATES:
+        seen = spelling.sub("", seen)
+    if set(numbers_in(_YEAR.sub("", seen))) - set(numbers_in(as_text(arguments))):
+        return False
+    amounts = [abs(value) for value in required if type(value) in (int, float)]
+    return any(
+        amount > LAST_DAY and not _YEAR.fullmatch(str(amount)) and Decimal(str(amount)) not in known
+        for amount in amounts
+    )
 
 
 def numbers_in(text: str) -> list[Decimal]:
@@ -85,6 +143,30 @@ def digits_of(number: Decimal) -> str:
 
 def _decimal(text: str) -> Decimal:
     return Decimal(text.replace(",", "") or 0)
+
+
+def _meant_percent(written: Decimal, default: Any, request: str) -> int | float | None:
+    """Return 25 for 0.25 or 1.25, if 25 is the default or a percent in the request."""
+    stated = numbers_in(" ".join(_PERCENT.findall(request)))
+    known = [*numbers_in(str(default)), *stated]
+    near = [number for number in known if number in (written * 100, written * 100 - 100)]
+    return _as_json(near[0]) if near and written not in stated else None
+
+
+def _meant_weekdays(written: list[Any], default: Any, request: str) -> list[str] | None:
+    """Return a list of weekdays without those that are neither in the default nor requested."""
+    keys = [str(day)[:3].lower() for day in written]
+    if not default or not set(keys) <= _WEEKDAYS.keys() or _SPAN_OF_DAYS.search(request):
+        return None
+    return [
+        day
+        for day, key in zip(written, keys, strict=True)
+        if day in default or re.search(rf"(?i)\b{key}|{_WEEKDAYS[key]}", request)
+    ]
+
+
+def _as_json(number: Decimal) -> int | float:
+    return int(number) if number == number.to_integral_value() else float(number)
 
 
 def _is_slip(written: Decimal, stated: Decimal) -> bool:

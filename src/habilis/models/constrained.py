@@ -5,7 +5,6 @@ speaks only once it has declined them all: given free text as one more choice, a
 takes it and guesses.
 """
 
-import json
 import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
@@ -15,7 +14,13 @@ from typing import TYPE_CHECKING, Any
 from habilis.constants import BUILT_INS, CONTEXT_TAG
 from habilis.errors import MalformedCall
 from habilis.events import Notice
-from habilis.miscopies import MAX_CHECKED, near_misses
+from habilis.miscopies import (
+    MAX_CHECKED,
+    has_no_source,
+    lacks_an_amount,
+    near_misses,
+    numbers_in,
+)
 from habilis.models import grammar
 from habilis.models.codec import Json, as_object, result_text
 from habilis.models.protocol import ReplyPiece, ToolChoice
@@ -38,11 +43,6 @@ if TYPE_CHECKING:
 # For one request. A model that decodes greedily would repeat a failure for ever.
 MAX_TRIES, MAX_FAILURES = 2, 4
 MIN_TOKENS, MAX_TOKENS = 128, 2048
-_NUMERAL = re.compile(
-    r"\d|[一二三四五六七八九十百千万億半]|\b(zero|one|two|three|four|five|six|seven|eight|nine|ten"
-    r"|eleven|twelve|\w+teen|(twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|million|half|dozen)\b",
-    re.IGNORECASE,
-)
 _NOW = re.compile(r"\ANow: .*\n")
 _FULL_DATE = re.compile(r"\d{4}[-/年]\d|\d, \d{4}|\d \w+ \d{4}")
 _RELATIVE = re.compile(r"(?i)\b(today|tomorrow|yesterday|now)\b|[今本明昨]日|現在")
@@ -65,7 +65,7 @@ class ConstrainedTurn:
         """The pieces of the reply. Each request before the last is yielded as its `Usage`."""
         name, stages = self._options(tools) if use_tools is True else (use_tools, [])
         for stage in stages:
-            question = prompt("choose_tool").format(tools="\n".join(map(grammar.outline, stage)))
+            question = _choice(stage, '{"tool": NAME}')
             if not all(failed for _, failed in self._outcomes):
                 question += f" {prompt('choose_again')}"
             async for piece in self._ask(
@@ -75,6 +75,11 @@ class ConstrainedTurn:
             yield self._last.usage
             name = (as_object(self._last.text) or {}).get("tool", "")
             if any(tool.name == name for tool in stage):
+                if self._is_small and stage[1:] and name not in BUILT_INS:
+                    async for piece in self._compare(stage):
+                        yield piece
+                    yield self._last.usage
+                    name = (as_object(self._last.text) or {}).get("tool", name)
                 break
         if tool := next((tool for tool in tools if tool.name == name), None):
             async for piece in self._ask(self._form_for(tool), grammar.arguments_of(tool), [tool]):
@@ -100,6 +105,15 @@ class ConstrainedTurn:
         async for piece in self._ask([*self._items, Message(prompt("no_tool"))], None, [], stream):
             yield piece
         yield self._last
+
+    def _compare(self, tools: list[ToolSpec]) -> AsyncGenerator[ReplyPiece, None]:
+        """Ask which of several tools it is, once the model has said that one fits.
+
+        Saying first what result is wanted tells similar tools apart. In the first question, it
+        would also make the model take a tool for plain talk.
+        """
+        question = _choice(tools, prompt("compare_tools"))
+        return self._ask([*self._items, Message(question)], grammar.comparison_of(tools), tools)
 
     def _options(self, tools: Sequence[ToolSpec]) -> tuple[str, list[list[ToolSpec]]]:
         """The tool to try again, or else the sets of tools to choose from, in turn."""
@@ -155,7 +169,11 @@ class ConstrainedTurn:
         if not self._is_small or tool.name in BUILT_INS or len(request) > MAX_CHECKED:
             return {}
         seen = "\n".join(self._sources())[-10 * MAX_CHECKED :]
-        return near_misses(as_object(arguments) or {}, request, seen)
+        fields = tool.parameters.get("properties", {})
+        defaults = {
+            name: field.get("default") for name, field in fields.items() if field is not True
+        }
+        return near_misses(as_object(arguments) or {}, defaults, request, seen)
 
     def _ask_again(
         self, tool: ToolSpec, arguments: str, field: str, meant: Any
@@ -181,24 +199,19 @@ class ConstrainedTurn:
         return (name, arguments) in made
 
     def _is_invented(self, tool: ToolSpec, arguments: str) -> bool:
-        """Whether a call needs figures, and the conversation has none at all.
+        """Whether a call needs a figure that nothing in the conversation could have given.
 
-        A small model that takes a tool for a greeting, or lacks an amount, makes one up.
+        A small model makes one up when it takes a tool for a greeting, or one that nearly fits.
         """
         has_media = any(isinstance(item, Message) and item.media for item in self._items)
-        if (
-            tool.name in BUILT_INS
-            or has_media
-            or _NUMERAL.search(" ".join(self._sources()))
-            or re.search(r"\d", self._system)
-        ):
+        if tool.name in BUILT_INS or has_media:
             return False
         given = as_object(arguments) or {}
-        needed = json.dumps(
-            [given.get(name) for name in tool.parameters.get("required", ())], ensure_ascii=False
+        required = [given.get(name) for name in tool.parameters.get("required", ())]
+        seen = "\n".join([*map(str, numbers_in(self._system)), *self._sources()])
+        return has_no_source(required, seen) or (
+            self._is_small and lacks_an_amount(required, given, seen)
         )
-        has_number = re.search(r"\d", re.sub(r'"(?:[^"\\]|\\.)*"', "", needed))
-        return bool(has_number) or len(re.findall(r"\d\d:\d\d", needed)) > 1
 
     async def _ask(
         self, items: list[Item], schema: Json | None, tools: list[ToolSpec], stream: bool = False
@@ -220,6 +233,10 @@ class ConstrainedTurn:
                     self._last = piece
                 else:
                     yield piece
+
+
+def _choice(tools: list[ToolSpec], form: str) -> str:
+    return prompt("choose_tool").format(tools="\n".join(map(grammar.outline, tools)), form=form)
 
 
 def _latest_outcomes(items: Sequence[Item]) -> list[tuple[ToolCall, bool]]:

@@ -20,8 +20,14 @@ _PATTERNS = {"date": _DAY, "partial-time": _CLOCK, "local-date-time": f"{_DAY}[T
 
 
 def choice_among(tools: list[ToolSpec]) -> Json:
-    """The schema of `{"tool": NAME}`, where the name may be "none"."""
+    """Return the schema of `{"tool": NAME}`, where the name may be "none"."""
     return _object({"tool": {"enum": [*(tool.name for tool in tools), NO_TOOL]}})
+
+
+def comparison_of(tools: list[ToolSpec]) -> Json:
+    """Return the schema of `{"wanted": WORDS, "tool": NAME}`."""
+    words = {"type": "string", "maxLength": 60}
+    return _object({"wanted": words, "tool": {"enum": [tool.name for tool in tools]}})
 
 
 def value_among(name: str, values: list[Any]) -> Json:
