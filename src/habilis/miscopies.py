@@ -47,7 +47,8 @@ _WEEKDAYS = {
 }
 _SPAN_OF_DAYS = re.compile(
     r"(?i)every ?day(?! but)|daily|days a week|24/7|無休|毎日"
-    r"|\b(mon|tue|wed|thu|fri|sat|sun)\w* ?(to|through|-|–)|(曜日?|[火水木金土]|(?<!\d)月)(から|[〜~-])"
+    r"|\b(mon|tue|wed|thu|fri|sat|sun)\w* ?(to|through|-|–)"
+    r"|(曜日?|[火水木金土]|(?<!\d)月)(から|[〜~-])"
 )
 _DATES = [
     re.compile(spelling, re.IGNORECASE)

@@ -7,7 +7,7 @@ from samples import RIGHT, add, header
 
 from habilis import Agent, TextDelta, tool
 from habilis.errors import CutOff, MalformedCall
-from habilis.miscopies import miscopies
+from habilis.miscopies import has_no_source, lacks_an_amount, miscopies, near_misses
 from habilis.testing import ScriptedModel, call
 from habilis.transcript import Reply, ToolCall
 
@@ -207,3 +207,49 @@ async def test_a_result_that_the_prose_garbles_is_added_to_it(reply, added):
     model = ScriptedModel(call("interest", principal=427000, rate_percent=4.23), reply)
     shown, result = await events_of(Agent(model), LOAN_ASKED)
     assert (shown, result.answer.endswith("interest: 18062\nmonths: 12")) == (result.answer, added)
+
+
+WEEKEND, WEEKDAYS = ["Sat", "Sun"], ["Mon", "Tue", "Wed", "Thu", "Fri"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "name", "written", "default", "meant"),
+    [
+        ("at 3.82% a year", "rate", 382, None, 3.82),
+        ("108 office hours", "hours", 10, None, 108),
+        ("a change of -2.4", "change", -24, None, -2.4),
+        ("10 of the 108", "count", 10, None, None),
+        ("8 hours", "minutes", 480, None, None),
+        ("2026年1月9日が説明会", "start", "2026-01-10", None, "2026-01-09"),
+        ("2026年1月9日から月末まで", "end", "2026-01-31", None, None),
+        ("時間外は３５％割増", "premium_percent", 0.35, 25, 35),
+        ("時給の1.25倍", "premium_percent", 1.25, 25, 25),
+        ("a fee of 1.25%", "fee_percent", 1.25, 25, None),
+        ("a share of 25%", "share", 0.25, None, None),
+        ("土日と10月28日が休業", "closed", [*WEEKEND, "Fri", "Mon"], WEEKEND, WEEKEND),
+        ("水曜と日曜が定休", "closed", ["Wed", "Sun"], WEEKEND, None),
+        ("in every weekday", "open", WEEKDAYS + WEEKEND, WEEKDAYS, WEEKDAYS),
+        ("open Thursday to Monday", "open", ["Thu", "Fri", *WEEKEND, "Mon"], WEEKDAYS, None),
+        ("open seven days a week", "open", WEEKDAYS + WEEKEND, WEEKDAYS, None),
+    ],
+)
+def test_a_near_miss_gives_the_value_that_was_meant(request_, name, written, default, meant):
+    assert near_misses({name: written}, {name: default}, request_, request_).get(name) == meant
+
+
+@pytest.mark.parametrize(
+    ("request_", "required", "invented"),
+    [
+        ("How many days between 2026-03-01 and 2026-04-15?", ["2026-03-01", 45], True),
+        ("What payment clears $20,000 at 6% in 48 months?", [20000, 6, 500, 48], True),
+        ("ありがとう、助かりました。", ["apple banana cherry date egg"], True),
+        ("繰り上げ返済とは？一言で。", [200000, 5.25], True),
+        ("From 2026-03-01, for 8 hours", ["2026-03-01", 480], False),
+        ("The total for May 2026", [2026, 5], False),
+        ("An hour from 2026-03-01", ["2026-03-01", 60], False),
+        ("東京の天気は？", ["Tokyo"], False),
+    ],
+)
+def test_a_value_that_nothing_could_have_given_is_invented(request_, required, invented):
+    lacks = lacks_an_amount(required, dict(enumerate(required)), request_)
+    assert (has_no_source(required, request_) or lacks) == invented

@@ -8,7 +8,7 @@ import pytest
 from models.stub import Answer, ask, chat_body, error, reply_of, streamed_text
 from samples import RIGHT, add
 
-from habilis import Agent
+from habilis import Agent, CallFinished
 from habilis.errors import ContextOverflow, ModelError
 from habilis.models.grammar import arguments_of, read_arguments
 from habilis.transcript import ToolSpec
@@ -235,3 +235,41 @@ def test_constrained_arguments_come_back_in_the_tools_own_types():
     assert jsonschema_rs.is_valid(grammar, json.loads(given)) and "(?=" not in json.dumps(grammar)
     assert not jsonschema_rs.is_valid(grammar, {"rows": []}), "no argument may be skipped"
     assert read_arguments(given, tool) == '{"rows":[{"price": 4.20, "code": "12"}]}'
+
+
+async def test_copying_is_not_penalised_unless_the_user_says_so(ollama):
+    server = await ollama(*[said(CHOICE), said(ARGUMENTS)] * 2, billions=3)
+    await run(server)
+    await run(server, options={"repeat_penalty": 1.2})
+    assert [body["options"]["repeat_penalty"] for body in server.bodies] == [1, 1, 1.2, 1.2]
+
+
+@pytest.mark.parametrize(("reply", "rate"), [('{"rate": 3.82}', 3.82), ('{"rate": 382}', 382)])
+async def test_only_the_value_that_was_nearly_copied_is_asked_for_again(ollama, reply, rate):
+    def interest(principal: int, rate: float) -> float:
+        return principal * rate / 100
+
+    first = '{"principal": 500, "rate": 382}'
+    answers = map(said, ['{"tool": "interest"}', first, reply, first, reply, "Done."])
+    server = await ollama(*answers, billions=3)
+    agent = Agent("ollama:m", base_url=server.url, tools=[interest], library=False, plans=False)
+    async for event in agent.stream("Interest on $500 at 3.82%?"):
+        if isinstance(event, CallFinished):
+            break
+    assert server.bodies[2]["format"]["properties"] == {"rate": {"enum": [3.82, 382]}}
+    assert event.arguments == {"principal": 500, "rate": rate}
+
+
+async def test_a_small_model_compares_the_tools_once_it_has_said_that_one_fits(ollama):
+    def in_days(count: int) -> str:
+        return "days"
+
+    def in_hours(count: int) -> str:
+        return "hours"
+
+    compared = '{"wanted": "a time", "tool": "in_hours"}'
+    answers = ['{"tool": "in_days"}', compared, '{"count": 5}', NONE, "At three."]
+    server = await ollama(*map(said, answers), billions=3)
+    tools = [in_days, in_hours]
+    agent = Agent("ollama:m", base_url=server.url, tools=tools, library=False, plans=False)
+    assert [call.name for call in (await agent.run("In 5 hours?")).calls] == ["in_hours"]

@@ -79,7 +79,7 @@ class ConstrainedTurn:
                     async for piece in self._compare(stage):
                         yield piece
                     yield self._last.usage
-                    name = (as_object(self._last.text) or {}).get("tool", name)
+                    name = (as_object(self._last.text) or {}).get("tool") or name
                 break
         if tool := next((tool for tool in tools if tool.name == name), None):
             async for piece in self._ask(self._form_for(tool), grammar.arguments_of(tool), [tool]):
@@ -169,10 +169,8 @@ class ConstrainedTurn:
         if not self._is_small or tool.name in BUILT_INS or len(request) > MAX_CHECKED:
             return {}
         seen = "\n".join(self._sources())[-10 * MAX_CHECKED :]
-        fields = tool.parameters.get("properties", {})
-        defaults = {
-            name: field.get("default") for name, field in fields.items() if field is not True
-        }
+        fields = tool.parameters.get("properties", {}).items()
+        defaults = {name: field.get("default") for name, field in fields if isinstance(field, dict)}
         return near_misses(as_object(arguments) or {}, defaults, request, seen)
 
     def _ask_again(

@@ -62,7 +62,7 @@ def describe(tool: ToolSpec) -> str:
     for name, schema in tool.parameters.get("properties", {}).items():
         optional = "" if name in tool.parameters.get("required", ()) else ", or null if not stated"
         about = schema.get("description", "") if isinstance(schema, dict) else ""
-        if has_type(schema, "array") and schema.get("default"):
+        if isinstance(schema, dict) and has_type(schema, "array") and schema.get("default"):
             optional = f", usually {as_text(schema['default'])}"
         lines.append(f"- {name} ({type_name(schema)}{optional}) {about}".rstrip())
     return "\n".join(lines)
