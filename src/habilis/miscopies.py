@@ -37,7 +37,7 @@ _YEAR = re.compile(r"(?<![\d,.$])20\d\d(?!\d)")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"\b(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
 _WEEKDAYS = {
-    "mon": r"(?<!\d)月",
+    "mon": "月曜|月・?[火水木金]|[土日]・月|土日月",
     "tue": "火",
     "wed": "水",
     "thu": "木",

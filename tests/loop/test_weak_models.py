@@ -226,7 +226,7 @@ WEEKEND, WEEKDAYS = ["Sat", "Sun"], ["Mon", "Tue", "Wed", "Thu", "Fri"]
         ("時給の1.25倍", "premium_percent", 1.25, 25, 25),
         ("a fee of 1.25%", "fee_percent", 1.25, 25, None),
         ("a share of 25%", "share", 0.25, None, None),
-        ("土日と10月28日が休業", "closed", [*WEEKEND, "Fri", "Mon"], WEEKEND, WEEKEND),
+        ("土日と10月28日が休業。何月何日？", "closed", [*WEEKEND, "Fri", "Mon"], WEEKEND, WEEKEND),
         ("水曜と日曜が定休", "closed", ["Wed", "Sun"], WEEKEND, None),
         ("in every weekday", "open", WEEKDAYS + WEEKEND, WEEKDAYS, WEEKDAYS),
         ("open Thursday to Monday", "open", ["Thu", "Fri", *WEEKEND, "Mon"], WEEKDAYS, None),
