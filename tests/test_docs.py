@@ -1,11 +1,12 @@
 import ast
 import inspect
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
-from samples import MORE_TESTS, NAIVE, RIGHT, fenced, header, leap_tests
+from samples import MORE_TESTS, NAIVE, RIGHT, TESTS, fenced, header, leap_tests
 from web.support import TOKEN, running
 
 from habilis import Library
@@ -43,7 +44,7 @@ async def test_the_python_examples_run(served, capsys):
 
 @pytest.mark.parametrize(
     ("page", "requests"),
-    [("README.md", 1), ("README.ja.md", 1), ("docs/bots.md", 1), ("docs/models.md", 0)],
+    [("docs/bots.md", 1), ("docs/models.md", 0)],
 )
 async def test_other_pages_examples_run(served, monkeypatch, page, requests):
     model, *_ = served("はい")
@@ -51,6 +52,13 @@ async def test_other_pages_examples_run(served, monkeypatch, page, requests):
     Path("bots").symlink_to(ROOT / "bots")
     await run_examples(page)
     assert len(model.requests) == requests
+
+
+@pytest.mark.parametrize("page", ["README.md", "README.ja.md"])
+async def test_the_readmes_python(served, capsys, page):
+    served("Yes.", writer=[fenced(RIGHT)], examiner=[fenced(TESTS)])
+    await run_examples(page)
+    assert capsys.readouterr().out == "Yes.\nFalse\n"
 
 
 def test_the_library_pages_tool_and_commands(habilis):
@@ -103,5 +111,24 @@ def test_the_server_pages_client(capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|data:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:|data:)([^)#]*)#?([^)]*)\)", prose(page))
+    targets = [(page.parent / path if path else page, anchor) for path, anchor in links]
+    assert [target for target, _ in targets if not target.exists()] == []
+    assert [
+        (to.name, anchor) for to, anchor in targets if anchor and anchor not in anchors(to)
+    ] == []
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_references_are_current():
+    pages = runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]()
+    stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
+    assert stale == [], "Run scripts/reference, and commit what it changes."

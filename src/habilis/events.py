@@ -58,7 +58,7 @@ class Progress(Struct, frozen=True):
 
 
 class Result(Struct, Generic[OutputT], frozen=True):
-    """The runtime's own account of a run, whatever the model's prose claims.
+    """The outcome of a run, as Habilis recorded it, whatever the model's prose claims.
 
     `usage` includes the writer and the examiner. `questions` are what a paused run waits for.
     `cut_short` says that the round limit or the model's output limit ended the answer early.
@@ -105,3 +105,4 @@ Event = (
     | CallFinished
     | RunFinished
 )
+"""Anything that a run yields as it goes."""

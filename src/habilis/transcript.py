@@ -114,6 +114,7 @@ class ToolResult(Struct, frozen=True, omit_defaults=True, tag="result"):
 
 
 Item = Message | Reply | ToolResult
+"""One element of the conversation that a model is shown."""
 
 
 def media_in(path: Path) -> Media | None:

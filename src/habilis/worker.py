@@ -1,4 +1,4 @@
-"""Runs spread over machines: `QueuedAgent` hands them to PostgreSQL, and `Worker` takes them.
+"""Runs spread over machines: `QueuedAgent` queues them in PostgreSQL, and `Worker` takes them.
 
 Neither imports the `postgres` extra until it has a database URL to use it with.
 """

@@ -142,7 +142,7 @@ class CallOptions(ResumeOptions, total=False):
 
 
 class Library:
-    """The stored tools of one toolset: add, run, make, fix and look after them.
+    """The stored tools of one toolset: add, run, make, fix and maintain them.
 
     It takes the same settings as `Agent`, such as `home` and `toolset`, and needs a model only to
     write a tool or tests. Without `approve`, a call that needs the user raises ApprovalNeeded.
@@ -308,7 +308,7 @@ class Library:
         answers: Mapping[str, Approval] | None = None,
         **options: Unpack[ResumeOptions],
     ) -> Any:
-        """Go on with a call that paused, and return what its method would have returned.
+        """Resume a call that paused, and return what its method would have returned.
 
         `answers` are by `Question.call`.
         """

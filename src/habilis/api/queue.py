@@ -1,4 +1,4 @@
-"""Runs spread over machines: `QueuedAgent` hands them to PostgreSQL, and `Worker` takes them."""
+"""Runs spread over machines: `QueuedAgent` queues them in PostgreSQL, and `Worker` takes them."""
 
 from habilis.api.agent import Agent, BaseAgent
 from habilis.api.runtime import Runtime, Setting

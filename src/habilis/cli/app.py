@@ -50,26 +50,39 @@ class _ChatByDefault(Commands):
         return found
 
 
-def _in(module: str, names: str) -> dict[str, str]:
-    return {name: f"{module}.{name}" for name in names.split()}
-
-
 tools = Commands(
-    "Look at, add, run and look after the library's tools.",
+    "List, add, run and maintain the library's tools.",
     {
         "list": "tools.list_tools",
-        **_in("tools", "show search add run"),
+        "show": "tools.show",
+        "search": "tools.search",
+        "add": "tools.add",
+        "run": "tools.run",
         "grants": "tools.grants",
         "keep": "tools.keep",
-        **_in("tool_versions", "history diff runs test edit"),
-        **_in("tool_maintenance", "stats rollback remove restore archive pin tidy undo"),
-        **_in("toolsets", "toolsets export"),
+        "history": "tool_versions.history",
+        "diff": "tool_versions.diff",
+        "runs": "tool_versions.runs",
+        "test": "tool_versions.test",
+        "edit": "tool_versions.edit",
+        "stats": "tool_maintenance.stats",
+        "rollback": "tool_maintenance.rollback",
+        "remove": "tool_maintenance.remove",
+        "restore": "tool_maintenance.restore",
+        "archive": "tool_maintenance.archive",
+        "pin": "tool_maintenance.pin",
+        "tidy": "tool_maintenance.tidy",
+        "undo": "tool_maintenance.undo",
+        "toolsets": "toolsets.toolsets",
+        "export": "toolsets.export",
         "import": "toolsets.import_tools",
-        **_in("mcp", "servers trust"),
+        "servers": "mcp.servers",
+        "trust": "mcp.trust",
     },
 )
 bots = Commands(
-    "List, check and copy bots.", {"list": "bots.list_bots", **_in("bots", "check copy")}
+    "List, check and copy bots.",
+    {"list": "bots.list_bots", "check": "bots.check", "copy": "bots.copy"},
 )
 secrets = Commands(
     "Keep secrets that tools can be granted.",
@@ -80,7 +93,8 @@ app = _ChatByDefault(
     {
         "demo": "demo.demo",
         "chat": "chat.chat",
-        **_in("run", "run resume"),
+        "run": "run.run",
+        "resume": "run.resume",
         "log": "log.log",
         "tools": tools,
         "learn": "toolsets.learn",
@@ -88,7 +102,8 @@ app = _ChatByDefault(
         "secrets": secrets,
         "serve": "serve.serve",
         "mcp": "mcp.mcp",
-        **_in("batch", "batch worker"),
+        "batch": "batch.batch",
+        "worker": "batch.worker",
         "doctor": "doctor.doctor",
         "completion": "completion.completion",
     },

@@ -34,16 +34,20 @@ async def batch(
     file: Annotated[Path | None, Argument(help="CSV, .xlsx or JSON Lines.")] = None,
     glob: Annotated[str | None, Option(metavar="PATTERN", help="Files, in place of rows.")] = None,
     prompt: Annotated[str | None, Option(help="Ask this. {column} is the row's cell.")] = None,
-    tool: Annotated[str | None, Option(metavar="NAME", help="Call it, with no model.")] = None,
+    tool: Annotated[
+        str | None, Option(metavar="NAME", help="Call that tool, with no model.")
+    ] = None,
     args: Annotated[str, Option(metavar="JSON", help="The tool's other arguments.")] = "{}",
-    attach: Annotated[Names, Option(metavar="COLUMN", help="Its cells name files.")] = None,
+    attach: Annotated[
+        Names, Option(metavar="COLUMN", help="Attach the files that this column names.")
+    ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="A .csv or .jsonl file.")] = None,
     concurrency: Annotated[int | None, Option(min=1, help=f"Rows at once: {AT_ONCE}.")] = None,
     restart: Annotated[bool, Option("--restart", help="Do finished rows again.")] = False,
     bot: BotName = None,
     queue: Queue = False,
 ) -> int:
-    """Run a prompt or a tool over many rows or files. Run it again to carry on."""
+    """Run a prompt or a tool over many rows or files. Run it again to resume."""
     from habilis.api import Budget
     from habilis.batch import Batch, PromptTask, ToolTask, files_matching, read_table
     from habilis.batch.output import check_not_named, check_output, is_output

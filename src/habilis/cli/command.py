@@ -34,9 +34,9 @@ class Argument(Option):
 
 
 def command(function: Callable[..., Any]) -> click.Command:
-    """Make a command of a function, async or not, that returns its exit code.
+    """Turn a function, async or not, into a command. It returns its exit code, or None for 0.
 
-    A dataclass parameter is a group of flags.
+    Its docstring is the help. A dataclass parameter is a group of flags.
     """
     declared = inspect.signature(function).parameters.values()
     groups: dict[str, Any] = {
@@ -61,6 +61,10 @@ def command(function: Callable[..., Any]) -> click.Command:
         params=[*map(_for_click, parameters)],
         help=inspect.getdoc(function),
     )
+
+
+def flag_name(parameter: str) -> str:
+    return f"--{parameter.replace('_', '-')}"
 
 
 def _exit_code(function: Callable[..., Any], values: dict[str, Any]) -> int:
@@ -98,7 +102,7 @@ def _for_click(parameter: inspect.Parameter) -> click.Parameter:
         settings["default"] = parameter.default
     if isinstance(mark, Argument):
         return click.Argument([parameter.name], nargs=-1 if is_list else 1, **settings)
-    names = [*(mark.flags or [f"--{parameter.name.replace('_', '-')}"]), parameter.name]
+    names = [*(mark.flags or [flag_name(parameter.name)]), parameter.name]
     # Given `is_flag=False`, click would let the option's value be left out.
     is_flag = True if kind is bool else None
     return click.Option(names, is_flag=is_flag, multiple=is_list, show_default=True, **settings)

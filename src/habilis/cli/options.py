@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from habilis.entries import Allow
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Queue = Annotated[bool, Option("--queue", help="Hand the work to `habilis worker`.")]
+Queue = Annotated[bool, Option("--queue", help="Queue the work for `habilis worker`.")]
 Names = list[str] | None
 BotName = Annotated[
     str | None, Option(metavar="PATH|NAME", help="A manifest, or an installed or shipped bot.")
@@ -50,8 +50,8 @@ class ModelOptions(ToolLimits):
 
     model: Annotated[str | None, Option(help="Such as openai:NAME or anthropic:NAME.")] = None
     base_url: Annotated[str | None, Option(help="The model's endpoint, ending in /v1.")] = None
-    writer_model: Annotated[str | None, Option(help="Writes tools.")] = None
-    examiner_model: Annotated[str | None, Option(help="Writes their tests.")] = None
+    writer_model: Annotated[str | None, Option(help="The model that writes tools.")] = None
+    examiner_model: Annotated[str | None, Option(help="The model that writes their tests.")] = None
 
     def check_for_queue(self) -> None:
         """Raise UsageError if a model is named, which only a worker can do for a queued run."""
@@ -65,14 +65,22 @@ class ModelOptions(ToolLimits):
 class Permissions:
     """The `--allow-*` flags."""
 
-    allow_host: Annotated[Names, Option(metavar="HOST[:PORT]", help="Tools may reach it.")] = None
-    allow_internal_host: Annotated[
-        Names, Option(metavar="HOST[:PORT]", help="The same, even at a private address.")
+    allow_host: Annotated[
+        Names, Option(metavar="HOST[:PORT]", help="Let tools connect to that host.")
     ] = None
-    allow_package: Annotated[Names, Option(metavar="NAME", help="Tools may use it.")] = None
-    allow_secret: Annotated[Names, Option(metavar="NAME", help="Tools may read it.")] = None
-    allow_read: Annotated[Names, Option(metavar="PATH", help="Tools may read it.")] = None
-    allow_write: Annotated[Names, Option(metavar="PATH", help="Tools may write there.")] = None
+    allow_internal_host: Annotated[
+        Names, Option(metavar="HOST[:PORT]", help="Let tools connect to that private host.")
+    ] = None
+    allow_package: Annotated[Names, Option(metavar="NAME", help="Let tools use that package.")] = (
+        None
+    )
+    allow_secret: Annotated[Names, Option(metavar="NAME", help="Let tools read that secret.")] = (
+        None
+    )
+    allow_read: Annotated[
+        Names, Option(metavar="PATH", help="Let tools read that file or folder.")
+    ] = None
+    allow_write: Annotated[Names, Option(metavar="PATH", help="Let tools write there.")] = None
 
     def allow(self) -> "Allow":
         from habilis.entries import Allow

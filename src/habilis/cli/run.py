@@ -61,13 +61,15 @@ async def resume(
     limits: RunLimits,
     bot: BotName = None,
     approve: Annotated[Names, Option(metavar="CALL", help="Say yes to that call.")] = None,
-    deny: Annotated[Names, Option(metavar="CALL", help="Say no.")] = None,
-    always: Annotated[Names, Option(metavar="CALL", help="Say yes to that tool for good.")] = None,
+    deny: Annotated[Names, Option(metavar="CALL", help="Say no to that call.")] = None,
+    always: Annotated[
+        Names, Option(metavar="CALL", help="Say yes to that call, and always to its tool.")
+    ] = None,
     queue: Queue = False,
     no_stream: NoStream = False,
     as_json: Json = False,
 ) -> int:
-    """Carry on a run that paused, failed or was killed. A queued one stays with the workers."""
+    """Resume a run that paused, failed or was killed. A queued one stays with the workers."""
     from msgspec.structs import replace
 
     from habilis.cli.report import report_call, report_run

@@ -13,10 +13,10 @@ async def serve(
     models: ModelOptions,
     permissions: Permissions,
     limits: RunLimits,
-    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8642,
-    host: Annotated[str, Option(metavar="ADDRESS", help="Listen there.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="The port. 0 picks a free one.")] = 8642,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     name: Annotated[Names, Option(metavar="HOST", help="Answer to that host name too.")] = None,
-    queue: Annotated[bool, Option("--queue", help="Hand runs to `habilis worker`.")] = False,
+    queue: Annotated[bool, Option("--queue", help="Queue runs for `habilis worker`.")] = False,
 ) -> None:
     """Serve the web page, its API, an OpenAI-compatible endpoint and MCP."""
     import gc

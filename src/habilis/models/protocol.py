@@ -11,10 +11,11 @@ from habilis.errors import UsageError
 from habilis.events import Notice, Retrying, TextDelta
 from habilis.transcript import Item, Reply, ToolSpec, Usage, new_call_id
 
-# A `Usage` stands for a reply that was paid for and then discarded.
 ReplyPiece = TextDelta | Retrying | Notice | Usage | Reply
-# Whether the model may call tools, or the name of the one that it must call.
+"""What a model yields as it replies. A `Usage` is a reply that was paid for and discarded."""
+
 ToolChoice = bool | str
+"""Whether the model may call tools, or the name of the one that it must call."""
 
 
 class Model(Protocol):

@@ -107,3 +107,4 @@ PROVIDERS = {
     ),
 }
 KEY_VARIABLES = tuple(dict.fromkeys(provider.key_variable for provider in PROVIDERS.values()))
+"""The environment variables that hold providers' keys."""

@@ -14,7 +14,7 @@ async def chat(
     bot: BotName = None,
     file: Annotated[Names, Option(metavar="PATH", help="Attach it to the first request.")] = None,
     conversation: Annotated[
-        str | None, Option("--continue", metavar="ID", help="Go on with that conversation.")
+        str | None, Option("--continue", metavar="ID", help="Continue that conversation.")
     ] = None,
 ) -> int:
     """Talk with the agent. `habilis` alone does the same."""
