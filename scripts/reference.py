@@ -6,6 +6,8 @@ The API is read from the source, so that signatures keep the names of their type
 import ast
 import dataclasses
 import inspect
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
@@ -39,13 +41,15 @@ SUPPORTING = {
 }
 # Members that only Habilis itself uses. They may change at any time.
 INTERNAL = {
-    "Agent": "catalog prefix describe",
+    "Agent": "catalog prefix describe defaults",
+    "QueuedAgent": "defaults",
     "Budget": "check out_of_time",
+    "Conversations": "find get empty new_id recent_prompts link_upload identify may_have_run",
     "File": "save_in",
     "Library": "of editable stream_add",
-    "RunRequest": "budget_limits",
+    "RunRequest": "budget_limits live new_id is_row granted_paths_only in_doubt overrides",
     "Runtime": """check prepare run_config reload_edited_bots build_tools attachable postgres queue
-        was_queued toolset""",
+        was_queued toolset call""",
     "ScriptedModel": "answer complete open",
     "SimpleModel": "open",
 }
@@ -96,16 +100,17 @@ def docstring(module: str, node: ast.stmt) -> str:
     return text
 
 
+def code(*lines: str) -> str:
+    return "\n".join(["```python", *lines, "```"])
+
+
 def signature(name: str, function: Function) -> str:
-    arguments = ast.unparse(function.args)
-    for receiver in ("self", "cls"):
-        arguments = arguments.removeprefix(receiver).removeprefix(", ")
-    returns = "" if function.name == "__init__" else f" -> {ast.unparse(function.returns)}"
-    decorators = " ".join(map(ast.unparse, function.decorator_list))
-    if "property" in decorators:
-        return f"{name}: {ast.unparse(function.returns)}"
-    prefix = "async " if isinstance(function, ast.AsyncFunctionDef) else ""
-    return f"{prefix}{name}({arguments}){returns}".replace("builtins.", "")
+    """Return a function's signature, or a property's type, as a block of code."""
+    if "property" in " ".join(map(ast.unparse, function.decorator_list)):
+        return code(f"{name}: {ast.unparse(function.returns)}")
+    keyword = "async def" if isinstance(function, ast.AsyncFunctionDef) else "def"
+    line = f"{keyword} {name}({ast.unparse(function.args)}) -> {ast.unparse(function.returns)}: ..."
+    return code(line.replace("builtins.", ""))
 
 
 def members(module: str, node: ast.ClassDef) -> dict[str, ast.stmt]:
@@ -132,18 +137,15 @@ def describe_class(module: str, name: str, node: ast.ClassDef, methods: bool) ->
         yield docstring(module, node)
         return
     if "__init__" in found and methods and name not in ("Conversations", "ToolContext"):
-        yield f"`{signature(name, found['__init__'])}`"
+        yield signature("__init__", found["__init__"])
     yield docstring(module, node)
     if fields := [field for field in public.values() if isinstance(field, ast.AnnAssign)]:
-        yield "\n".join(["```python", *map(ast.unparse, fields), "```"])
+        yield code(*map(ast.unparse, fields))
     for key, member in public.items():
         if isinstance(member, Function) and methods:
             yield f"#### {name}.{key}"
-            yield f"`{signature(key, member)}`"
-            if key.endswith("_sync") and not ast.get_docstring(member):
-                yield f"The blocking form of `{key.removesuffix('_sync')}`."
-            else:
-                yield docstring(module, member)
+            yield signature(key, member)
+            yield docstring(module, member)
 
 
 def describe(module: str, name: str, *, methods: bool = True) -> Iterator[str]:
@@ -154,7 +156,7 @@ def describe(module: str, name: str, *, methods: bool = True) -> Iterator[str]:
     if isinstance(node, ast.ClassDef):
         yield from describe_class(module, name, node, methods)
     else:
-        yield f"`{signature(name, node) if isinstance(node, Function) else ast.unparse(node)}`"
+        yield signature(name, node) if isinstance(node, Function) else code(ast.unparse(node))
         yield docstring(module, node)
 
 
@@ -251,10 +253,16 @@ def command_reference() -> Iterator[str]:
         yield table("Flag", shared[title])
 
 
+def formatted(page: str) -> str:
+    """Have ruff format a page's code, as it does for every other page."""
+    ruff = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "page.md"]
+    return subprocess.check_output(ruff, input=page, encoding="utf-8", cwd=DOCS)
+
+
 def pages() -> dict[Path, str]:
     """Return the text that each generated page should have."""
     return {
-        DOCS / "api-reference.md": "\n\n".join(api_reference()) + "\n",
+        DOCS / "api-reference.md": formatted("\n\n".join(api_reference()) + "\n"),
         DOCS / "command-reference.md": "\n\n".join(command_reference()) + "\n",
     }
 

@@ -32,14 +32,18 @@ async def test_the_python_examples_run(served, capsys):
     served(
         *(call("add", a=3, b=5), "8", "16"),
         *(call("invoice", order=7), "Written."),
+        *("Hello", '{"country": "Japan", "city": "Tokyo"}'),
         *(call("pay", payee="Sato", yen=500), "Paid.", call("pay", payee="Kato", yen=300), "Paid."),
         *(call("salary", name="Sato"), "I may not say."),
-        *("Hello", '{"country": "Japan", "city": "Tokyo"}'),
         *("Noted.", "Noted.", "1234", "Goodbye"),
     )
     await run_examples("docs/python.md")
     printed = capsys.readouterr().out
-    assert 'pay(payee="Sato", yen=500)' in printed and printed.endswith("Hello\nGoodbye\n")
+    assert (
+        'pay(payee="Sato", yen=500)' in printed
+        and "\nHello\n" in printed
+        and printed.endswith("Goodbye\n")
+    )
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ class Retrying(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    """Something that the user should know, though the run goes on."""
+    """Something that the user should know, though the run continues."""
 
     text: str
 

@@ -93,7 +93,7 @@ class Reply(Struct, frozen=True, omit_defaults=True, tag="reply"):
     """One whole reply from a model.
 
     `text` is what was said to the user. `native` is the reply in its API's own JSON, with
-    reasoning and signatures, to be sent back as it stands. `cut_off` says that the model ran
+    reasoning and signatures, to be sent back unchanged. `cut_off` says that the model ran
     out of output tokens. `small_model` says that its copying and its prose need checking.
     """
 

@@ -153,9 +153,9 @@ class BaseAgent:
         output: Any = None,
         **options: Unpack[ResumeOptions],
     ) -> Result:
-        """Continue a run that paused, failed or was killed. `answers` are by `Question.call`.
+        """Resume a run that paused, failed or was killed. `answers` are by `Question.call`.
 
-        It goes on in its own toolset, with its own bot, or with no model if it had none.
+        It runs in its own toolset, with its own bot, or with no model if it had none.
         """
         request = self._request(options, _RESUME_OPTIONS, output, deltas=False, live=False)
         return await result_of(self._resume(request, conversation, answers))

@@ -13,7 +13,7 @@ from habilis.team.messages import queue_name
 class QueuedAgent(BaseAgent):
     """Runs as `Agent` does, on a worker, whose model, instructions and functions it uses.
 
-    A run goes on when its submitter leaves, and `resume` follows it again. `bot` is the name of
+    A run continues when its submitter leaves, and `resume` follows it again. `bot` is the name of
     the bot that the worker must serve. Other keywords are settings, such as `database_url`.
     """
 

@@ -145,9 +145,9 @@ class Runtime:
                 yield event
 
     async def resume(self, request: RunRequest) -> Events:
-        """Continue a run that paused, failed or was killed, and yield its events.
+        """Resume a run that paused, failed or was killed, and yield its events.
 
-        It goes on as it began: in its own toolset, with its own instructions, with its own bot
+        It runs as it began: in its own toolset, with its own instructions, with its own bot
         unless the request names another, with no model if it had none, and queued if it was.
         """
         conversation = request.conversation
