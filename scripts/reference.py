@@ -256,7 +256,7 @@ def command_reference() -> Iterator[str]:
 def formatted(page: str) -> str:
     """Have ruff format a page's code, as it does for every other page."""
     ruff = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "page.md"]
-    return subprocess.check_output(ruff, input=page, encoding="utf-8", cwd=DOCS)
+    return subprocess.check_output(ruff, input=page, encoding="utf-8", cwd=DOCS.parent)
 
 
 def pages() -> dict[Path, str]:

@@ -102,3 +102,9 @@ def test_the_tutorial_shows_what_happens(served, monkeypatch, tmp_path, capsys):
     [program] = blocks("python")
     exec(program, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"# (.*)", program)
+
+
+def test_the_readme_quotes_the_tutorial():
+    readme = (DOCS.parent / "README.md").read_text(encoding="utf-8")
+    [quoted] = re.findall(r"(?s)```console\n(.*?)```", readme)
+    assert set(quoted.splitlines()) - set("".join(blocks("console")).splitlines()) == {"  …"}
