@@ -8,6 +8,7 @@ import msgspec
 
 from habilis.errors import ToolError
 from habilis.literals import Arguments, as_written, decode_exact, has_literals, is_rounded
+from habilis.text import Text
 from habilis.values import nests_deeper
 
 MAX_CHARACTERS = 16_000_000
@@ -28,7 +29,7 @@ def parse(arguments: Any) -> dict[str, Any]:
     if arguments is None:
         return {}
     if not isinstance(arguments, dict):
-        raise ToolError("The arguments must be a JSON object of names and values.")
+        raise ToolError(Text("The arguments must be a JSON object of names and values."))
     if _SCALARS.issuperset(map(type, arguments.values())):  # The usual case, and much quicker.
         return arguments
     _check_depth(arguments)
@@ -90,14 +91,16 @@ class ArgumentValidator:
         try:
             self._validator = jsonschema_rs.validator_for(schema, retriever=_never_fetch)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise ToolError(f"The tool's own schema is not valid: {error}") from error
+            raise ToolError(
+                Text("The tool's own schema is not valid: {error}", error=error)
+            ) from error
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return valid arguments, coerced where that is unambiguous, or raise ToolError."""
         try:
             return self._coerced(arguments)
         except (ValueError, RecursionError) as error:  # Such as half a surrogate pair.
-            raise ToolError(f"Invalid arguments: {error}") from error
+            raise ToolError(Text("Invalid arguments: {error}", error=error)) from error
 
     def _coerced(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if isinstance(arguments, Arguments):
@@ -112,7 +115,7 @@ class ArgumentValidator:
             for error in itertools.islice(self._validator.iter_errors(coerced), 5)
         ]
         if problems:
-            raise ToolError(f"Invalid arguments. {'; '.join(problems)}")
+            raise ToolError(Text("Invalid arguments. {problems}", problems="; ".join(problems)))
         return coerced
 
 
@@ -202,16 +205,23 @@ def _decode(text: str) -> Any:
     if not text.strip():
         return None
     if len(text) > MAX_CHARACTERS:
-        raise ToolError(f"The arguments are longer than {MAX_CHARACTERS:,} characters.")
+        raise ToolError(
+            Text(
+                "The arguments are longer than {max_characters:,} characters.",
+                max_characters=MAX_CHARACTERS,
+            )
+        )
     try:
         return decode_exact(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise ToolError(f"The arguments are not valid JSON ({error}). Nothing ran.") from error
+        raise ToolError(
+            Text("The arguments are not valid JSON ({error}). Nothing ran.", error=error)
+        ) from error
 
 
 def _check_depth(value: Any) -> None:
     if nests_deeper(value, MAX_DEPTH):
-        raise ToolError(f"The arguments nest more than {MAX_DEPTH} deep.")
+        raise ToolError(Text("The arguments nest more than {max_depth} deep.", max_depth=MAX_DEPTH))
 
 
 def _never_fetch(uri: str) -> NoReturn:

@@ -6,6 +6,8 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from habilis.constants import DEFAULT_ROUNDS
+from habilis.questions import wording
+from habilis.text import render
 from habilis.transcript import Message, Reply, ToolResult, ToolSpec, Usage
 from habilis.values import as_text
 
@@ -103,6 +105,10 @@ class Question(Record, frozen=True):
 
     def __hash__(self) -> int:
         return hash((self.call, self.topic))
+
+    def render(self, language: str) -> str:
+        """Return `text` in a language, such as "ja", or in English if it is not translated."""
+        return render(wording(self), language)
 
     def as_json(self) -> dict[str, Any]:
         """Return the question as JSON values, with every field present even if it is empty."""

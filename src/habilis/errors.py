@@ -23,14 +23,32 @@ HabilisError
     └── SandboxUnavailable
 """
 
+from habilis.text import Text, message_of, render
+
 
 class HabilisError(Exception):
     """Base of every error that Habilis raises on purpose.
 
-    When one ends a run, `conversation` is the id with which to resume it.
+    When one ends a run, `conversation` is the id with which to resume it. `str()` gives the
+    message in English, and `render` in another language.
     """
 
     conversation: str | None = None
+
+    def __init__(self, *args: object) -> None:
+        if args and isinstance(args[0], Text):
+            self._text = args[0]
+            args = (str(self._text), *args[1:])
+        super().__init__(*args)
+
+    @property
+    def text(self) -> Text | str:
+        """The message with its `template` and `fields`, or a string if it was raised with one."""
+        return message_of(self)
+
+    def render(self, language: str) -> str:
+        """Return the message in a language, such as "ja", or in English if it is not translated."""
+        return render(self.text, language)
 
 
 class UsageError(HabilisError):
@@ -52,7 +70,9 @@ class OutOfTime(BudgetExceeded):
 class ModelError(HabilisError):
     """The model gave no usable reply."""
 
-    def __init__(self, message: str, *, status: int | None = None, code: str | None = None) -> None:
+    def __init__(
+        self, message: Text | str, *, status: int | None = None, code: str | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from habilis.errors import UsageError
+from habilis.text import Text
 
 PREFIX = "HABILIS_"
 # A cloned repository brings its own .env, which must not be able to redirect a key or grant.
@@ -63,7 +64,7 @@ def checked_settings(values: Mapping[str, Any]) -> Settings:
     try:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
-        raise UsageError(f"A setting is wrong: {error}") from error
+        raise UsageError(Text("A setting is wrong: {error}", error=error)) from error
 
 
 def environment(key_variables: Collection[str]) -> Mapping[str, str]:
@@ -92,7 +93,7 @@ def _dotenv() -> dict[str, str]:
         # Interpolation would let the file copy any variable into a model name or a key.
         values = dotenv.dotenv_values(".env", interpolate=False, encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
-        raise UsageError(f"Cannot read .env as UTF-8 text: {error}") from error
+        raise UsageError(Text("Cannot read .env as UTF-8 text: {error}", error=error)) from error
     return {name: value for name, value in values.items() if value}
 
 
@@ -105,9 +106,11 @@ def _config(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
-        raise UsageError(f"Cannot read {path}: {error}") from error
+        raise UsageError(Text("Cannot read {path}: {error}", path=path, error=error)) from error
 
 
 def _check_size(path: Path) -> None:
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise UsageError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+        raise UsageError(
+            Text("{path} is larger than {max_mb} MiB.", path=path, max_mb=MAX_FILE_BYTES >> 20)
+        )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from habilis.errors import UsageError
+from habilis.text import Text
 
 MAX_BYTES = 16 * 2**20
 MAX_TEXT_ROWS, MAX_SHEET_ROWS = 1_000_000, 50_000
@@ -40,7 +41,7 @@ class WorkbookTooLarge(UsageError):
     """A workbook is too large to open here. Only a tool, with its own limits, may."""
 
 
-class Text(NamedTuple):
+class DecodedText(NamedTuple):
     """A file's text. `form` gives its encoding and size. `is_partial` says that more follows."""
 
     text: str
@@ -84,7 +85,7 @@ def preview(path: Path, characters: int) -> str:
     return f"{path.name}: {read.form}\n{text}"
 
 
-def read_text(path: Path, max_bytes: int) -> Text | None:
+def read_text(path: Path, max_bytes: int) -> DecodedText | None:
     """Decode about the first `max_bytes` of a file, or return None if it is not text."""
     from charset_normalizer import from_bytes
 
@@ -97,7 +98,9 @@ def read_text(path: Path, max_bytes: int) -> Text | None:
             data += file.read(data.startswith(codecs.BOM_UTF16_LE) and len(data) % 2)
             size = path.stat().st_size
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}") from error
+        raise UsageError(
+            Text("Cannot read {path}: {reason}", path=path, reason=error.strerror)
+        ) from error
     if is_partial := size > len(data):
         data = _whole_characters(data)
     part = f", of which this describes the first {len(data):,}" * is_partial
@@ -106,7 +109,9 @@ def read_text(path: Path, max_bytes: int) -> Text | None:
     best = from_bytes(data, cp_isolation=["utf_8"] if is_utf8 else _ENCODINGS, threshold=1).best()
     if best is None or "\0" in (text := str(best)):
         return None
-    return Text(text, f"{best.encoding}{' with BOM' * best.bom}, {size:,} bytes{part}", is_partial)
+    return DecodedText(
+        text, f"{best.encoding}{' with BOM' * best.bom}, {size:,} bytes{part}", is_partial
+    )
 
 
 def _whole_characters(data: bytes) -> bytes:
@@ -150,7 +155,9 @@ def read_workbook(path: Path, max_rows: int) -> list[Sheet]:
     except WorkbookTooLarge:
         raise
     except Exception as error:  # openpyxl has no one error for a damaged or encrypted file.
-        raise UsageError(f"Cannot read {path} as an Excel workbook: {error}") from error
+        raise UsageError(
+            Text("Cannot read {path} as an Excel workbook: {error}", path=path, error=error)
+        ) from error
 
 
 def _check_packing(file: BinaryIO, path: Path) -> None:
@@ -164,8 +171,13 @@ def _check_packing(file: BinaryIO, path: Path) -> None:
         unpacked = sum(each.file_size for each in archive.infolist())
     if unpacked > min(MAX_UNPACKED_MB * 2**20, max(MAX_PACKING * path.stat().st_size, 2**22)):
         raise WorkbookTooLarge(
-            f"{path} unpacks to over {MAX_UNPACKED_MB} MB or {MAX_PACKING} times its size. "
-            "Save it as CSV."
+            Text(
+                "{path} unpacks to over {max_unpacked_mb} MB or {max_packing} times its size. "
+                "Save it as CSV.",
+                path=path,
+                max_unpacked_mb=MAX_UNPACKED_MB,
+                max_packing=MAX_PACKING,
+            )
         )
 
 
@@ -175,6 +187,12 @@ def _rows_of(sheet: Any, max_rows: int, path: Path) -> list[list[str]]:
     rows, cells = [], 0
     for row in itertools.islice(sheet.iter_rows(values_only=True), max_rows):
         if (cells := cells + len(row)) > MAX_CELLS:
-            raise WorkbookTooLarge(f"{path} has a sheet of over {MAX_CELLS:,} cells. Split it.")
+            raise WorkbookTooLarge(
+                Text(
+                    "{path} has a sheet of over {max_cells:,} cells. Split it.",
+                    path=path,
+                    max_cells=MAX_CELLS,
+                )
+            )
         rows.append(["" if cell is None else str(cell) for cell in row])
     return rows

@@ -49,12 +49,15 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def map_json(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """Apply `convert` to every key and scalar of a JSON value."""
+def map_json(value: Any, convert: Callable[[Any], Any], *, keys: bool = True) -> Any:
+    """Apply `convert` to every scalar of a JSON value, and unless `keys` is false, every key."""
     if isinstance(value, list | tuple):
-        return [map_json(item, convert) for item in value]
+        return [map_json(item, convert, keys=keys) for item in value]
     if isinstance(value, dict):
-        return {convert(key): map_json(item, convert) for key, item in value.items()}
+        return {
+            convert(key) if keys else key: map_json(item, convert, keys=keys)
+            for key, item in value.items()
+        }
     return convert(value)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from habilis.api.runtime import Runtime
 from habilis.errors import NotAdmitted
 from habilis.runner.assembly import server_configs
+from habilis.text import Text
 
 
 class ServerStatus(NamedTuple):
@@ -70,7 +71,9 @@ def tool_name_in(source: str, tests: str) -> str:
         public &= set(re.findall(r"(?m)^(?:from|import) (\w+)", tests))
     if len(public) != 1:
         raise NotAdmitted(
-            "The source must define one public function, NAME, at its top level, and the tests "
-            "begin `from NAME import NAME`. Begin other functions' names with _."
+            Text(
+                "The source must define one public function, NAME, at its top level, and the "
+                "tests begin `from NAME import NAME`. Begin other functions' names with _."
+            )
         )
     return public.pop()

@@ -18,6 +18,7 @@ from habilis.store import Journal, conversations
 from habilis.store.conversations import ConversationSummary
 from habilis.store.journal import new_conversation_id, no_such
 from habilis.store.steps import call_digest
+from habilis.text import Text
 from habilis.transcript import Reply, ToolCall, Usage
 
 if TYPE_CHECKING:
@@ -153,7 +154,11 @@ class Conversations:
             if self._database is self._resources.toolsets.database:
                 _remove(self._resources.home / "index")
         except OSError as error:
-            message = f"Cannot delete all of conversation {conversation}: {error}"
+            message = Text(
+                "Cannot delete all of conversation {conversation}: {error}",
+                conversation=conversation,
+                error=error,
+            )
             raise StoreError(message) from error
 
     def list_sync(

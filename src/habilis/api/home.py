@@ -9,6 +9,7 @@ from habilis.errors import UsageError
 from habilis.filesystem import secure_home
 from habilis.runner.resources import Toolsets
 from habilis.store import Database, SqliteDatabase
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from habilis.team.postgres import PostgresDatabase
@@ -65,7 +66,10 @@ def _connect_postgres(url: str, home: Path) -> "PostgresDatabase":
         from habilis.team.postgres import PostgresDatabase
     except ModuleNotFoundError as error:
         raise UsageError(
-            f"A database URL needs {error.name}. Install Habilis again with its postgres extra: "
-            "in its source folder, run pip install '.[postgres]'."
+            Text(
+                "A database URL needs {module}. Install Habilis again with its postgres extra: in "
+                "its source folder, run pip install '.[postgres]'.",
+                module=error.name,
+            )
         ) from error
     return PostgresDatabase(url, home)

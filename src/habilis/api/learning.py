@@ -16,6 +16,7 @@ from habilis.gate.budget import BudgetTracker
 from habilis.prompts import prompt
 from habilis.runner.assembly import AgentConfig
 from habilis.runner.request import RunRequest
+from habilis.text import Text
 from habilis.transcript import Usage
 
 MAX_CHARACTERS = 100_000
@@ -76,11 +77,18 @@ class Learning:
 
     async def run(self, field: str, max_tools: int) -> Learned:
         if not field.strip():
-            raise UsageError("Describe the field, or give a file of sample requests with --file.")
+            raise UsageError(
+                Text("Describe the field, or give a file of sample requests with --file.")
+            )
         if len(field) > MAX_CHARACTERS:
-            raise UsageError(f"The description is over {MAX_CHARACTERS:,} characters.")
+            raise UsageError(
+                Text(
+                    "The description is over {max_characters:,} characters.",
+                    max_characters=MAX_CHARACTERS,
+                )
+            )
         if max_tools < 1:
-            raise UsageError("max_tools must be at least 1.")
+            raise UsageError(Text("max_tools must be at least 1."))
         try:
             await self._plan(field, max_tools)
             for job in self._learned.jobs:
@@ -140,13 +148,21 @@ def sample_requests(path: Path) -> str:
     """Read the text of a file of requests, or the rows of a table of them."""
     try:
         if not path.is_file() or path.stat().st_size > 4 * MAX_CHARACTERS:
-            raise UsageError(f"{path} must be a file of at most {MAX_CHARACTERS:,} characters.")
+            raise UsageError(
+                Text(
+                    "{path} must be a file of at most {max_characters:,} characters.",
+                    path=path,
+                    max_characters=MAX_CHARACTERS,
+                )
+            )
         if path.suffix.lower() == ".xlsx":
             sheets = tables.read_sheets(path)
             return "\n".join(sheet.show(row) for sheet in sheets for row in sheet.rows if any(row))
         text = tables.preview(path, 4 * MAX_CHARACTERS).partition("\n")[2]
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}") from error
+        raise UsageError(
+            Text("Cannot read {path}: {reason}", path=path, reason=error.strerror)
+        ) from error
     if not text.strip():
-        raise UsageError(f"{path} holds no text.")
+        raise UsageError(Text("{path} holds no text.", path=path))
     return "\n".join(filter(None, map(str.strip, text.splitlines())))

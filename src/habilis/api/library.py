@@ -59,8 +59,10 @@ from habilis.library.tool_file import read_files
 from habilis.library.version import Grant
 from habilis.literals import decode_exact
 from habilis.models import Model
+from habilis.questions import wording
 from habilis.runner.request import FilePath, RunRequest
 from habilis.store import Journal
+from habilis.text import Text, joined
 
 if TYPE_CHECKING:
     from habilis.api.learning import Learned, PlannedTool
@@ -111,15 +113,17 @@ class ApprovalNeeded(HabilisError):
     conversation: str
 
     def __init__(self, conversation: str, questions: tuple[Question, ...]) -> None:
-        super().__init__(conversation, questions)
+        remedy = Text(
+            "This needs the user's answer. Give allow= or approve=, or resume conversation "
+            "{conversation} with the answers.",
+            conversation=conversation,
+        )
+        super().__init__(joined("\n", [*map(wording, questions), remedy]))
+        self.args = (conversation, questions)  # So that it can be pickled.
         self.conversation, self.questions = conversation, questions
 
     def __str__(self) -> str:
-        asked = "\n".join(question.text for question in self.questions)
-        return (
-            f"{asked}\nThis needs the user's answer. Give allow= or approve=, or resume "
-            f"conversation {self.conversation} with the answers."
-        )
+        return str(self._text)
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -243,7 +247,7 @@ class Library:
         """Compare two versions: by default the current one, and the one before it."""
         after = await self.get(name, new)
         if old is None and after.number == 1:
-            raise UsageError(f"{name} has no version before 1.")
+            raise UsageError(Text("{name} has no version before 1.", name=name))
         return Diff.between(await self.get(name, after.number - 1 if old is None else old), after)
 
     async def runs(self, name: str, version: int | None = None) -> builtins.list[ToolUse]:
@@ -314,7 +318,12 @@ class Library:
         """
         asked = (await self._journal(conversation)).asked
         if not asked.direct:
-            raise UsageError(f"{conversation} is an agent's run. Resume it with `Agent.resume`.")
+            raise UsageError(
+                Text(
+                    "{conversation} is an agent's run. Resume it with `Agent.resume`.",
+                    conversation=conversation,
+                )
+            )
         request = self._request(options, conversation=conversation, answers=answers or {})
         events = _watched(self.runtime.resume(request), options.get("on_event"))
         return await self._in_toolset(asked.toolset)._outcome(events)
@@ -366,7 +375,9 @@ class Library:
         """Return the version that an edit starts from. A routine cannot be edited."""
         version = await self._toolset.store.require(name)
         if version.routine:
-            raise UsageError(f"{name} is a routine. Keep a corrected plan in its place.")
+            raise UsageError(
+                Text("{name} is a routine. Keep a corrected plan in its place.", name=name)
+            )
         return version
 
     async def edit(
@@ -580,7 +591,7 @@ class Library:
         from habilis.library.maintenance import widen
 
         if isinstance(internal_hosts, str) or isinstance(update, str | os.PathLike):
-            raise UsageError("Give internal_hosts and update as lists, even for one item.")
+            raise UsageError(Text("Give internal_hosts and update as lists, even for one item."))
         paths = [os.fspath(path) for path in update]
         await widen(self._toolset, name, always=always, internal_hosts=internal_hosts, update=paths)
 
@@ -603,8 +614,11 @@ class Library:
 
         if not (tools := await self.trusted(name)):
             raise UsageError(
-                f'Nothing is remembered for {name}. A server with "trust" in your configuration '
-                "stays trusted until you remove that."
+                Text(
+                    'Nothing is remembered for {name}. A server with "trust" in your '
+                    "configuration stays trusted until you remove that.",
+                    name=name,
+                )
             )
         for tool in tools:
             await Trust(self.runtime.database).revoke(tool)
@@ -718,7 +732,13 @@ class Library:
         try:
             plain = arguments if isinstance(arguments, str) else to_json(dict(arguments))
         except (TypeError, ValueError, RecursionError) as error:
-            raise UsageError(f"The arguments of {name} cannot be sent as JSON: {error}") from error
+            raise UsageError(
+                Text(
+                    "The arguments of {name} cannot be sent as JSON: {error}",
+                    name=name,
+                    error=error,
+                )
+            ) from error
         request = self._request(options, tool=name, arguments=plain, by_person=by_user)
         return _watched(self.runtime.start(request), options.get("on_event"))
 
@@ -754,7 +774,7 @@ def decode_arguments(text: bytes, tool: Version) -> Any:
     try:
         written = parse(msgspec.convert(decode_exact(text), dict[str, Any]))
     except (ValueError, RecursionError, ToolError) as error:
-        raise UsageError(f"The request's arguments are wrong: {error}") from None
+        raise UsageError(Text("The request's arguments are wrong: {error}", error=error)) from None
     return with_decimals(written, tool.spec.parameters)
 
 

@@ -14,6 +14,7 @@ from habilis.library.records import Exported
 from habilis.library.version import DamagedVersion
 from habilis.plans import routine_files
 from habilis.prompts import prompt
+from habilis.text import Text, joined
 
 SCRIPTS, CONTRACT = "scripts", "{}.contract.json"
 MAX_DESCRIPTION = 1024
@@ -40,8 +41,11 @@ async def export(
     folder = Path(os.path.abspath(folder))
     if skill and not _SKILL_NAME.fullmatch(folder.name):
         raise UsageError(
-            "A skill is named after its folder: use up to 64 lower-case letters, digits and "
-            f"single hyphens, not {folder.name!r}."
+            Text(
+                "A skill is named after its folder: use up to 64 lower-case letters, digits and "
+                "single hyphens, not {folder!r}.",
+                folder=folder.name,
+            )
         )
     outcome = Exported()
     files = {"conftest.py": _CONFTEST}
@@ -68,8 +72,9 @@ async def export(
     outcome.tools = [tool.name for tool in versions]
     files |= _routine_files(routines, versions, private, outcome)
     if not (outcome.tools or outcome.withheld):
-        hint = " Its routines need --private or --reviewed." if outcome.routines_left else ""
-        raise UsageError(f"The toolset {toolset.name} has no tool to export.{hint}")
+        hint = Text("Its routines need --private or --reviewed.") if outcome.routines_left else ""
+        empty = Text("The toolset {toolset} has no tool to export.", toolset=toolset.name)
+        raise UsageError(joined(" ", [empty, hint]))
     packages = {"pytest", *(package for version in versions for package in version.needs.packages)}
     files["requirements.txt"] = "".join(f"{package}\n" for package in sorted(packages))
     if skill:
@@ -119,7 +124,7 @@ async def _public_files(
         if reviewed:
             return _own_files(version, privacy.without_requests(version))
         raise NotAdmitted(
-            "its history is damaged, so it cannot be checked for your data"
+            Text("its history is damaged, so it cannot be checked for your data")
         ) from error
     if not any(earlier.origin.author == "forge" or earlier.contract for earlier in lineage):
         return _own_files(version, version.source)
@@ -128,7 +133,14 @@ async def _public_files(
     for file, text in files.items():
         if line := privacy.first_private_line(text, texts):
             shown = text.split("\n")[line - 1].strip()[:200]
-            raise NotAdmitted(f"{file}, line {line}, repeats your words or data: {shown}")
+            raise NotAdmitted(
+                Text(
+                    "{file}, line {line}, repeats your words or data: {shown}",
+                    file=file,
+                    line=line,
+                    shown=shown,
+                )
+            )
     return files
 
 
@@ -160,7 +172,7 @@ def _write(folder: Path, files: dict[str, str]) -> None:
     """Write the folder whole or not at all, and replace nothing that was there."""
     try:
         if folder.exists() and (os.listdir(folder) or folder.samefile(".")):
-            raise UsageError(f"{folder} is in use. Export to a new folder.")
+            raise UsageError(Text("{folder} is in use. Export to a new folder.", folder=folder))
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as staging:
             for name, text in files.items():
@@ -170,4 +182,6 @@ def _write(folder: Path, files: dict[str, str]) -> None:
                     file.write(text)
             os.rename(Path(staging, "export"), folder)
     except OSError as error:
-        raise UsageError(f"Cannot export to {folder}: {error}") from error
+        raise UsageError(
+            Text("Cannot export to {folder}: {error}", folder=folder, error=error)
+        ) from error

@@ -17,6 +17,7 @@ from habilis.library.records import Imported
 from habilis.library.store import undo_group
 from habilis.library.tool_file import read_files, read_source
 from habilis.plans import routine_files
+from habilis.text import Text
 
 MAX_TOOLS = 10_000
 
@@ -71,11 +72,13 @@ def _tool_files(folder: Path) -> list[Path]:
     if os.path.isfile(folder / "SKILL.md"):
         folder /= SCRIPTS
         if folder.is_symlink():
-            raise UsageError(f"{folder} is a link, and an import follows none.")
+            raise UsageError(Text("{folder} is a link, and an import follows none.", folder=folder))
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
-        raise UsageError(f"Cannot read the folder {folder}: {error.strerror}") from error
+        raise UsageError(
+            Text("Cannot read the folder {folder}: {reason}", folder=folder, reason=error.strerror)
+        ) from error
     files = [
         folder / name
         for name in names
@@ -84,7 +87,13 @@ def _tool_files(folder: Path) -> list[Path]:
         and not name.startswith(("test_", ".", "_"))
     ]
     if not 0 < len(files) <= MAX_TOOLS:
-        raise UsageError(f"{folder} must hold from 1 to {MAX_TOOLS:,} tools, each as NAME.py.")
+        raise UsageError(
+            Text(
+                "{folder} must hold from 1 to {max_tools:,} tools, each as NAME.py.",
+                folder=folder,
+                max_tools=MAX_TOOLS,
+            )
+        )
     return files
 
 
@@ -93,13 +102,15 @@ def _arguments(file: Path) -> dict[str, Any]:
     for path in (file, file.with_name(f"test_{file.name}"), contract):
         # A link could bring one of the user's own files into the library.
         if path.is_symlink():
-            raise UsageError(f"{path} is a link, and an import follows none.")
+            raise UsageError(Text("{path} is a link, and an import follows none.", path=path))
     arguments: dict[str, Any] = {**read_files(file), "imported": True}
     if contract.exists():
         try:
             arguments["contract"] = msgspec.json.decode(read_source(contract), type=dict)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise UsageError(f"Cannot read {contract}: {error}") from error
+            raise UsageError(
+                Text("Cannot read {contract}: {error}", contract=contract, error=error)
+            ) from error
     return arguments
 
 

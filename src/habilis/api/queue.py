@@ -8,6 +8,7 @@ from habilis.gate import Approver, Budget
 from habilis.runner.request import RunRequest
 from habilis.settings import load_settings
 from habilis.team.messages import queue_name
+from habilis.text import Text
 
 
 class QueuedAgent(BaseAgent):
@@ -59,7 +60,7 @@ class Worker:
         queue: str | None = None,
     ) -> None:
         if concurrency < 1 or stall_seconds <= 0:
-            raise UsageError("A worker's concurrency and stall_seconds must be above 0.")
+            raise UsageError(Text("A worker's concurrency and stall_seconds must be above 0."))
         self._concurrency, self._stall_seconds = concurrency, stall_seconds
         runtime, defaults = agent.runtime, agent.defaults
         self.queue = queue or queue_name(runtime.settings.toolset, defaults.bot)
@@ -81,4 +82,4 @@ def _manifests(agent: Agent) -> list[str]:
     from habilis.bots import discovery
 
     known = discovery.known_bots(agent.runtime.home).values()
-    return [str(path) for path in (agent.bot.path, *map(discovery.real, known))]
+    return [str(path) for path in (agent.bot.path, *map(discovery.resolve_links, known))]

@@ -35,6 +35,7 @@ from habilis.settings import Settings, load_settings
 from habilis.store import Journal, SqliteDatabase
 from habilis.store.journal import is_valid_id, no_such
 from habilis.store.lease import current_lease
+from habilis.text import Text
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
@@ -77,7 +78,9 @@ class Runtime:
             given |= {key: name for key, name in names.items() if isinstance(name, str)}
             settings = load_settings(**given)
         elif given:
-            raise UsageError("Give a runtime either loaded settings or single ones, not both.")
+            raise UsageError(
+                Text("Give a runtime either loaded settings or single ones, not both.")
+            )
         user_home = Path(settings.home)
         if not store:
             settings = _without_user_storage(settings, given)
@@ -130,7 +133,9 @@ class Runtime:
     async def start(self, request: RunRequest) -> Events:
         """Run a prompt or a tool, and yield the run's events. The last is `RunFinished`."""
         if request.prompt is None and request.tool is None:
-            raise UsageError("A request needs a prompt or a tool. To carry on a run, use resume.")
+            raise UsageError(
+                Text("A request needs a prompt or a tool. To carry on a run, use resume.")
+            )
         self._handle.open()
         self._keep_out_of_user_home(request)
         if request.conversation:
@@ -152,7 +157,7 @@ class Runtime:
         """
         conversation = request.conversation
         if not conversation or request.prompt is not None or request.tool is not None:
-            raise UsageError("To resume a run, give its conversation, and no prompt or tool.")
+            raise UsageError(Text("To resume a run, give its conversation, and no prompt or tool."))
         self._handle.open()
         self._keep_out_of_user_home(request)
         if request.queue is None:
@@ -238,10 +243,10 @@ class Runtime:
     def postgres(self) -> "PostgresDatabase":
         """The team's database. Raises UsageError if there is none."""
         if self._handle.home.postgres is None:
-            raise UsageError("A queue needs PostgreSQL. Set HABILIS_DATABASE_URL.")
+            raise UsageError(Text("A queue needs PostgreSQL. Set HABILIS_DATABASE_URL."))
         if not self._stores:
             raise UsageError(
-                "A queued run is stored in the team's database. Leave out store=False."
+                Text("A queued run is stored in the team's database. Leave out store=False.")
             )
         return self._handle.home.postgres
 
@@ -286,13 +291,18 @@ class Runtime:
         for path in map(Path, (*attachments(request.files, self.home), *allow.read, *allow.write)):
             if path.is_relative_to(closed) or (closed.is_relative_to(path) and closed.exists()):
                 raise UsageError(
-                    f"With store=False, {path} cannot be attached or granted: it would open "
-                    f"Habilis's own state in {closed} to tools. Name another folder, or give home=."
+                    Text(
+                        "With store=False, {path} cannot be attached or granted: it would open "
+                        "Habilis's own state in {closed} to tools. Name another folder, or give "
+                        "home=.",
+                        path=path,
+                        closed=closed,
+                    )
                 )
 
     def _new_journal(self, request: RunRequest) -> Journal:
         if request.new_id is not None and not is_valid_id(request.new_id):
-            raise UsageError("A conversation's id has 1 to 64 letters, digits, _ or -.")
+            raise UsageError(Text("A conversation's id has 1 to 64 letters, digits, _ or -."))
         journal = Journal(self.resources.journals, request.new_id, is_row=request.is_row)
         if not self._stores:
             self._handle.temporary.append(self.outputs / journal.conversation)
@@ -316,8 +326,10 @@ class Runtime:
             return ModelRunner(config)
         if request.bot:
             raise UsageError(
-                "A bot's model and instructions cannot change for one run. "
-                "Give them to Agent.from_bot."
+                Text(
+                    "A bot's model and instructions cannot change for one run. Give them to "
+                    "Agent.from_bot."
+                )
             )
         self._plain_config(resources)  # It keeps the MCP servers running between such runs.
         instructions = "\n\n".join(filter(None, [self._agent.instructions, request.instructions]))

@@ -15,6 +15,7 @@ from habilis.batch.rows import Table
 from habilis.batch.runner import RowOutcome
 from habilis.errors import UsageError
 from habilis.filesystem import atomic_write
+from habilis.text import Text
 from habilis.values import as_text
 
 SUFFIXES = (".csv", ".jsonl")
@@ -31,11 +32,13 @@ def as_record(outcome: RowOutcome) -> dict[str, Any]:
 def check_output(path: Path, source: Path | None) -> None:
     """Before any row is paid for."""
     if path.suffix.lower() not in SUFFIXES:
-        raise UsageError(f"The output's name must end in {' or '.join(SUFFIXES)}.")
+        raise UsageError(Text("The output's name must end in .csv or .jsonl."))
     if source and path.exists() and source.exists() and path.samefile(source):
-        raise UsageError("The output would replace the input. Choose another name.")
+        raise UsageError(Text("The output would replace the input. Choose another name."))
     if path.is_dir() or not os.access(path.resolve().parent, os.W_OK):
-        raise UsageError(f"Cannot write {path}. Check that its folder exists and is yours.")
+        raise UsageError(
+            Text("Cannot write {path}. Check that its folder exists and is yours.", path=path)
+        )
 
 
 def check_not_named(output: Path, table: Table) -> None:
@@ -58,7 +61,11 @@ def is_output(file: str, output: Path | None) -> bool:
             with output.open("rb") as opened:
                 first = opened.readline(2**16)
             if first and not _is_own_header(first):
-                raise UsageError(f"The output would replace the input {file}. Choose another name.")
+                raise UsageError(
+                    Text(
+                        "The output would replace the input {file}. Choose another name.", file=file
+                    )
+                )
             return True
     return False
 
@@ -84,7 +91,11 @@ def write_results(path: Path, columns: Sequence[str], outcomes: Sequence[RowOutc
                 file.write(msgspec.json.Encoder().encode_lines(map(as_record, outcomes)).decode())
     except OSError as error:
         raise UsageError(
-            f"Cannot write {path}: {error.strerror}. The results are kept: run the batch again."
+            Text(
+                "Cannot write {path}: {reason}. The results are kept: run the batch again.",
+                path=path,
+                reason=error.strerror,
+            )
         ) from error
 
 

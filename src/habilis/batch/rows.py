@@ -18,6 +18,7 @@ from habilis import tables
 from habilis.arguments import parse
 from habilis.errors import ToolError, UsageError
 from habilis.literals import as_written, decode_exact
+from habilis.text import Text
 
 MAX_MB = 64
 MAX_ROWS = 200_000
@@ -48,7 +49,7 @@ class Table(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def normal(column: str) -> str:
+def column_key(column: str) -> str:
     """Normalise a column's name, so that `Unit price` and `ＵＮＩＴ-ＰＲＩＣＥ` match."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", column).strip().casefold())
 
@@ -62,27 +63,33 @@ def files_matching(pattern: str, skip: Callable[[str], bool] = lambda _: False) 
         Row(number, {FILE: path}) if _is_text(path) else _misnamed(number, path)
         for number, path in enumerate(sorted(itertools.islice(found, MAX_ROWS + 1)), 1)
     ]
-    return _checked(Table(os.path.abspath(pattern), [FILE], rows), f"No file matches {pattern}.")
+    return _checked(
+        Table(os.path.abspath(pattern), [FILE], rows),
+        Text("No file matches {pattern}.", pattern=pattern),
+    )
 
 
 def read_table(path: Path, wanted: Collection[str]) -> Table:
     """Read a file of rows. Its header is the first row that has the `wanted` columns."""
     if not path.is_file():
-        raise UsageError(f"There is no file {path}.")
+        raise UsageError(Text("There is no file {path}.", path=path))
     if path.stat().st_size > MAX_MB * 2**20:
-        raise UsageError(f"{path} is over {MAX_MB} MB. Split it.")
+        raise UsageError(Text("{path} is over {max_mb} MB. Split it.", path=path, max_mb=MAX_MB))
     if path.suffix.lower() in tables.WORKBOOKS:
         table = _with_header(path, _sheet(path), wanted)
     elif (read := tables.read_text(path, MAX_MB * 2**20)) is None:
         raise UsageError(
-            f"{path} is not text, or has NUL bytes. Save it as CSV, .xlsx or JSON Lines."
+            Text(
+                "{path} is not text, or has NUL bytes. Save it as CSV, .xlsx or JSON Lines.",
+                path=path,
+            )
         )
     elif path.suffix.lower() in (".jsonl", ".ndjson", ".json") or read.text.startswith("{"):
         table = _json_lines(path, read.text)
     else:
         records = _records(read.text, _separator(read.text, wanted))
         table = _with_header(path, list(itertools.islice(records, _ENOUGH_TO_REFUSE)), wanted)
-    return _checked(table, f"{path} has no rows.")
+    return _checked(table, Text("{path} has no rows.", path=path))
 
 
 class _Record(NamedTuple):
@@ -91,11 +98,13 @@ class _Record(NamedTuple):
     problem: str = ""
 
 
-def _checked(table: Table, if_empty: str) -> Table:
+def _checked(table: Table, if_empty: Text) -> Table:
     if not table.rows:
         raise UsageError(if_empty)
     if len(table.rows) > MAX_ROWS:
-        raise UsageError(f"A batch has {MAX_ROWS:,} rows at most. Split it.")
+        raise UsageError(
+            Text("A batch has {max_rows:,} rows at most. Split it.", max_rows=MAX_ROWS)
+        )
     return table
 
 
@@ -109,7 +118,9 @@ def _misnamed(number: int, path: str) -> Row:
 
 def _json_lines(path: Path, text: str) -> Table:
     if text.lstrip().startswith("[") or text.lstrip().partition("\n")[0].strip() == "{":
-        raise UsageError(f"{path} is not JSON Lines, which has one whole object on each line.")
+        raise UsageError(
+            Text("{path} is not JSON Lines, which has one whole object on each line.", path=path)
+        )
     lines = enumerate(io.StringIO(text, newline=None), 1)
     filled = (_json_row(number, line) for number, line in lines if line.strip())
     rows = list(itertools.islice(filled, _ENOUGH_TO_REFUSE))
@@ -129,7 +140,9 @@ def _sheet(path: Path) -> list[_Record]:
     sheets = tables.read_workbook(path, _ENOUGH_TO_REFUSE)
     filled = [sheet for sheet in sheets if any(map(any, sheet.rows))]
     if len(filled) > 1:
-        raise UsageError(f"{path} has several sheets. Save the one that you mean as CSV.")
+        raise UsageError(
+            Text("{path} has several sheets. Save the one that you mean as CSV.", path=path)
+        )
     rows = filled[0].rows if filled else []
     return [_Record(line, cells) for line, cells in enumerate(rows, 1) if "".join(cells).strip()]
 
@@ -171,7 +184,7 @@ def _records(text: str, separator: str) -> Iterator[_Record]:
 
 
 def _has(record: _Record, wanted: Collection[str]) -> bool:
-    return {*map(normal, wanted)} <= {*map(normal, record.cells)}
+    return {*map(column_key, wanted)} <= {*map(column_key, record.cells)}
 
 
 def _with_header(path: Path, records: list[_Record], wanted: Collection[str]) -> Table:
@@ -190,7 +203,14 @@ def _with_header(path: Path, records: list[_Record], wanted: Collection[str]) ->
     if at is None:
         missing = [name for name in wanted if not _has(top[likeliest], [name])]
         found = ", ".join(top[likeliest].cells)[:300]
-        raise UsageError(f"{path} has no column {', '.join(missing)}. Its header reads: {found}")
+        raise UsageError(
+            Text(
+                "{path} has no column {missing}. Its header reads: {found}",
+                path=path,
+                missing=", ".join(missing),
+                found=found,
+            )
+        )
     columns = _columns(path, records[at], records[at + 1 :], wanted)
     rows = [_row(record, columns) for record in records[at + 1 :]]
     note = f"Line {records[at].line} is taken as the header, and what is above it as a title."
@@ -205,13 +225,19 @@ def _columns(
     filled = {at for record in body for at, cell in enumerate(record.cells) if cell}
     for at, cell in enumerate(header.cells):
         if cell.strip() or at in filled:
-            name = cell.strip() or f"column {at + 1}"
-            seen[key := normal(name)] += 1
-            if seen[key] > 1 and key in map(normal, wanted):
-                raise UsageError(f"{path} has two columns named {name}. Rename one.")
+            name = cell.strip() or _name_by_position(at)
+            seen[key := column_key(name)] += 1
+            if seen[key] > 1 and key in map(column_key, wanted):
+                raise UsageError(
+                    Text("{path} has two columns named {name}. Rename one.", path=path, name=name)
+                )
             columns[at] = name if seen[key] == 1 else f"{name} ({seen[key]})"
     if len(columns) > MAX_COLUMNS:
-        raise UsageError(f"{path} has more than {MAX_COLUMNS:,} columns.")
+        raise UsageError(
+            Text(
+                "{path} has more than {max_columns:,} columns.", path=path, max_columns=MAX_COLUMNS
+            )
+        )
     return columns
 
 
@@ -221,3 +247,8 @@ def _row(record: _Record, columns: dict[int, str]) -> Row:
     if extra := [cell for cell in cells.values() if cell.strip()]:
         return Row(record.line, values, f"It has more cells than the header: {', '.join(extra)}")
     return Row(record.line, values, record.problem)
+
+
+def _name_by_position(index: int) -> str:
+    """Name a column that has no heading. This is data in the output, so it is not translated."""
+    return f"column {index + 1}"

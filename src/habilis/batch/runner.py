@@ -9,10 +9,11 @@ from habilis.api import Budget, BudgetTracker
 from habilis.api.batches import Staleness, file_warnings, has_side_effects
 from habilis.api.conversations import Conversation
 from habilis.batch.resume import RowConversations
-from habilis.batch.rows import Row, Table, normal
+from habilis.batch.rows import Row, Table, column_key
 from habilis.batch.tasks import Task
 from habilis.entries import Status
 from habilis.errors import HabilisError, ModelError, QuotaExhausted, StoreError, UsageError
+from habilis.text import Text
 from habilis.transcript import Usage
 
 # A wrong key or a model that does not exist would fail every row alike.
@@ -51,12 +52,16 @@ class Batch:
         self, task: Task, table: Table, *, concurrency: int = 8, budget: Budget | None = None
     ) -> None:
         if concurrency < 1:
-            raise UsageError("The concurrency must be at least 1.")
+            raise UsageError(Text("The concurrency must be at least 1."))
         if missing := [
-            name for name in task.wanted if normal(name) not in map(normal, table.columns)
+            name for name in task.wanted if column_key(name) not in map(column_key, table.columns)
         ]:
             raise UsageError(
-                f"There is no column {', '.join(missing)}. There are: {', '.join(table.columns)}."
+                Text(
+                    "There is no column {missing}. There are: {columns}.",
+                    missing=", ".join(missing),
+                    columns=", ".join(table.columns),
+                )
             )
         self._task, self._table, self._concurrency = task, table, concurrency
         self.outcomes = [RowOutcome(row) for row in table.rows]

@@ -14,10 +14,11 @@ from habilis.api import Approver, RunRequest, Runtime, result_of
 from habilis.api.agent import BaseAgent
 from habilis.api.conversations import Conversation
 from habilis.arguments import alternatives, child_schema, parse, with_decimals
-from habilis.batch.rows import FILE, Row, Table, normal
+from habilis.batch.rows import FILE, Row, Table, column_key
 from habilis.entries import Allow
 from habilis.errors import ToolError, UsageError
 from habilis.literals import as_written, decode_exact
+from habilis.text import Text
 from habilis.transcript import ToolSpec
 from habilis.values import as_text
 
@@ -80,7 +81,7 @@ class PromptTask(Task):
 
     def __init__(self, agent: BaseAgent, prompt: str, attach: Sequence[str] = ()) -> None:
         if not prompt.strip():
-            raise UsageError("The prompt is empty.")
+            raise UsageError(Text("The prompt is empty."))
         super().__init__(agent.runtime, agent.defaults, attach)
         self._prompt = prompt
         self._named = [name for name in _PLACEHOLDER.findall(prompt) if name]
@@ -133,7 +134,9 @@ class ToolTask(Task):
         """Give each file of a glob to the tool's first parameter that is a Path."""
         paths = [name for name in self._open if self._fits(name, "format", "path")]
         if not paths:
-            raise UsageError(f"{self._spec.name} has no Path parameter to take the files.")
+            raise UsageError(
+                Text("{tool} has no Path parameter to take the files.", tool=self._spec.name)
+            )
         self._columns = {paths[0]: FILE}
 
     @property
@@ -167,9 +170,9 @@ class ToolTask(Task):
         return parse(call.arguments) == self._arguments(row, table)
 
     def _arguments(self, row: Row, table: Table) -> dict[str, Any]:
-        cells = {normal(column): value for column, value in row.values.items()}
+        cells = {column_key(column): value for column, value in row.values.items()}
         given = {
-            name: cells[key] for name, c in self._columns.items() if (key := normal(c)) in cells
+            name: cells[key] for name, c in self._columns.items() if (key := column_key(c)) in cells
         }
         if not table.typed:
             required = self._spec.parameters.get("required", ())
@@ -200,9 +203,9 @@ class ToolTask(Task):
 
 def _cell(row: Row, column: str) -> Any:
     for name, value in row.values.items():
-        if normal(name) == normal(column):
+        if column_key(name) == column_key(column):
             return value
-    raise UsageError(f"The row has no {column}.")
+    raise UsageError(Text("The row has no {column}.", column=column))
 
 
 def _text(value: Any) -> str:

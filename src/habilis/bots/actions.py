@@ -11,6 +11,7 @@ from habilis.bots.services import Service, graphql_body
 from habilis.bots.templates import DataTemplate, DocumentTemplate, Template
 from habilis.errors import ToolError
 from habilis.gate import CallContext, Tool
+from habilis.text import Text
 from habilis.transcript import ToolSpec
 from habilis.values import as_text
 
@@ -95,7 +96,7 @@ class GraphQlAction(RestAction):
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Any:
         reply = await self.service.call(arguments, context, graphql_body(arguments))
         if isinstance(reply, dict) and reply.get("errors") and not reply.get("data"):
-            raise ToolError(f"The query failed: {as_text(reply['errors'])}")
+            raise ToolError(Text("The query failed: {errors}", errors=as_text(reply["errors"])))
         return reply
 
 
@@ -104,7 +105,7 @@ class Emit:
 
     def __init__(self, data: dict[str, Any]) -> None:
         if not isinstance(data.get("agent"), str):
-            raise ValueError("emit_data.agent must name the bot to hand over to")
+            raise ValueError(Text("emit_data.agent must name the bot to hand over to"))
         self.data = DataTemplate(data)
         self.names = self.data.names
         self.fixed_target: str | None = None if Template(data["agent"]).names else data["agent"]
@@ -133,7 +134,9 @@ def read_action(given: Any, folder: BotFolder) -> Action | Emit | None:
             return MessageAction(_required(keys.message, "message"))
         case "rest" | "graphQL":
             if keys.method.upper() not in ("GET", "POST"):
-                raise ValueError(f"the method must be GET or POST, not {keys.method}")
+                raise ValueError(
+                    Text("the method must be GET or POST, not {method}", method=keys.method)
+                )
             headers = {name: str(value) for name, value in keys.headers.items()}
             service = Service(_required(keys.url, "url"), headers, keys.appkey)
             return (RestAction if keys.type == "rest" else GraphQlAction)(
@@ -147,11 +150,14 @@ def read_action(given: Any, folder: BotFolder) -> Action | Emit | None:
         case "debug":
             return DebugAction()
     raise ValueError(
-        f"the type {keys.type!r} is none of message_template, rest, graphQL, data_url, emit, debug"
+        Text(
+            "the type {type!r} is none of message_template, rest, graphQL, data_url, emit, debug",
+            type=keys.type,
+        )
     )
 
 
 def _required(value: str | None, key: str) -> str:
     if value is None:
-        raise ValueError(f"this type of action needs the key {key}")
+        raise ValueError(Text("this type of action needs the key {key}", key=key))
     return value

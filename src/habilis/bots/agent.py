@@ -21,6 +21,7 @@ from habilis.loop import PromptConfig
 from habilis.models import Model
 from habilis.runner.assembly import AgentConfig, RunConfig, assemble, server_configs
 from habilis.runner.resources import Resources
+from habilis.text import Text, message_of
 from habilis.tools import tool
 from habilis.tools.mcp import ServerConfig, with_distinct_prefixes
 from habilis.transcript import ToolSpec
@@ -116,13 +117,15 @@ class BotRegistry:
 
 def _from_module(bot: Bot, function: Function, spec: ToolSpec, found: Any) -> Tool:
     if not callable(found):
-        raise ManifestError(bot.path, "module", f"it has no function named {function.name}")
+        raise ManifestError(
+            bot.path, "module", Text("it has no function named {function}", function=function.name)
+        )
     action = ModuleFunction(found, function.parameters is None, bot.manifest.result_form)
     if function.parameters is None:
         try:
             hinted = tool(action.tool.function, name=function.name).spec
         except UsageError as error:
-            raise ManifestError(bot.path, "module", str(error)) from None
+            raise ManifestError(bot.path, "module", message_of(error)) from None
         spec = ToolSpec(spec.name, spec.description or hinted.description, hinted.parameters)
     asks = function.name in bot.manifest.approve or action.tool.needs_approval
     made = BotFunction(spec, action, asks, bot.ends_on_result)

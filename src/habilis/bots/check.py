@@ -8,10 +8,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from habilis.bots.actions import RestAction
-from habilis.bots.discovery import find_bot, manifests_in, real
+from habilis.bots.discovery import find_bot, manifests_in, resolve_links
 from habilis.bots.files import ManifestError
 from habilis.bots.manifest import Bot
 from habilis.errors import UsageError
+from habilis.text import Text
 
 
 class Finding(Struct, frozen=True):
@@ -42,10 +43,10 @@ def _manifests(given: str, home: Path) -> list[Path]:
     if not os.path.isdir(given):
         return [find_bot(given, home)]
     top = Path(given, "manifests") if Path(given, "manifests").is_dir() else Path(given)
-    folders = [top, *sorted(top.glob("*/"))] if real(top).name == "manifests" else [top]
-    if found := [real(path) for folder in folders for path in manifests_in(folder)]:
+    folders = [top, *sorted(top.glob("*/"))] if resolve_links(top).name == "manifests" else [top]
+    if found := [resolve_links(path) for folder in folders for path in manifests_in(folder)]:
         return found
-    raise UsageError(f"There is no manifest in {given}.")
+    raise UsageError(Text("There is no manifest in {given}.", given=given))
 
 
 def _report(path: Path, home: Path) -> CheckReport:

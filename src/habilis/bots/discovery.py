@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from habilis.bots.files import ManifestError, is_set, located_errors, read_data
 from habilis.errors import UsageError
+from habilis.text import Text
 
 SHIPPED = Path(__file__).resolve().with_name("shipped")
 SUFFIXES = (".json", ".yaml", ".yml")
@@ -63,12 +64,16 @@ def find_bot(given: str | os.PathLike[str], home: Path) -> Path:
     """
     path = Path(given).expanduser()
     if not isinstance(given, str) or os.sep in given or path.suffix.lower() in SUFFIXES:
-        return real(path)
+        return resolve_links(path)
     known = known_bots(home)
-    if found := known.get(normal(given)):
-        return real(found)
+    if found := known.get(normalize_name(given)):
+        return resolve_links(found)
     raise UsageError(
-        f"No bot is named {given!r}. Give a manifest's path, or one of: {', '.join(sorted(known))}."
+        Text(
+            "No bot is named {given!r}. Give a manifest's path, or one of: {known}.",
+            given=given,
+            known=", ".join(sorted(known)),
+        )
     )
 
 
@@ -79,7 +84,7 @@ def known_bots(home: Path) -> dict[str, Path]:
 
 def is_known(path: Path, home: Path) -> bool:
     """Whether the manifest at that real path is shipped or installed."""
-    return path.parent == SHIPPED or path in map(real, bots_in(home / "bots").values())
+    return path.parent == SHIPPED or path in map(resolve_links, bots_in(home / "bots").values())
 
 
 def default_in(folder: Path) -> Path | None:
@@ -98,7 +103,9 @@ def manifests_in(folder: Path) -> list[Path]:
     try:
         names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
     except OSError as error:
-        raise UsageError(f"Cannot read {folder}: {error.strerror}") from None
+        raise UsageError(
+            Text("Cannot read {folder}: {reason}", folder=folder, reason=error.strerror)
+        ) from None
     return [
         folder / name
         for name in names
@@ -111,14 +118,14 @@ def read_keys(path: Path) -> dict[str, Any]:
     with located_errors(path):
         keys = read_data(path)
     if not isinstance(keys, dict):
-        raise ManifestError(path, "", "a manifest is a set of keys, such as title and prompt")
+        raise ManifestError(path, "", Text("a manifest is a set of keys, such as title and prompt"))
     return {key: value for key, value in keys.items() if value is not None}
 
 
 def unsupported(path: Path, keys: Mapping[str, Any]) -> ManifestError | None:
     """Return the error for a key that Habilis cannot run, if the manifest uses one."""
     used = [key for key in UNSUPPORTED if is_set(keys.get(key))]
-    return ManifestError(path, used[0], "this key is not supported yet") if used else None
+    return ManifestError(path, used[0], Text("this key is not supported yet")) if used else None
 
 
 def samples_in(keys: Mapping[str, Any]) -> dict[str, str]:
@@ -126,14 +133,14 @@ def samples_in(keys: Mapping[str, Any]) -> dict[str, str]:
 
 
 def name_of(path: Path) -> str:
-    return normal(path.stem)
+    return normalize_name(path.stem)
 
 
-def normal(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Normalize a bot's name. macOS may store ガ as two characters, where a keyboard types one."""
     return unicodedata.normalize("NFC", name)
 
 
-def real(path: Path) -> Path:
+def resolve_links(path: Path) -> Path:
     """Resolve a path's links, whether or not it exists."""
     return Path(os.path.realpath(path))

@@ -11,6 +11,7 @@ import msgspec
 
 from habilis.constants import OUTPUTS
 from habilis.errors import UsageError
+from habilis.text import Text, joined, message_of
 from habilis.values import nests_deeper
 
 MAX_BYTES = 2**20
@@ -21,9 +22,9 @@ _PRIVATE_IN_HOME = ("secrets", "config.toml", "habilis.db", OUTPUTS)
 class ManifestError(UsageError):
     """What is wrong with a manifest. `key` is empty if it is the file as a whole."""
 
-    def __init__(self, file: Path, key: str, cause: str) -> None:
-        super().__init__(": ".join(filter(None, [str(file), key, cause])))
-        self.file, self.key, self.cause = file, key, cause
+    def __init__(self, file: Path, key: str, cause: Text | str) -> None:
+        super().__init__(joined(": ", [str(file), key, cause]))
+        self.file, self.key, self.cause = file, key, str(cause)
 
 
 @contextmanager
@@ -35,23 +36,29 @@ def located_errors(file: Path, key: str = "") -> Iterator[None]:
         cause, _, place = str(error).partition(" - at `$")
         raise ManifestError(file, (key + place.rstrip("`")).lstrip("."), cause) from None
     except ValueError as error:
-        raise ManifestError(file, key, str(error)) from None
+        raise ManifestError(file, key, message_of(error)) from None
 
 
 def read_text(path: Path) -> str:
     """Read a UTF-8 or UTF-16 file of limited size. Raises ValueError."""
     if not os.path.isfile(path):
-        raise ValueError(f"there is no file {path}")
+        raise ValueError(Text("there is no file {path}", path=path))
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise ValueError(f"{path.name} is larger than {MAX_BYTES >> 20} MiB")
+            raise ValueError(
+                Text("{file} is larger than {max_mb} MiB", file=path.name, max_mb=MAX_BYTES >> 20)
+            )
         text = data.decode(json.detect_encoding(data))
     except OSError as error:
-        raise ValueError(f"cannot read {path.name}: {error.strerror}") from None
+        raise ValueError(
+            Text("cannot read {file}: {reason}", file=path.name, reason=error.strerror)
+        ) from None
     except UnicodeError:
-        raise ValueError(f"{path.name} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+        raise ValueError(
+            Text("{file} is not UTF-8 or UTF-16 text; save it as UTF-8", file=path.name)
+        ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -68,11 +75,15 @@ def read_data(path: Path) -> Any:
         _check_depth(value)
         return msgspec.json.decode(msgspec.json.encode(value))
     except json.JSONDecodeError as error:
-        raise ValueError(f"line {error.lineno} is not valid JSON: {error.msg}") from None
+        raise ValueError(
+            Text("line {line} is not valid JSON: {problem}", line=error.lineno, problem=error.msg)
+        ) from None
     except RecursionError:
-        raise ValueError(f"it nests more than {MAX_DEPTH} deep") from None
+        raise ValueError(Text("it nests more than {max_depth} deep", max_depth=MAX_DEPTH)) from None
     except (TypeError, UnicodeError) as error:
-        raise ValueError(f"it holds something that JSON cannot: {error}") from None
+        raise ValueError(
+            Text("it holds something that JSON cannot: {error}", error=error)
+        ) from None
 
 
 def is_set(flag: Any) -> bool:
@@ -92,11 +103,18 @@ class BotFolder:
         """Resolve a path in the manifest. Raises ValueError if the bot may not read it."""
         path = Path(os.path.realpath(self.root / named.replace("\\", "/")))
         if not path.is_relative_to(self.root):
-            raise ValueError(f"{named} is outside the bot's folder, {self.root}")
+            raise ValueError(
+                Text("{named} is outside the bot's folder, {root}", named=named, root=self.root)
+            )
         hidden = any(part.startswith(".") for part in path.relative_to(self.root).parts)
         is_private = any(path.is_relative_to(self._home / name) for name in _PRIVATE_IN_HOME)
         if hidden or is_private or path.suffix == ".env":
-            raise ValueError(f"{named} is a hidden file or may hold keys, so a bot cannot read it")
+            raise ValueError(
+                Text(
+                    "{named} is a hidden file or may hold keys, so a bot cannot read it",
+                    named=named,
+                )
+            )
         return path
 
 

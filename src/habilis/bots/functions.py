@@ -17,6 +17,7 @@ from habilis.bots.files import BotFolder, located_errors, read_data, read_text
 from habilis.constants import BUILT_INS
 from habilis.errors import ToolError
 from habilis.gate import CallContext
+from habilis.text import Text
 from habilis.tools.functions import NAME, FunctionTool
 from habilis.values import as_text
 
@@ -48,9 +49,11 @@ def read_functions(
         key = f"functions.{function.name}"
         with located_errors(manifest, key):
             if not NAME.fullmatch(function.name):
-                raise ValueError("models take a name of at most 64 ASCII letters, digits, _ or -")
+                raise ValueError(
+                    Text("models take a name of at most 64 ASCII letters, digits, _ or -")
+                )
             if function.name in functions or function.name in BUILT_INS:
-                raise ValueError("another function, or a built-in tool, has this name")
+                raise ValueError(Text("another function, or a built-in tool, has this name"))
             if function.parameters is not None:
                 for name in _normalize_schema(function, function.parameters, agents):
                     warn(key, f"{name} is required but is no parameter, so it is not asked for")
@@ -67,12 +70,14 @@ def _normalize_schema(
     give them. SlashGPT checks none.
     """
     if schema.setdefault("type", "object") != "object":
-        raise ValueError("the type of its parameters must be object")
+        raise ValueError(Text("the type of its parameters must be object"))
     try:
         ArgumentValidator(schema)
     except ToolError as error:
         reason = str(error.__cause__).partition("\n")[0]
-        raise ValueError(f"its parameters are not a valid JSON Schema: {reason}") from None
+        raise ValueError(
+            Text("its parameters are not a valid JSON Schema: {reason}", reason=reason)
+        ) from None
     properties = schema.setdefault("properties", {})
     if agents and function.name == "categorize" and isinstance(properties.get("category"), dict):
         properties["category"]["enum"] = list(agents)
@@ -90,9 +95,16 @@ class BotModule:
         try:
             self._syntax = ast.parse(self.source, path)
         except SyntaxError as error:
-            raise ValueError(f"{path.name}, line {error.lineno}: {error.msg}") from None
+            raise ValueError(
+                Text(
+                    "{file}, line {line}: {problem}",
+                    file=path.name,
+                    line=error.lineno,
+                    problem=error.msg,
+                )
+            ) from None
         except (RecursionError, MemoryError):
-            raise ValueError(f"{path.name} nests too deeply") from None
+            raise ValueError(Text("{file} nests too deeply", file=path.name)) from None
 
     @property
     def public_functions(self) -> list[str]:
@@ -116,7 +128,14 @@ class BotModule:
         try:
             exec(compile(self._syntax, self.path, "exec"), vars(module))
         except (Exception, SystemExit) as error:
-            raise ValueError(f"{self.path.name} raised {type(error).__name__}: {error}") from error
+            raise ValueError(
+                Text(
+                    "{name} raised {kind}: {error}",
+                    name=self.path.name,
+                    kind=type(error).__name__,
+                    error=error,
+                )
+            ) from error
         return module
 
 

@@ -15,6 +15,7 @@ from habilis.entries import BotState, HandedOver, Subject
 from habilis.errors import ToolError
 from habilis.gate import CallContext, Tool
 from habilis.store import Journal
+from habilis.text import Text
 from habilis.transcript import ToolSpec
 from habilis.values import as_text
 
@@ -49,19 +50,18 @@ class HandOver(Tool):
         commands = [server.label for server in target.servers if server.entry.command]
         if commands and not self._registry.may_run_module(target, state):
             raise ToolError(
-                f"Cannot hand over: the bot {target.name} would start `{commands[0]}`, and the "
-                "person did not name or install it."
+                Text(
+                    "Cannot hand over: the bot {bot} would start `{command}`, and the user did "
+                    "not name or install it.",
+                    bot=target.name,
+                    command=commands[0],
+                )
             )
         if target.module and not self._registry.may_run_module(target, state):
-            text = (
-                f"The bot {target.name}, which you did not name or install, runs "
-                f"{target.module.path} with your full rights. Hand over to it?"
-            )
             await context.confirm(
                 self.spec.name,
-                text,
-                target.module.source,
-                kind="bot_module",
+                "bot_module",
+                detail=target.module.source,
                 subject=Subject(bot=target.name, module=str(target.module.path)),
             )
 
@@ -77,7 +77,7 @@ class HandOver(Tool):
         try:
             self._registry.config(state)  # While a failure can still go back to this bot.
         except ManifestError as error:
-            raise ToolError(f"Cannot hand over: {error}") from None
+            raise ToolError(Text("Cannot hand over: {error}", error=error)) from None
         message = as_text(data["message"]) if data.get("message") else ""
         initiate = is_set(data.get("initiate"))
         await context.journal.save(HandedOver(context.id, state, message, initiate))
@@ -87,13 +87,16 @@ class HandOver(Tool):
         journal = context.journal
         state, earlier = journal.bot_state, hand_over_in(journal, dict(journal.unanswered))
         if state is None:
-            raise ToolError("Only a bot's run can be handed over.")
+            raise ToolError(Text("Only a bot's run can be handed over."))
         if earlier and earlier.call != context.id:
-            raise ToolError("Not handed over: the conversation can go to one bot at a time.")
+            raise ToolError(Text("Not handed over: the conversation can go to one bot at a time."))
         if state.hand_overs >= MAX_HAND_OVERS:
             raise ToolError(
-                f"Not handed over: this request has reached the limit of {MAX_HAND_OVERS} "
-                "hand-overs. Tell the person what is still undone."
+                Text(
+                    "Not handed over: this request has reached the limit of {max_hand_overs} "
+                    "hand-overs. Tell the person what is still undone.",
+                    max_hand_overs=MAX_HAND_OVERS,
+                )
             )
         return state
 
@@ -101,14 +104,16 @@ class HandOver(Tool):
         try:
             return self._registry.bot(self._path(arguments, state))
         except (ValueError, ManifestError) as error:
-            raise ToolError(f"Cannot hand over: {error}") from None
+            raise ToolError(Text("Cannot hand over: {error}", error=error)) from None
 
     def _path(self, arguments: dict[str, Any], state: BotState) -> Path:
-        name = discovery.normal(str(self._emit.data.fill(arguments)["agent"]))
-        agents = [*map(discovery.normal, self._bot.manifest.agents)]
+        name = discovery.normalize_name(str(self._emit.data.fill(arguments)["agent"]))
+        agents = [*map(discovery.normalize_name, self._bot.manifest.agents)]
         declared = self._emit.fixed_target is not None or name in agents
         if agents and not declared:
-            raise ValueError(f"{name!r} is not one of {', '.join(agents)}")
+            raise ValueError(
+                Text("{name!r} is not one of {agents}", name=name, agents=", ".join(agents))
+            )
         return self._bot.find_target(name, declared)
 
 

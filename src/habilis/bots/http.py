@@ -10,6 +10,7 @@ from habilis.errors import Outage, ToolError
 from habilis.gate import CallContext
 from habilis.models.endpoint import Endpoint
 from habilis.models.transport import CONNECT_SECONDS, ssl_context
+from habilis.text import Text
 
 MAX_REPLY_BYTES = 4 * 2**20
 MAX_REDIRECTS = 5
@@ -64,9 +65,16 @@ async def _follow_redirects(
                 return response.status, await _read(response)
             next_url = url.join(URL(response.headers["location"]))
         if has_key or data is not None or next_url.origin() != url.origin():
-            raise ToolError(f"The server redirects to {next_url.origin()}, which is not followed.")
+            raise ToolError(
+                Text(
+                    "The server redirects to {origin}, which is not followed.",
+                    origin=next_url.origin(),
+                )
+            )
         url = next_url
-    raise ToolError(f"The server redirects more than {MAX_REDIRECTS} times.")
+    raise ToolError(
+        Text("The server redirects more than {max_redirects} times.", max_redirects=MAX_REDIRECTS)
+    )
 
 
 async def _send_once(
@@ -78,7 +86,7 @@ async def _send_once(
     except aiohttp.ClientConnectorError:
         raise
     except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
-        raise Outage("The server hung up.") from None
+        raise Outage(Text("The server hung up.")) from None
 
 
 async def _read(response: aiohttp.ClientResponse) -> str:
@@ -86,7 +94,9 @@ async def _read(response: aiohttp.ClientResponse) -> str:
     async for chunk in response.content.iter_chunked(2**16):
         data += chunk
         if len(data) > MAX_REPLY_BYTES:
-            raise ToolError(f"The reply is larger than {MAX_REPLY_BYTES >> 20} MiB.")
+            raise ToolError(
+                Text("The reply is larger than {max_mb} MiB.", max_mb=MAX_REPLY_BYTES >> 20)
+            )
     try:
         return data.decode(response.charset or "utf-8-sig", errors="replace")
     except LookupError:

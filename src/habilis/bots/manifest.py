@@ -13,6 +13,7 @@ from habilis.bots import discovery
 from habilis.bots.actions import Action, Emit, read_action
 from habilis.bots.files import BotFolder, ManifestError, is_set, located_errors, read_text
 from habilis.bots.functions import BotModule, Function, read_functions
+from habilis.text import Text
 from habilis.tools.mcp import from_manifest
 
 MAX_PLACEHOLDERS = 100
@@ -106,16 +107,18 @@ class Bot:
 
     def find_target(self, name: str, declared: bool = True) -> Path:
         """Find a bot beside this one or, if the manifest names it itself, an installed one."""
-        name = discovery.normal(name)
+        name = discovery.normalize_name(name)
         parent = self.path.parent
         beside = discovery.bots_in(parent).get(name)
-        if beside and discovery.real(beside).parent == parent:
-            return discovery.real(beside)
+        if beside and discovery.resolve_links(beside).parent == parent:
+            return discovery.resolve_links(beside)
         if declared and (known := discovery.known_bots(self._home).get(name)):
-            return discovery.real(known)
-        raise ValueError(f"there is no bot named {name!r} in {parent}")
+            return discovery.resolve_links(known)
+        raise ValueError(
+            Text("there is no bot named {name!r} in {parent}", name=name, parent=parent)
+        )
 
-    def warn(self, key: str, cause: str) -> None:
+    def warn(self, key: str, cause: Text | str) -> None:
         self.warnings.append(ManifestError(self.path, key, cause))
 
     def _read_agents(self) -> str:
@@ -144,23 +147,31 @@ class Bot:
         for name in self.functions:
             if name not in actions and not self.module:
                 actions[name] = None
-                self.warn("functions", f"{name} has no action, so it only answers Success")
+                self.warn(
+                    "functions", Text("{name} has no action, so it only answers Success", name=name)
+                )
             elif name not in actions and self.module and not self.module.may_define(name):
                 raise ManifestError(
-                    self.path, "module", f"{self.module.path.name} does not define {name}"
+                    self.path,
+                    "module",
+                    Text(
+                        "{module} does not define {name}", module=self.module.path.name, name=name
+                    ),
                 )
         return actions
 
     def _check_action(self, name: str, action: Action | Emit | None) -> None:
         key = f"actions.{name}"
         if name not in self.functions:
-            self.warn(key, "no function has this name")
+            self.warn(key, Text("no function has this name"))
         elif action is None:
-            self.warn(key, "it has no type, so it only answers Success")
+            self.warn(key, Text("it has no type, so it only answers Success"))
         else:
             declared = (self.functions[name].parameters or {}).get("properties", {})
             for field in dict.fromkeys(used for used in action.names if used not in declared):
-                self.warn(key, f"{{{field}}} is not one of the function's parameters")
+                self.warn(
+                    key, Text("{{{field}}} is not one of the function's parameters", field=field)
+                )
         if isinstance(action, Emit) and action.fixed_target is not None:
             with located_errors(self.path, f"{key}.emit_data.agent"):
                 if error := discovery.summarize(self.find_target(action.fixed_target)).error:
@@ -177,19 +188,35 @@ class Bot:
     def _require_functions(self, key: str, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.functions:
-                raise ManifestError(self.path, key, f"the bot has no function named {name!r}")
+                raise ManifestError(
+                    self.path, key, Text("the bot has no function named {name!r}", name=name)
+                )
 
     def _check_prompt(self) -> None:
         used = _PLACEHOLDER.findall("\n".join(_lines(self.manifest.prompt)))
         if len(used) > MAX_PLACEHOLDERS:
             raise ManifestError(
-                self.path, "prompt", f"it has more than {MAX_PLACEHOLDERS} placeholders"
+                self.path,
+                "prompt",
+                Text(
+                    "it has more than {max_placeholders} placeholders",
+                    max_placeholders=MAX_PLACEHOLDERS,
+                ),
             )
         for placeholder, key in _SOURCES.items():
             if placeholder in used and not self.keys.get(key):
-                self.warn("prompt", f"{{{placeholder}}} stays as it is, since there is no {key}")
+                self.warn(
+                    "prompt",
+                    Text(
+                        "{{{placeholder}}} stays as it is, since there is no {key}",
+                        placeholder=placeholder,
+                        key=key,
+                    ),
+                )
         if self.manifest.form and "{question}" not in self.manifest.form:
-            raise ManifestError(self.path, "form", "without {question}, the request would be lost")
+            raise ManifestError(
+                self.path, "form", Text("without {{question}}, the request would be lost")
+            )
 
 
 def _lines(given: Lines) -> list[str]:

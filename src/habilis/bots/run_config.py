@@ -20,6 +20,7 @@ from habilis.models.remote import RemoteModel
 from habilis.prompts import prompt
 from habilis.runner.assembly import ReadOutput, RunConfig, notices
 from habilis.store import Journal
+from habilis.text import Text
 from habilis.tools.discovery import announce
 from habilis.transcript import Message, Reply
 
@@ -130,7 +131,9 @@ class _BotLoop(Loop):
     def accepts_answer(self, reply: Reply) -> bool:
         could_call = reply.usage.model_calls and self.journal.rounds < self.max_rounds
         if could_call and (name := self.required_tool()):
-            mismatch = OutputMismatch(f"The bot must call {name}, and the model did not.")
+            mismatch = OutputMismatch(
+                Text("The bot must call {name}, and the model did not.", name=name)
+            )
             self.correct(mismatch, f"You must call {name} now.")
             return False
         return True

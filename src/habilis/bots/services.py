@@ -12,6 +12,7 @@ from habilis.errors import Outage, Rejected, ToolError, UsageError
 from habilis.gate import CallContext
 from habilis.models.endpoint import Endpoint
 from habilis.settings import environment
+from habilis.text import Text
 from habilis.values import as_text, clip
 
 KEY_PREFIX = "SLASH_GPT_ENV_"
@@ -27,14 +28,14 @@ class Service:
 
     def __init__(self, url: str, headers: Mapping[str, str], appkey: str) -> None:
         if not (match := _URL.fullmatch(url.strip())):
-            raise ValueError("the url must start with http:// or https:// and a fixed host")
+            raise ValueError(Text("the url must start with http:// or https:// and a fixed host"))
         for name in headers:
             if not _HEADER_NAME.fullmatch(name) or name.lower() in _ROUTING_HEADERS:
-                raise ValueError(f"the header {name!r} cannot be set")
+                raise ValueError(Text("the header {name!r} cannot be set", name=name))
         try:
             self._origin, self.host = match[1], urlsplit(Endpoint(match[1], "", "", {}).base)
         except UsageError:
-            raise ValueError("the url's host or port is not valid") from None
+            raise ValueError(Text("the url's host or port is not valid")) from None
         self._path, self._query = Template(match[2]), Template(match[3])
         self._headers = {name.lower(): Template(text) for name, text in headers.items()}
         templates = [self._path, self._query, *self._headers.values()]
@@ -42,7 +43,9 @@ class Service:
         self.names = [name for name in names if name != "appkey"]
         self.variable = KEY_PREFIX + appkey if "appkey" in names else None
         if self.variable and not re.fullmatch(r"\w+", appkey, re.ASCII):
-            raise ValueError("it uses {appkey}, so appkey must name a key, such as SHOP_API_KEY")
+            raise ValueError(
+                Text("it uses {{appkey}}, so appkey must name a key, such as SHOP_API_KEY")
+            )
 
     async def call(self, arguments: Arguments, context: CallContext, body: Any = None) -> Any:
         """POST `body` as JSON, or GET without one. The key is in nothing that comes back."""
@@ -64,7 +67,14 @@ class Service:
         if status >= 300:
             excerpt = clip(as_text(reply), MAX_ERROR_BODY)
             failure = {4: Rejected, 5: Outage}.get(status // 100, ToolError)
-            raise failure(f"{self.host.netloc} answered HTTP {status}: {excerpt}")
+            raise failure(
+                Text(
+                    "{host} answered HTTP {status}: {excerpt}",
+                    host=self.host.netloc,
+                    status=status,
+                    excerpt=excerpt,
+                )
+            )
         return reply
 
     def _key(self, environ: Mapping[str, str]) -> str:
@@ -74,11 +84,16 @@ class Service:
         host, comma, rest = environ.get(self.variable, "").partition(",")
         key = (rest if comma else host).strip()
         if not key:
-            raise ToolError(f"The key is not set. The person must set {self.variable}.")
+            raise ToolError(
+                Text("The key is not set. The user must set {variable}.", variable=self.variable)
+            )
         if comma and host.strip().lower() not in (self.host.netloc.lower(), self.host.hostname):
             raise ToolError(
-                f"{self.variable} is bound to another host than {self.host.netloc}, "
-                "so nothing was sent."
+                Text(
+                    "{variable} is bound to another host than {host}, so nothing was sent.",
+                    variable=self.variable,
+                    host=self.host.netloc,
+                )
             )
         return key
 
@@ -86,7 +101,7 @@ class Service:
         """Fill in the URL's path and query."""
         path = self._path.fill(values, _path_segment)
         if self._path.names and {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
-            raise ToolError("An argument must not put . or .. into the URL's path.")
+            raise ToolError(Text("An argument must not put . or .. into the URL's path."))
         # The manifest's own text may hold spaces or Japanese.
         return quote(path + self._query.fill(values, _percent_encode), safe="%/?:@!$&'()*+,;=[]")
 
@@ -98,13 +113,13 @@ def graphql_body(arguments: Arguments) -> dict[str, Any]:
     """
     query = str(arguments.get("query", "")).strip()
     if re.match(r"(mutation|subscription)\b", query):
-        raise ToolError("Only a query can be sent.")
+        raise ToolError(Text("Only a query can be sent."))
     body = {"query": query if re.match(r"query\b", query) else f"query {query}"}
     variables = arguments.get("variables")
     if isinstance(variables, str):
         variables = _decode_json(variables)
     if variables and not isinstance(variables, dict):
-        raise ToolError("The variables must be a JSON object.")
+        raise ToolError(Text("The variables must be a JSON object."))
     return body | ({"variables": variables} if variables else {})
 
 
@@ -119,13 +134,15 @@ def _percent_encode(text: str) -> str:
 
 def _path_segment(text: str) -> str:
     if not text:  # /users/{id} would turn into the list of all users.
-        raise ToolError("An argument in the URL's path must not be empty.")
+        raise ToolError(Text("An argument in the URL's path must not be empty."))
     return _percent_encode(text)
 
 
 def _header_value(text: str) -> str:
     if _CONTROL.search(text):
-        raise ToolError("A value in a header must not hold a line break or a control character.")
+        raise ToolError(
+            Text("A value in a header must not hold a line break or a control character.")
+        )
     return text
 
 

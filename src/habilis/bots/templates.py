@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from habilis.errors import ToolError
+from habilis.text import Text
 
 Arguments = Mapping[str, Any]
 _NAME = re.compile(r"[\w-]+")
@@ -41,7 +42,7 @@ class Template:
         try:
             self._parts = list(_FORMATTER.parse(text))
         except ValueError as error:
-            raise ValueError(f"{error}; write a brace as {{{{ or }}}}") from None
+            raise ValueError(Text("{error}; write a brace as {{{{ or }}}}", error=error)) from None
         self.names = [name for _, name, _, _ in self._parts if name is not None]
         for _, name, spec, conversion in self._parts:
             plain = _NAME.fullmatch(name or "") and _SPEC.fullmatch(spec or "")
@@ -49,7 +50,10 @@ class Template:
                 field = f"{name}!{conversion}" if conversion else name
                 field = f"{field}:{spec}" if spec else field
                 raise ValueError(
-                    f"{{{field}}} is not a plain argument name; write a brace as {{{{ or }}}}"
+                    Text(
+                        "{{{field}}} is not a plain argument name; write a brace as {{{{ or }}}}",
+                        field=field,
+                    )
                 )
         self.is_one_field = len(self.names) == 1 and text == f"{{{self.names[0]}}}"
 
@@ -64,7 +68,9 @@ class Template:
                     shown = _FORMATTER.convert_field(value, conversion)
                     text = "" if value is None else format(shown, spec or "")
                 except (ValueError, TypeError, OverflowError) as error:
-                    raise ToolError(f"Invalid argument {name!r}: {error}") from None
+                    raise ToolError(
+                        Text("Invalid argument {name!r}: {error}", name=name, error=error)
+                    ) from None
                 pieces.append(escape(text))
         return "".join(pieces)
 
@@ -104,7 +110,12 @@ class DocumentTemplate:
     def __init__(self, text: str, mime_type: str) -> None:
         self._type = mime_type.partition(";")[0].strip().lower()
         if not _MEDIA_TYPE.fullmatch(self._type):
-            raise ValueError(f"the mime_type {mime_type!r} should look like text/calendar")
+            raise ValueError(
+                Text(
+                    "the mime_type {mime_type!r} should look like text/calendar",
+                    mime_type=mime_type,
+                )
+            )
         self._whole = Template(text)
         self.names = [name for name in self._whole.names if name not in ("uid", "now")]
         unfolded = re.sub(r"\n[ \t]", "", text).split("\n") if self._type in _LINE_FORMATS else []
@@ -131,7 +142,9 @@ class _ContentLine:
         match = _CONTENT_LINE.fullmatch(line)
         self._name = re.split("[;:]", line)[0].upper()
         if not match or "{" in self._name:
-            raise ValueError(f"the template's line {line!r} must start with a name and a colon")
+            raise ValueError(
+                Text("the template's line {line!r} must start with a name and a colon", line=line)
+            )
         self._head, self._value = Template(match[1]), Template(match[2])
 
     def fill(self, arguments: Arguments) -> str:
@@ -153,8 +166,22 @@ class _ContentLine:
                 return f"{head}:{utc:%Y%m%dT%H%M%S}{'Z' if time.tzinfo else ''}"
         except (ValueError, OverflowError):
             pass
-        wanted = "20300131T090000" if "TZID=" in head.upper() else "20300131T090000Z, with a zone"
-        raise ToolError(f"{self._name} must be a time such as {wanted}, not {text!r}.")
+        name = self._name
+        if "TZID=" in head.upper():
+            raise ToolError(
+                Text(
+                    "{name} must be a time such as 20300131T090000, not {text!r}.",
+                    name=name,
+                    text=text,
+                )
+            )
+        raise ToolError(
+            Text(
+                "{name} must be a time such as 20300131T090000Z, with a zone, not {text!r}.",
+                name=name,
+                text=text,
+            )
+        )
 
 
 def _escape_for(media_type: str) -> Callable[[str], str]:
@@ -172,13 +199,19 @@ def _escape_text(value: str) -> str:
 
 def _require_one_line(value: str) -> str:
     if _CONTROL.search(value):
-        raise ToolError(f"{value!r} must not hold a line break or a control character.")
+        raise ToolError(
+            Text("{value!r} must not hold a line break or a control character.", value=value)
+        )
     return value
 
 
 def _checked_parameter(value: str) -> str:
     if re.search('[";:,]', value):
-        raise ToolError(f"{value!r} must not hold a quotation mark, comma, colon or semicolon.")
+        raise ToolError(
+            Text(
+                "{value!r} must not hold a quotation mark, comma, colon or semicolon.", value=value
+            )
+        )
     return _require_one_line(value)
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import yaml
 
+from habilis.text import Text
+
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4_000_000
 _TAG = "tag:yaml.org,2002:"
@@ -33,9 +35,13 @@ def parse_yaml(text: str, max_depth: int) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ValueError(f"line {line} is not valid YAML: {error.problem}") from None
+        raise ValueError(
+            Text("line {line} is not valid YAML: {problem}", line=line, problem=error.problem)
+        ) from None
     except (yaml.YAMLError, LookupError, AttributeError) as error:  # The latter from a wrong tag.
-        raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
+        raise ValueError(
+            Text("it is not valid YAML: {problem}", problem=" ".join(str(error).split()))
+        ) from None
 
 
 def _check_size(text: str, max_depth: int) -> None:
@@ -52,7 +58,11 @@ def _check_size(text: str, max_depth: int) -> None:
             values, characters = values + 1, characters + len(event.value)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in sizes:
-                raise ValueError(f"the alias *{event.anchor} is undefined or refers to itself")
+                raise ValueError(
+                    Text(
+                        "the alias *{anchor} is undefined or refers to itself", anchor=event.anchor
+                    )
+                )
             values += sizes[event.anchor][0]
             characters += sizes[event.anchor][1]
         elif isinstance(event, yaml.CollectionStartEvent):
@@ -65,6 +75,10 @@ def _check_size(text: str, max_depth: int) -> None:
             raise RecursionError
         if values > MAX_VALUES or characters > MAX_CHARACTERS:
             raise ValueError(
-                f"with its aliases written out it is over {MAX_VALUES:,} values "
-                f"or {MAX_CHARACTERS:,} characters"
+                Text(
+                    "with its aliases written out it is over {max_values:,} values or "
+                    "{max_characters:,} characters",
+                    max_values=MAX_VALUES,
+                    max_characters=MAX_CHARACTERS,
+                )
             )

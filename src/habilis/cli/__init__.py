@@ -1,5 +1,7 @@
 """The `habilis` command. Each command imports what it needs when it runs."""
 
+from habilis.text import Text
+
 
 def main() -> None:
     import os
@@ -16,7 +18,7 @@ def main() -> None:
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
         if any("\udc80" <= character <= "\udcff" for character in "".join(sys.argv[1:])):
-            raise UsageError("An argument is not text in this locale. Try LC_ALL=C.UTF-8.")
+            raise UsageError(Text("An argument is not text in this locale. Try LC_ALL=C.UTF-8."))
         app(prog_name="habilis", help_option_names=["-h", "--help"])
     except HabilisError as error:
         sys.exit(fail(error))

@@ -17,6 +17,7 @@ from habilis.cli.options import (
 )
 from habilis.cli.terminal import safe
 from habilis.errors import UsageError
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from habilis.api import Approver
@@ -55,10 +56,10 @@ async def batch(
     from habilis.cli.batch_progress import BatchProgress
 
     if (file is None) == (glob is None):
-        raise UsageError("Give either a FILE of rows or a --glob, in quotes.")
+        raise UsageError(Text("Give either a FILE of rows or a --glob, in quotes."))
     if (prompt is None) == (tool is None) or (tool and bot) or (prompt and args != "{}"):
         raise UsageError(
-            "Give either --prompt, with a --bot or not, or --tool, with --args or not."
+            Text("Give either --prompt, with a --bot or not, or --tool, with --args or not.")
         )
     if output:
         check_output(output, file)
@@ -108,7 +109,7 @@ async def _tool_task(
     try:
         fixed = parse(args)
     except ToolError as error:
-        raise UsageError(f"--args: {error}") from None
+        raise UsageError(Text("--args: {error}", error=error)) from None
     allow = permissions.allow()
     return ToolTask(runtime, spec, fixed, attach, allow=allow, approve=approve, queue=queue)
 

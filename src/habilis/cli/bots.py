@@ -7,6 +7,7 @@ from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import Json
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
+from habilis.text import Text
 
 HomeFolder = Annotated[str | None, Option(metavar="PATH", help="Folder for all state.")]
 
@@ -23,7 +24,7 @@ def list_bots(
     from habilis import bots
 
     if folder and not folder.is_dir():
-        raise UsageError(f"There is no folder {folder}.")
+        raise UsageError(Text("There is no folder {folder}.", folder=folder))
     state = _home(home)
     found = bots.list_bots(state, folder)
     if as_json:
@@ -65,7 +66,13 @@ def copy(folder: Annotated[Path, Argument(help="A folder that does not exist yet
     try:
         shutil.copytree(SHIPPED, folder, ignore=shutil.ignore_patterns("__pycache__"))
     except OSError as error:
-        raise UsageError(f"Cannot copy the bots to {folder}: {error.strerror or error}.") from None
+        raise UsageError(
+            Text(
+                "Cannot copy the bots to {folder}: {reason}.",
+                folder=folder,
+                reason=error.strerror or error,
+            )
+        ) from None
     note(f"Copied. Try: habilis chat --bot {folder / 'home.yaml'}")
 
 

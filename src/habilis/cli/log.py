@@ -6,6 +6,7 @@ from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import Home, Json
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from habilis.api import Runtime
@@ -23,7 +24,7 @@ async def log(
     runtime = home.runtime()
     if conversation is None:
         if delete:
-            raise UsageError("Name the conversation to delete: habilis log ID --delete")
+            raise UsageError(Text("Name the conversation to delete: habilis log ID --delete"))
         await _list(runtime, limit, as_json)
     elif delete:
         await _delete(runtime, conversation, as_json)

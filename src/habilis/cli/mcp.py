@@ -6,6 +6,7 @@ from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import Home, Json, ModelOptions, Permissions
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
+from habilis.text import Text
 
 
 @command
@@ -50,7 +51,7 @@ async def trust(
     if not revoke:
         tools = await library.trusted(name)
     elif name is None:
-        raise UsageError("Name the tool or the server that is to ask again.")
+        raise UsageError(Text("Name the tool or the server that is to ask again."))
     else:
         tools = await library.revoke_trust(name)
     if as_json:

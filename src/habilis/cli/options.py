@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from habilis.cli.command import Option
 from habilis.constants import DEFAULT_ROUNDS
 from habilis.errors import UsageError
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from habilis.api import Agent, Budget, RunRequest, Runtime
@@ -57,7 +58,7 @@ class ModelOptions(ToolLimits):
         """Raise UsageError if a model is named, which only a worker can do for a queued run."""
         if self.model or self.base_url or self.writer_model or self.examiner_model:
             raise UsageError(
-                "A queued run uses the worker's models. Give those flags to the worker."
+                Text("A queued run uses the worker's models. Give those flags to the worker.")
             )
 
 

@@ -14,6 +14,7 @@ from habilis.cli.options import (
     request_from,
 )
 from habilis.errors import UsageError
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from habilis.entries import Approval
@@ -75,7 +76,9 @@ async def resume(
     from habilis.cli.report import report_call, report_run
 
     if both := {*(deny or ())} & {*(approve or ()), *(always or ())}:
-        raise UsageError(f"{', '.join(sorted(both))} cannot be both approved and denied.")
+        raise UsageError(
+            Text("{both} cannot be both approved and denied.", both=", ".join(sorted(both)))
+        )
     given: dict[Approval, Names] = {"yes": approve, "always": always, "no": deny}
     answers = {call: answer for answer, calls in given.items() for call in calls or ()}
     runtime = models.runtime()

@@ -7,6 +7,7 @@ from habilis.cli.options import Home, Json, ModelOptions, Permissions, ToolLimit
 from habilis.cli.terminal import note, out
 from habilis.cli.tools import MAX_VERSION, Number, library_from, print_data, report, when
 from habilis.errors import UsageError
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -127,7 +128,9 @@ def _open_in_editor(paths: list["Path"]) -> None:
     try:
         subprocess.run([*shlex.split(editor), *paths], check=True)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        raise UsageError(f"The editor {editor!r} failed. Check $EDITOR. {error}") from error
+        raise UsageError(
+            Text("The editor {editor!r} failed. Check $EDITOR. {error}", editor=editor, error=error)
+        ) from error
 
 
 def _described(checked: "Tested") -> str:

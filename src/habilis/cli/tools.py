@@ -7,6 +7,7 @@ from habilis.cli.command import Argument, Option, command
 from habilis.cli.options import Home, Json, Names, Permissions, ToolLimits
 from habilis.cli.terminal import note, out, print_json
 from habilis.errors import UsageError
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from habilis.api.library import Library
@@ -155,7 +156,7 @@ async def grants(
     library = library_from(home)
     widens = always or internal or update
     if name is None and (revoke or widens):
-        raise UsageError("Name the tool whose grants are to change.")
+        raise UsageError(Text("Name the tool whose grants are to change."))
     if name is not None and revoke:
         await library.revoke(name)
         given = {}
@@ -200,7 +201,7 @@ async def keep(
     """Keep a plan as a routine, which runs with no model."""
     pairs = [text.split("=", 1) for text in param or ()]
     if any(len(pair) < 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
-        raise UsageError("Write each --param once, as NAME=LITERAL, such as month=2026-03.")
+        raise UsageError(Text("Write each --param once, as NAME=LITERAL, such as month=2026-03."))
     kept = await library_from(home).keep(
         conversation,
         name,

@@ -23,6 +23,7 @@ from habilis.library.tool_file import ToolFile, read_tool
 from habilis.library.version import Grant
 from habilis.prompts import prompt
 from habilis.sandbox import Program, Report
+from habilis.text import Text
 
 T = TypeVar("T")
 MAX_REPAIRS = 3
@@ -65,7 +66,14 @@ class Build:
         while isinstance(failure := outcome, FailedAttempt):
             self._report(failure.headline)
             if repairs == MAX_REPAIRS:
-                raise _failed(f"After {repairs} repairs", failure)
+                raise _failed(
+                    Text(
+                        "After {repairs} repairs: {problem}.",
+                        repairs=repairs,
+                        problem=failure.headline,
+                    ),
+                    failure,
+                )
             repairs += 1
             self._report(f"repairing, round {repairs} of {MAX_REPAIRS}")
             reply = await self._writer.ask(
@@ -74,7 +82,10 @@ class Build:
             if reply.dispute:
                 await self._resolve_dispute(objection(reply.dispute, source), failure)
             elif reply.file == source:
-                raise _failed("The repair changed nothing", failure)
+                raise _failed(
+                    Text("The repair changed nothing: {problem}.", problem=failure.headline),
+                    failure,
+                )
             else:
                 self._shown += failure.shown
             source = reply.file or source
@@ -87,7 +98,10 @@ class Build:
                 and outcome.repeats(failure)
                 and not lost_first_dispute
             ):
-                raise _failed("The repair fails in the same way", outcome)
+                raise _failed(
+                    Text("The repair fails in the same way: {problem}.", problem=outcome.headline),
+                    outcome,
+                )
         return await self._store(failure, repairs)
 
     async def _try_draft(self, source: str) -> _Proven | FailedAttempt:
@@ -105,7 +119,7 @@ class Build:
         except ToolError as error:
             return FailedAttempt("the file does not load", str(error))
         self._report("testing")
-        if failure := await self._cases.setback(candidate):
+        if failure := await self._cases.check(candidate):
             return failure
         report = await self._examine(candidate)
         if report.passed and self._shown:
@@ -126,13 +140,13 @@ class Build:
 
     def _read(self, source: str) -> ToolFile:
         if not source:
-            raise NotAdmitted("The reply had no file in a fenced block.")
+            raise NotAdmitted(Text("The reply had no file in a fenced block."))
         file = read_tool(self._task.name, source)
         check_kept(self._task.contract.signature, file.function)
         for package in file.needs.packages:
             package_name(package)
         if test_files.copies_a_row(source, self._task.private_rows):
-            raise NotAdmitted("The file copies a row of the person's data. Leave it out.")
+            raise NotAdmitted(Text("The file copies a row of the person's data. Leave it out."))
         return file
 
     async def _resolve_dispute(self, reason: str, failure: FailedAttempt) -> None:
@@ -140,7 +154,7 @@ class Build:
 
         The examiner answers for its own tests, and the user for all that was stored.
         """
-        if await self._cases.hear_dispute() or failure.report == Report():
+        if await self._cases.resolve_dispute() or failure.report == Report():
             return  # With no report, no test was run, so there is none to dispute.
         if await cases.retire_disputed(reason, failure.report, self._examination, self._context):
             return
@@ -162,14 +176,16 @@ class Build:
         """Raise WeakTests unless the old tests pass alone, and something kept shows the fault."""
         kept = self._examination.kept
         if test_files.names_in(kept) and not await self._passes(candidate.program, kept):
-            raise WeakTests("Your additions redefine a name that the stored tests rely on.")
+            raise WeakTests(Text("Your additions redefine a name that the stored tests rely on."))
         if faulty.needs.is_networked:
             return  # Its fault may be in `fetch`, which tests replace.
-        cases = self._cases.lasting(faulty.spec)
+        cases = self._cases.to_store(faulty.spec)
         if await self._passes(faulty.program, self._examination.tests) and not (
             await self._admission.check_cases(faulty.program, faulty.spec, cases)
         ):
-            raise WeakTests("The faulty version passes these tests: none reproduces the problem.")
+            raise WeakTests(
+                Text("The faulty version passes these tests: none reproduces the problem.")
+            )
 
     async def _passes(self, program: Program, tests: str) -> bool:
         return (await self._toolset.sandbox.test(program, tests, stop_early=True)).passed
@@ -179,7 +195,7 @@ class Build:
         verdict = Verdict(len(proven.report.cases), blind=True, repairs=repairs)
         version = proven.candidate.as_version(self._examination.tests, verdict, origin)
         requirement = self._examination.requirement
-        contract = replace(self._cases.lasting(version.spec), requirement=requirement)
+        contract = replace(self._cases.to_store(version.spec), requirement=requirement)
         return await self._keep(replace(version, contract=contract))
 
     async def _keep(self, version: Version) -> Version:
@@ -200,24 +216,17 @@ class Build:
         before = await self._toolset.grants.get(name)
         self._grant = await obtain(self._grant, name, version.needs, version.source, context)
         if before.always and not self._grant.always:
-            files = f" It may replace {', '.join(before.update)}." if before.update else ""
-            text = f"Let the repaired {name} go on running without asking each time?{files}"
             with suppress(ToolError):  # Declined, so each call asks.
-                await context.confirm(
-                    name,
-                    text,
-                    version.source,
-                    kind="keep_always",
-                    needs=Allow(hosts=version.needs.hosts, write=before.update),
-                )
+                needs = Allow(hosts=version.needs.hosts, write=before.update)
+                await context.confirm(name, "keep_always", detail=version.source, needs=needs)
                 self._grant = replace(self._grant, always=True, update=before.update)
 
     def _report(self, text: str) -> None:
         self._context.report(self._task.name, text)
 
 
-def _failed(why: str, failure: FailedAttempt) -> BuildFailed:
-    return BuildFailed(f"{why}: {failure.headline}.\n{failure.detail}")
+def _failed(why: Text, failure: FailedAttempt) -> BuildFailed:
+    return BuildFailed(Text("{why}\n{detail}", why=why, detail=failure.detail))
 
 
 async def _concurrently(main: Awaitable[T], other: Awaitable[None]) -> T:

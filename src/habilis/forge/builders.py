@@ -11,6 +11,7 @@ from habilis.events import Notice
 from habilis.gate import CallContext
 from habilis.library import Origin, Toolset
 from habilis.models import Model
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from habilis.forge.contract import ContractPrompt
@@ -47,11 +48,13 @@ class BuildFailed(NotAdmitted):
     """The writer or the examiner could not do the job."""
 
 
-def advice(models: BuildModels) -> str:
+def advice(models: BuildModels) -> Text:
     """Say how to choose better models."""
-    return (
-        f"A stronger writer or examiner would help (now {models.writer.name} and "
-        f"{models.examiner.name}). Set them with --writer-model and --examiner-model."
+    return Text(
+        "A stronger writer or examiner would help (now {writer} and {examiner}). Set them with "
+        "--writer-model and --examiner-model.",
+        writer=models.writer.name,
+        examiner=models.examiner.name,
     )
 
 
@@ -68,8 +71,12 @@ def refuse_repeat(task: "ContractPrompt", context: CallContext, models: BuildMod
     earlier = [digest for name, digest in (note.value for note in notes) if name == task.name]
     if len(earlier) >= MAX_ATTEMPTS or _digest(task) in earlier:
         raise ToolError(
-            f"The build of {task.name} has just failed, so it is not tried again. "
-            f"Tell the person: {advice(models)}"
+            Text(
+                "The build of {tool} has just failed, so it is not tried again. Tell the person: "
+                "{advice}",
+                tool=task.name,
+                advice=advice(models),
+            )
         )
 
 

@@ -1,4 +1,4 @@
-"""The person's own cases in a build: their examples, and the calls that failed in use."""
+"""The user's own cases in a build: their examples, and the calls that failed in use."""
 
 import re
 from collections.abc import Sequence
@@ -26,6 +26,8 @@ Arguments = dict[str, Any]
 
 
 class Cases:
+    """The examples and failed calls that every draft of a tool must get right."""
+
     def __init__(self, brief: ContractPrompt, context: CallContext, toolset: Toolset) -> None:
         self._brief, self._context, self._admission = brief, context, Admission(toolset)
         files, allow = context.journal.files, context.journal.allow
@@ -37,7 +39,8 @@ class Cases:
         self._live_is_cured = False
         self._unmet: list[tuple[Example | Arguments, str]] = []
 
-    async def setback(self, candidate: Candidate) -> FailedAttempt | None:
+    async def check(self, candidate: Candidate) -> FailedAttempt | None:
+        """Run a draft on the cases, and describe those that it gets wrong."""
         self._unmet = []
         if candidate.file.needs.is_networked:
             return None  # Nothing goes out before admission; the examiner has these cases.
@@ -55,38 +58,44 @@ class Cases:
         detail = "\n".join(wrong for _, wrong in self._unmet)
         return FailedAttempt("an example fails", detail) if detail else None
 
-    async def hear_dispute(self) -> bool:
-        """Whether it was about these cases. A stored one goes only if the person agrees."""
+    async def resolve_dispute(self) -> bool:
+        """Drop the unmet cases that the writer disputes, and tell whether any case was unmet.
+
+        A stored one goes only if the user agrees.
+        """
         stored = self._brief.faulty.contract if self._brief.faulty else None
         for case, wrong in self._unmet:
             if case is self._live:
                 self._live = None  # The writer holds that such input should be refused.
             elif stored and case in (*stored.examples, *stored.failures):
-                text = f"The repair goes against an earlier case: {wrong}. Drop that case?"
-                await self._context.confirm(
-                    self._brief.name, text, kind="drop_case", subject=Subject(problem=wrong)
-                )
-                self.examples = [each for each in self.examples if each != case]
-                self._failures = [each for each in self._failures if each != case]
+                subject = Subject(problem=wrong)
+                await self._context.confirm(self._brief.name, "drop_case", subject=subject)
+                self.examples = [example for example in self.examples if example != case]
+                self._failures = [failure for failure in self._failures if failure != case]
         return bool(self._unmet)
 
-    def lasting(self, spec: ToolSpec) -> Contract:
-        """A case on one of the person's files would fail once that file has moved."""
+    def to_store(self, spec: ToolSpec) -> Contract:
+        """Return the contract with only the cases that can be run again later.
 
-        def lasts(arguments: Arguments) -> bool:
+        A case on one of the user's files would fail once that file has moved.
+        """
+
+        def can_store(arguments: Arguments) -> bool:
             small = len(as_text(arguments)) <= MAX_KEPT_CHARACTERS
             return small and not paths_in(arguments, spec.parameters)
 
         cured = [self._live] if self._live is not None and self._live_is_cured else []
         return replace(
             self._brief.contract,
-            examples=tuple(each for each in self.examples if lasts(each.arguments)),
-            failures=tuple(filter(lasts, [*self._failures, *cured])),
+            examples=tuple(example for example in self.examples if can_store(example.arguments)),
+            failures=tuple(filter(can_store, [*self._failures, *cured])),
         )
 
     def _replayable_failure(self) -> Arguments | None:
         failure, faulty = self._brief.failure, self._brief.faulty
-        if not (failure and faulty) or any(e.arguments == failure.arguments for e in self.examples):
+        if not (failure and faulty) or any(
+            example.arguments == failure.arguments for example in self.examples
+        ):
             return None
         try:
             for named in paths_in(failure.arguments, faulty.spec.parameters):
@@ -101,12 +110,14 @@ class Cases:
 
 
 class Contradiction(NamedTuple):
+    """An example, and a test that expects another result for its arguments."""
+
     example: Example
     case: CaseResult
 
 
 def contradicted_by(examples: Sequence[Example], report: Report) -> list[Contradiction]:
-    """Tests that fail on an example's very arguments, though the tool gets that example right."""
+    """Find the tests that fail on the very arguments of an example that the tool gets right."""
     return [
         Contradiction(example, case)
         for case in report.failures
@@ -147,24 +158,29 @@ async def overrule(
     examination: Examination,
     context: CallContext,
 ) -> None:
-    """The person outranks a test, but a model's word that they said so does not.
+    """Drop the tests that the user's examples contradict.
 
-    So they are asked, unless they typed the example and the test is no older than this build.
+    The user outranks a test, but a model's word that they said so does not. So they are asked,
+    unless they typed the example and the test is no older than this build.
     """
-    kept, claims = test_files.names_in(examination.kept), []
+    kept = test_files.names_in(examination.kept)
+    claims = []
     for contradiction in contradictions:
         example, case = contradiction
         if test_files.top_level(case.name) in kept or not _typed(example, context.journal):
             await _confirm(examination.tool, contradiction, context)
         claim = _claim(examination.tool, example)
         claims.append(f"{case.name} is wrong: the person says that {claim}.")
-    await examination.overrule([each.case for each in contradictions], report, " ".join(claims))
+    await examination.overrule([case for _, case in contradictions], report, " ".join(claims))
 
 
 async def retire_disputed(
     reason: str, report: Report, examination: Examination, context: CallContext
 ) -> bool:
-    """A corrected rule breaks stored tests on other inputs too. Only the person can drop those."""
+    """Ask about the failing stored tests, if the writer's dispute names one of them.
+
+    A corrected rule breaks stored tests on other inputs too. Only the user can drop those.
+    """
     kept = test_files.names_in(examination.kept)
     failing = [case for case in report.failures if test_files.top_level(case.name) in kept]
     if not {test_files.top_level(case.name) for case in failing} & set(re.findall(r"\w+", reason)):
@@ -194,10 +210,8 @@ async def _retire(
     calls = [case.observations[-1].shown if case.observations else case.name for case in failing]
     await context.confirm(
         examination.tool,
-        f"The repaired {examination.tool} fails stored tests. Are these results right, and the "
-        "tests to go?\n" + "\n".join(f"- {clip(each, 300)}" for each in calls),
-        "\n".join([*map(described, failing), reason]),
-        kind="drop_tests",
+        "drop_tests",
+        detail="\n".join([*map(described, failing), reason]),
         subject=Subject(
             tests=tuple(case.name for case in failing),
             results=tuple(clip(call, 300) for call in calls),
@@ -208,18 +222,13 @@ async def _retire(
 
 
 async def _confirm(tool: str, contradiction: Contradiction, context: CallContext) -> None:
-    """The question is the same before a build and during it, so it is answered once."""
-    claim, test = _claim(tool, contradiction.example), contradiction.case.name
-    await context.confirm(
-        tool,
-        f"Is it right that {claim}? The test {test} says otherwise, and would go.",
-        kind="overrule_test",
-        subject=Subject(
-            example=contradiction.example.arguments,
-            result=contradiction.example.result,
-            tests=(test,),
-        ),
-    )
+    """Ask whether an example overrules a test.
+
+    The question is the same before a build and during it, so it is answered once.
+    """
+    example, case = contradiction
+    subject = Subject(example=example.arguments, result=example.result, tests=(case.name,))
+    await context.confirm(tool, "overrule_test", subject=subject)
 
 
 def _claim(tool: str, example: Example) -> str:
@@ -227,8 +236,11 @@ def _claim(tool: str, example: Example) -> str:
 
 
 def _typed(example: Example, journal: Journal) -> bool:
-    """People say "is not a leap year", never `false`, so only numbers and text are looked for."""
-    requests = " ".join(each.text for each in journal.entries if isinstance(each, RunRequested))
+    """Tell whether the user's own requests hold every value of an example.
+
+    Users say "is not a leap year", never `false`, so only numbers and text are looked for.
+    """
+    requests = " ".join(entry.text for entry in journal.entries if isinstance(entry, RunRequested))
     said = plain(requests).replace(",", "")
     values = [
         re.escape(plain(str(leaf)).replace(",", ""))

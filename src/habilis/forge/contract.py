@@ -13,6 +13,7 @@ from habilis.library import Contract, Version
 from habilis.library.tool_file import parse, signature_of
 from habilis.prompts import prompt
 from habilis.store import Journal
+from habilis.text import Text
 from habilis.tools.words import terms
 from habilis.values import clip, show_call
 
@@ -118,9 +119,9 @@ def normalized(signature: str) -> str:
     function = _parsed(signature[max(signature.find("("), 0) :].strip().removesuffix(":"))
     given = function.args
     if given.vararg or given.kwarg or given.posonlyargs:
-        raise ToolError("A signature takes named parameters only.")
+        raise ToolError(Text("A signature takes named parameters only."))
     if function.returns is None or not all(node.annotation for node in _parameters(function)):
-        raise ToolError("The signature needs a type for each parameter and for the result.")
+        raise ToolError(Text("The signature needs a type for each parameter and for the result."))
     return signature_of(function)
 
 
@@ -134,14 +135,20 @@ def check_kept(signature: str, function: Function) -> None:
     written = _plain_defaults(function)
     other_default = any(written.get(name, value) != value for name, value in wanted.items())
     if other_default or _calling_form(ordered) != _calling_form(function):
-        raise NotAdmitted(f"The signature must be {signature}, not {signature_of(function)}.")
+        raise NotAdmitted(
+            Text(
+                "The signature must be {signature}, not {actual}.",
+                signature=signature,
+                actual=signature_of(function),
+            )
+        )
 
 
 def _parsed(signature: str) -> Function:
     try:
-        body = parse(f"def tool{signature}: ...", "The signature").body
+        body = parse(f"def tool{signature}: ...", Text("The signature")).body
     except NotAdmitted as error:
-        raise ToolError(f"{error}. Write it like (year: int) -> bool.") from None
+        raise ToolError(Text("{error}. Write it like (year: int) -> bool.", error=error)) from None
     assert isinstance(body[0], ast.FunctionDef)
     return body[0]
 

@@ -11,6 +11,7 @@ from habilis.library import test_files
 from habilis.library.privacy import plain, telling_texts
 from habilis.prompts import prompt
 from habilis.sandbox import CaseResult, Report
+from habilis.text import Text
 from habilis.values import clip
 
 MAX_CORRECTIONS = 2
@@ -61,7 +62,9 @@ class Examination:
         refused = self._own
         self._own = await self._file(f"{fault}\n\n{prompt('examiner_whole')}")
         if self._own == refused:
-            raise BuildFailed(f"The examiner wrote no usable tests, twice the same. {fault}")
+            raise BuildFailed(
+                Text("The examiner wrote no usable tests, twice the same. {fault}", fault=fault)
+            )
 
     async def add_unseen_cases(self, shown: Sequence[str]) -> None:
         """Ask for more tests like those that the writer has seen.
@@ -109,7 +112,7 @@ class Examination:
     def _count_correction(self, fault: str) -> None:
         self._corrections += 1
         if self._corrections > MAX_CORRECTIONS:
-            raise BuildFailed(f"The examiner wrote no usable tests. {fault}")
+            raise BuildFailed(Text("The examiner wrote no usable tests. {fault}", fault=fault))
 
 
 class FailedAttempt(NamedTuple):

@@ -23,13 +23,13 @@ from habilis.library.stored_tool import OUTAGE
 from habilis.library.tool_file import check_name, check_new_name, checked_needs
 from habilis.library.usage import unarchive
 from habilis.store.claims import Claim
+from habilis.text import Text, joined
 from habilis.tools.discovery import announce
 from habilis.tools.words import terms
 
 MAX_BUILDS = 3
 MAX_PROFILES = 3
 MAX_REQUIREMENT = 30_000
-NOT_ADMITTED = "was not admitted and cannot be called"
 
 MAX_CLOSE = 3
 # The share of a requirement's words that a stored tool must have to be offered in its place.
@@ -70,7 +70,9 @@ async def fix(
         if current == faulty or current.origin.conversation != context.journal.conversation:
             async with _building_alone(name, faulty, context, toolset):
                 if await toolset.store.find(name, skip_damaged=True) != current:
-                    raise ToolError(f"Another run has just changed {name}. Call it again first.")
+                    raise ToolError(
+                        Text("Another run has just changed {name}. Call it again first.", name=name)
+                    )
                 task = await _repair_task(faulty, arguments, context, toolset)
                 current = await _build(task, context, toolset, models)
     for routine, problems in routines.items():
@@ -127,8 +129,8 @@ async def _repair_task(
     failure = await repair.live_failure(faulty, context.journal, toolset)
     if failure and failure.error_kind == "outage":
         if not examples:
-            advice = "Tell the person, who can try again later."
-            raise ToolError(f"Nothing was changed. {OUTAGE} {advice}")
+            advice = Text("Tell the person, who can try again later.")
+            raise ToolError(joined(" ", [Text("Nothing was changed."), OUTAGE, advice]))
         failure = None
     contract = await repair.amended(faulty, examples, context)
     problem = arguments["problem"]
@@ -144,10 +146,18 @@ async def _build(
     journal = context.journal
     if sum((call.id, FIRST_DRAFT) in journal.consulted for call in journal.calls) >= MAX_BUILDS:
         raise ToolError(
-            f"A run builds {MAX_BUILDS} tools at most. Tell the person what is missing."
+            Text(
+                "A run builds {max_builds} tools at most. Tell the person what is missing.",
+                max_builds=MAX_BUILDS,
+            )
         )
     if len(task.contract.requirement) + len(task.problem) > MAX_REQUIREMENT:
-        raise ToolError(f"The requirement is longer than {MAX_REQUIREMENT:,} characters.")
+        raise ToolError(
+            Text(
+                "The requirement is longer than {max_requirement:,} characters.",
+                max_requirement=MAX_REQUIREMENT,
+            )
+        )
     builders.refuse_repeat(task, context, models)
     await toolset.sandbox.check()
     try:
@@ -156,11 +166,15 @@ async def _build(
         await models.record_refused(task.name, context, toolset)
         if not isinstance(error, NotAdmitted):
             raise
-        state = "is unchanged" if task.faulty else NOT_ADMITTED
+        sentences = [
+            Text("{tool} is unchanged.", tool=task.name)
+            if task.faulty
+            else Text("{tool} was not admitted and cannot be called.", tool=task.name)
+        ]
         if isinstance(error, builders.BuildFailed):
             await builders.record_failure(task, context, models)
-            state += f". {builders.advice(models).removesuffix('.')}"
-        raise NotAdmitted(f"{task.name} {state}. {error}") from None
+            sentences.append(builders.advice(models))
+        raise NotAdmitted(joined(" ", [*sentences, error.text])) from None
 
 
 async def _new_task(
@@ -193,7 +207,7 @@ def _converted(value: Any, kind: Any, field: str) -> Any:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        raise ToolError(f"Invalid {field}: {error}") from error
+        raise ToolError(Text("Invalid {field}: {error}", field=field, error=error)) from error
 
 
 async def refuse_if_covered(
@@ -202,9 +216,17 @@ async def refuse_if_covered(
     """Raise ToolError if the name is taken, or if a stored tool may do the job already."""
     if stored := await toolset.store.find(name):
         await offer([stored], context)
-        raise ToolError(f"That name is in use. Call it, fix it, or choose another:\n{stored.line}")
+        raise ToolError(
+            Text(
+                "That name is in use. Call it, fix it, or choose another:\n{line}", line=stored.line
+            )
+        )
     if await context.gate.catalog.find(name):
-        raise ToolError(f"You already have a tool named {name}. Call it, or choose another name.")
+        raise ToolError(
+            Text(
+                "You already have a tool named {name}. Call it, or choose another name.", name=name
+            )
+        )
     if context.typed_by_user:  # Only a model builds too eagerly.
         return
     close = await _close_to(f"{name} {contract.requirement}", toolset)
@@ -212,8 +234,10 @@ async def refuse_if_covered(
         await unarchive(toolset.store, version.name, "its job was asked for")
     # One that the model has already been offered, it has already turned down.
     if lines := await offer(close, context):
-        advice = "Not built: this may do already. Call it, or call make_tool again if it will not."
-        raise ToolError("\n".join([advice, *lines]))
+        advice = Text(
+            "Not built: this may do already. Call it, or call make_tool again if it will not."
+        )
+        raise ToolError(joined("\n", [advice, *lines]))
 
 
 async def offer(versions: list[Version], context: CallContext) -> list[str]:

@@ -17,7 +17,8 @@ from habilis.library.runner import ToolJob
 from habilis.library.tool_file import contract_of
 from habilis.library.version import Grant
 from habilis.store import Journal
-from habilis.values import as_text, clip, show_call
+from habilis.text import Text
+from habilis.values import clip
 
 MAX_CHARACTERS = 4000
 # A service may issue credentials of its own, which are not among the secrets that get masked.
@@ -58,11 +59,17 @@ async def repairable(name: str, toolset: Toolset) -> Version:
     version = await toolset.store.find(name)
     state = await toolset.store.state(name)
     if version is None or state is None:
-        raise ToolError(f"There is no library tool named {name!r}.")
+        raise ToolError(Text("There is no library tool named {name!r}.", name=name))
     if survivor := state.survivor:
-        raise ToolError(f"{name} is another name for {survivor}. Fix that one.")
+        raise ToolError(
+            Text(
+                "{name} is another name for {survivor}. Fix that one.", name=name, survivor=survivor
+            )
+        )
     if version.routine:
-        raise ToolError(f"{name} is a kept plan. Fix the tool in it, or keep a corrected plan.")
+        raise ToolError(
+            Text("{name} is a kept plan. Fix the tool in it, or keep a corrected plan.", name=name)
+        )
     return version
 
 
@@ -86,15 +93,8 @@ async def amended(faulty: Version, examples: tuple[Example, ...], context: CallC
         if new is None:
             kept.append(old)
         elif not same_value(new.result, old.result):
-            await context.confirm(
-                faulty.name,
-                f"Is it right that {show_call(faulty.name, new.arguments)} returns "
-                f"{as_text(new.result)}? An earlier example says {as_text(old.result)}.",
-                kind="replace_example",
-                subject=Subject(
-                    example=new.arguments, result=new.result, earlier_result=old.result
-                ),
-            )
+            subject = Subject(example=new.arguments, result=new.result, earlier_result=old.result)
+            await context.confirm(faulty.name, "replace_example", subject=subject)
     return replace(contract, examples=(*kept, *examples))
 
 

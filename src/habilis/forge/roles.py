@@ -8,6 +8,7 @@ from habilis.forge.builders import BuildFailed
 from habilis.gate import CallContext
 from habilis.models import Model
 from habilis.prompts import prompt
+from habilis.text import Text
 from habilis.transcript import Message, Reply
 
 _OPENING = re.compile(r"^(`{3,})[^`\n]*\n", re.MULTILINE)
@@ -66,8 +67,12 @@ class RoleSession:
             return RoleReply(file, **tagged)
         reason = word[2].strip()[:1500]
         if word[1] == "QUESTION":
-            raise NotAdmitted(f"Ask the person this, then try again with their answer: {reason}")
-        raise BuildFailed(f"The {self._role} gave up: {reason}")
+            raise NotAdmitted(
+                Text(
+                    "Ask the person this, then try again with their answer: {reason}", reason=reason
+                )
+            )
+        raise BuildFailed(Text("The {role} gave up: {reason}", role=self._role, reason=reason))
 
 
 def prose_and_blocks(text: str) -> tuple[str, list[str]]:

@@ -15,6 +15,7 @@ from habilis.library.tool_file import contract_of
 from habilis.models import Model
 from habilis.prompts import prompt
 from habilis.sandbox import CaseResult, Program, Report
+from habilis.text import Text
 from habilis.values import clip, show_call
 
 
@@ -24,7 +25,7 @@ async def strengthen(
     """Store a version with the same code and more tests, if those catch a surviving mutant."""
     state = await toolset.store.state(name)
     if state is None or state.state != "active":
-        raise ToolError(f"There is no active library tool named {name!r}.")
+        raise ToolError(Text("There is no active library tool named {name!r}.", name=name))
     version = await toolset.store.version(name, state.version)
     unchanged = Strengthened(name, version.number)
     if version.routine or version.needs.is_networked:
@@ -64,19 +65,23 @@ async def strengthen(
 async def _more_tests(
     version: Version, revealing: KillingInput, examiner: RoleSession, toolset: Toolset
 ) -> tuple[str, list[CaseResult]]:
-    """The tests with those new ones that pass, and the new ones that fail on second thoughts."""
+    """Return the tests with the new ones that pass, and the new ones that fail a recheck too."""
     request = _request(version, revealing)
-    additions, report = "", Report()
+    additions = ""
+    report = Report()
     for _ in range(2):
-        said = await examiner.ask(request)
-        if not said.file:
+        reply = await examiner.ask(request)
+        if not reply.file:
             break
-        additions = test_files.renamed_apart(said.file, version.tests)
+        additions = test_files.renamed_apart(reply.file, version.tests)
         report = await _run(version.program, test_files.joined(version.tests, additions), toolset)
         if report.passed:
             break
         # A message could give away the tool's result, which the examiner must not copy.
-        faults = [f"{c.name}: {c.message}" if c.in_setup else c.name for c in report.failures]
+        faults = [
+            f"{case.name}: {case.message}" if case.in_setup else case.name
+            for case in report.failures
+        ]
         request = prompt("examiner_recheck").format(names="; ".join(faults) or report.error)
     if report.error or not additions:
         return version.tests, []
@@ -104,7 +109,9 @@ def _request(version: Version, revealing: KillingInput) -> str:
 
 
 async def _uncaught(mutants: list[Program], tests: str, toolset: Toolset) -> list[Program]:
-    return [each for each in mutants if (await _run(each, tests, toolset, stop_early=True)).passed]
+    return [
+        mutant for mutant in mutants if (await _run(mutant, tests, toolset, stop_early=True)).passed
+    ]
 
 
 async def _run(program: Program, tests: str, toolset: Toolset, stop_early: bool = False) -> Report:

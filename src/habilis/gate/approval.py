@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from habilis.entries import Approval, Question
 from habilis.errors import HabilisError
+from habilis.text import Text
 
 Approver = Callable[[Question], Approval | bool | Awaitable[Approval | bool]]
 
@@ -23,8 +24,13 @@ async def ask(approver: Approver, question: Question) -> Approval:
         return as_answer(await given if inspect.isawaitable(given) else given)
     except Exception as error:
         raise HabilisError(
-            f"The question about {question.tool} went unanswered, because `approve` raised "
-            f"{type(error).__name__}: {error}"
+            Text(
+                "The question about {tool} went unanswered, because `approve` raised {kind}: "
+                "{error}",
+                tool=question.tool,
+                kind=type(error).__name__,
+                error=error,
+            )
         ) from error
 
 

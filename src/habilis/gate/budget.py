@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from habilis import models
 from habilis.errors import BudgetExceeded, OutOfTime, UsageError
+from habilis.text import Text
 from habilis.transcript import Usage
 
 
@@ -32,7 +33,7 @@ class Budget(Struct, frozen=True):
 
     def out_of_time(self) -> OutOfTime:
         """Return the error for a run whose time is spent."""
-        return OutOfTime(f"The budget of {self.seconds:g} seconds is spent.")
+        return OutOfTime(Text("The budget of {seconds:g} seconds is spent.", seconds=self.seconds))
 
 
 class BudgetTracker:
@@ -60,16 +61,31 @@ class BudgetTracker:
         """
         budget, tokens = self.budget, self._tokens
         if budget.tokens is not None and tokens >= budget.tokens:
-            raise BudgetExceeded(f"The budget of {budget.tokens:,} tokens is spent ({tokens:,}).")
+            raise BudgetExceeded(
+                Text(
+                    "The budget of {limit:,} tokens is spent ({tokens:,}).",
+                    limit=budget.tokens,
+                    tokens=tokens,
+                )
+            )
         if budget.dollars is not None:
             unpriced = self.unpriced
             if next_model:
                 unpriced = None if models.is_priced(next_model) else next_model
             if unpriced:
-                raise UsageError(f"No price is known for {unpriced}. Set a token budget instead.")
+                raise UsageError(
+                    Text(
+                        "No price is known for {unpriced}. Set a token budget instead.",
+                        unpriced=unpriced,
+                    )
+                )
             if self._dollars >= budget.dollars:
                 raise BudgetExceeded(
-                    f"The budget of ${budget.dollars:g} is spent (${self._dollars:.4f})."
+                    Text(
+                        "The budget of ${limit:g} is spent (${spent:.4f}).",
+                        limit=budget.dollars,
+                        spent=self._dollars,
+                    )
                 )
         if budget.seconds is not None and time.monotonic() - self._began >= budget.seconds:
             raise budget.out_of_time()

@@ -7,6 +7,7 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from habilis import call_ids
 from habilis.entries import (
@@ -29,8 +30,9 @@ from habilis.gate.results import DECLINED
 from habilis.gate.retry import FAILED_AT, inner_id
 from habilis.gate.tool import Tool
 from habilis.models import Model, ModelContext
+from habilis.questions import wording
+from habilis.text import Text
 from habilis.transcript import Reply, Usage
-from habilis.values import show_call
 
 if TYPE_CHECKING:
     from habilis.gate.gate import Gate
@@ -84,9 +86,18 @@ class CallContext:
         outermost = call_ids.root(self.id)
         self.gate.inner_calls[outermost] += len(calls)
         if self.gate.inner_calls[outermost] > MAX_INNER_CALLS:
-            raise ToolError(f"The limit of {MAX_INNER_CALLS:,} tool calls in one plan is reached.")
+            raise ToolError(
+                Text(
+                    "The limit of {max_inner_calls:,} tool calls in one plan is reached.",
+                    max_inner_calls=MAX_INNER_CALLS,
+                )
+            )
         if call_ids.depth(self.id) >= MAX_NESTING:
-            raise ToolError(f"Plans and routines nest more than {MAX_NESTING} deep.")
+            raise ToolError(
+                Text(
+                    "Plans and routines nest more than {max_nesting} deep.", max_nesting=MAX_NESTING
+                )
+            )
         first = self._children + 1
         self._children += len(calls)
         numbered = [
@@ -110,10 +121,9 @@ class CallContext:
     async def confirm(
         self,
         tool: str,
-        text: str,
-        detail: str = "",
-        *,
         kind: QuestionKind,
+        *,
+        detail: str = "",
         needs: Allow | None = None,
         subject: Subject | None = None,
         offers_always: bool = False,
@@ -122,35 +132,21 @@ class CallContext:
         question = Question(
             self.id,
             tool,
-            hashlib.sha256(repr((text, detail)).encode()).hexdigest()[:24],
-            text,
-            detail,
-            offers_always,
-            kind,
-            msgspec.to_builtins(self._arguments),  # A copy, which an approver may change freely.
-            needs or Allow(),
-            subject or Subject(),
+            topic="",
+            text="",
+            detail=detail,
+            offers_always=offers_always,
+            kind=kind,
+            # A copy, which an approver may change freely.
+            arguments=msgspec.to_builtins(self._arguments),
+            needs=needs or Allow(),
+            subject=subject or Subject(),
         )
-        if (answer := await self.gate.decide(question)) == "no":
+        text = str(wording(question))
+        topic = hashlib.sha256(repr((text, detail)).encode()).hexdigest()[:24]
+        if (answer := await self.gate.decide(replace(question, text=text, topic=topic))) == "no":
             raise Declined(DECLINED)
         return answer
-
-    async def confirm_call(
-        self,
-        tool: str,
-        arguments: dict[str, Any],
-        why: str = "",
-        *,
-        kind: QuestionKind,
-        needs: Allow | None = None,
-        subject: Subject | None = None,
-        offers_always: bool = False,
-    ) -> Approval:
-        """Ask the user whether to run a call with these arguments, as `confirm` does."""
-        text = f"Run {show_call(tool, arguments)}? {why}".rstrip()
-        return await self.confirm(
-            tool, text, kind=kind, needs=needs, subject=subject, offers_always=offers_always
-        )
 
     async def note(self, key: str, make: Callable[[], Any]) -> Any:
         """Return the JSON value that `make` gave when this call first asked for `key`."""

@@ -37,6 +37,7 @@ from habilis.gate.retry import IN_DOUBT
 from habilis.gate.tool import Catalog, Tool
 from habilis.store import Journal
 from habilis.store.journal import is_same_call
+from habilis.text import Text
 from habilis.transcript import Reply
 from habilis.values import as_text, clip, show_call
 
@@ -346,8 +347,7 @@ class Gate:
             journal.repeated_by(*call) or journal.resembles_call_in_doubt(*call)
         )
         if repeats or (context.id, IN_DOUBT) in journal.noted:
-            why = "An earlier try did not finish, and may have taken effect. Check that first."
-            await context.confirm_call(tool.spec.name, arguments, why, kind="repeat_call")
+            await context.confirm(tool.spec.name, "repeat_call")
         await tool.authorize(arguments, context)
 
     def _with_long_result_saved(self, outcome: CallFinished, read_only: bool) -> CallFinished:
@@ -403,7 +403,7 @@ async def _within_timeout(ready: _Ready) -> Any:
     except TimeoutError:
         if not limit.expired():
             raise
-        raise CutOff(f"Timed out after {tool.timeout:g} seconds.") from None
+        raise CutOff(Text("Timed out after {timeout:g} seconds.", timeout=tool.timeout)) from None
 
 
 def _name_of(which: str | Tool) -> str:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from habilis.conversion import to_json
 from habilis.entries import CallFinished
 from habilis.errors import CallRefused, HabilisError, UsageError
+from habilis.text import Text
 from habilis.values import as_text, is_same_json
 
 
@@ -48,7 +49,15 @@ class HookFailed(HabilisError):
     """Carries a hook's exception out of the run, so that no tool or plan takes it for its own."""
 
     def __init__(self, hook: str, call: CallInfo, error: Exception) -> None:
-        super().__init__(f"{hook} failed for {call.name}: {type(error).__name__}: {error}")
+        super().__init__(
+            Text(
+                "{hook} failed for {tool}: {kind}: {error}",
+                hook=hook,
+                tool=call.name,
+                kind=type(error).__name__,
+                error=error,
+            )
+        )
         self._error = error
 
     def original(self) -> Exception:
@@ -69,8 +78,11 @@ async def run_before(hook: BeforeCall, call: CallInfo) -> dict[str, Any] | None:
         returned = await _awaited(hook(shown))
         if not isinstance(returned, Mapping | None):
             raise UsageError(
-                f"before_call returned {returned!r}. Return None to go ahead or a dict of "
-                "arguments, or raise habilis.CallRefused."
+                Text(
+                    "before_call returned {returned}. Return None to go ahead or a dict of "
+                    "arguments, or raise habilis.CallRefused.",
+                    returned=repr(returned),
+                )
             )
         arguments: dict[str, Any] = to_json(shown.arguments if returned is None else dict(returned))
         return None if is_same_json(arguments, call.arguments) else arguments
@@ -91,8 +103,11 @@ async def run_after(hook: AfterCall, call: CallInfo, outcome: CallFinished) -> C
         returned = await _awaited(hook(call, shown))
         if not isinstance(returned, CallFinished | None):
             raise UsageError(
-                f"after_call returned a value of type {type(returned).__name__}. Return None, or "
-                "outcome.with_result(value) to replace the result."
+                Text(
+                    "after_call returned a value of type {kind}. Return None, or "
+                    "outcome.with_result(value) to replace the result.",
+                    kind=type(returned).__name__,
+                )
             )
         changed = returned or shown
         if outcome.error is not None:

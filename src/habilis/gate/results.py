@@ -23,6 +23,7 @@ from habilis.errors import (
 from habilis.filesystem import atomic_write, make_private_folders
 from habilis.gate.approval import Paused
 from habilis.store import Journal
+from habilis.text import Text
 from habilis.values import as_text, clip
 
 MAX_ERROR = 8_000
@@ -71,10 +72,14 @@ def for_model(call: CallFinished, files: list[str], has_plans: bool) -> str:
 class Diverged(ToolError):
     """A resumed call asked for something other than what its journal holds."""
 
-    def __init__(self, before: str, now: str) -> None:
+    def __init__(self, before: Text | str, now: Text | str) -> None:
         super().__init__(
-            f"This cannot be resumed: it went on to {before} before, and to {now} now. "
-            "Nothing more was run."
+            Text(
+                "This cannot be resumed: it went on to {before} before, and to {now} now. Nothing "
+                "more was run.",
+                before=before,
+                now=now,
+            )
         )
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from habilis.arguments import ArgumentValidator
 from habilis.errors import ToolError, UsageError
 from habilis.store import Journal
+from habilis.text import Text, joined
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Tool:
     async def authorize(self, arguments: dict[str, Any], context: "CallContext") -> None:
         """Ask the user whatever must be asked. This may be repeated, so it runs nothing."""
         if self.needs_approval and not context.typed_by_user:
-            await context.confirm_call(self.spec.name, arguments, kind="call")
+            await context.confirm(self.spec.name, "call")
 
     def is_read_only(self, arguments: dict[str, Any], context: "CallContext") -> bool:
         """Tell whether this call changes nothing, so that it may be repeated."""
@@ -80,7 +81,7 @@ class Catalog:
         self.sources = sources
         for tool in listed:
             if self.listed.setdefault(tool.spec.name, tool) is not tool:
-                raise UsageError(f"Two tools are named {tool.spec.name!r}.")
+                raise UsageError(Text("Two tools are named {tool!r}.", tool=tool.spec.name))
 
     @property
     def has_plans(self) -> bool:
@@ -108,14 +109,14 @@ class Catalog:
             ToolSpec(tool.spec.name, _summary(tool), tool.spec.parameters) for tool in tools if tool
         ]
 
-    async def explain_missing(self, name: str) -> str:
+    async def explain_missing(self, name: str) -> Text:
         """Tell the model that there is no such tool, and which names are near."""
         import difflib
 
         found = [hit.name for hit in await self.search(name)]
         near = difflib.get_close_matches(name, [*self.listed, *found], cutoff=0.5) or found
-        hint = f" Near names: {', '.join(near)}." if near else ""
-        return f"There is no tool named {name!r}.{hint}"
+        hint = Text("Near names: {names}.", names=", ".join(near)) if near else ""
+        return joined(" ", [Text("There is no tool named {name!r}.", name=name), hint])
 
     async def search(self, query: str, journal: Journal | None = None) -> list[SearchHit]:
         """Return the best matches from all sources, without the tools that are listed anyway."""

@@ -18,6 +18,7 @@ from habilis.library.toolset import Toolset
 from habilis.library.usage import unarchive
 from habilis.library.version import Author, Contract, Grant, Origin, Verdict, Version
 from habilis.sandbox import Report
+from habilis.text import Text, joined
 from habilis.transcript import ToolSpec
 
 _BOOLEAN = {"type": "boolean"}
@@ -112,13 +113,24 @@ class _Addition:
         if self._current is None and self._author != "import":
             check_new_name(self._name)
         if self._revises is not None and self._revises != (self._current and self._current.number):
-            raise NotAdmitted(f"{self._name} has changed since version {self._revises}.")
+            raise NotAdmitted(
+                Text(
+                    "{name} has changed since version {number}.",
+                    name=self._name,
+                    number=self._revises,
+                )
+            )
         if previous and self._author == "import":
-            raise NotAdmitted(f"Another {self._name} is here. Remove it, or use another toolset.")
+            raise NotAdmitted(
+                Text("Another {name} is here. Remove it, or use another toolset.", name=self._name)
+            )
         if previous and (previous.routine or not (previous.tests or self._author == "person")):
             raise NotAdmitted(
-                f"Another {self._name} is stored, and no test can show that this one does its "
-                "job. Choose another name, or use `habilis tools add --replace`."
+                Text(
+                    "Another {name} is stored, and no test can show that this one does its job. "
+                    "Choose another name, or use `habilis tools add --replace`.",
+                    name=self._name,
+                )
             )
 
     async def _admitted(self, candidate: Candidate, tests: str) -> Version:
@@ -127,17 +139,21 @@ class _Addition:
         verdict = Verdict()
         if previous and previous.tests not in ("", tests) and self._revises is None:
             report = await self._admission.test(candidate.program, previous.tests)
-            _require_pass(report, f"Another {name} is stored, and this one fails its tests")
+            _require_pass(
+                report, Text("Another {name} is stored, and this one fails its tests.", name=name)
+            )
         if tests:
             self._report("testing")
             report = await self._admission.test(candidate.program, tests)
-            _require_pass(report, f"{name} was not admitted")
+            _require_pass(report, Text("{tool} was not admitted.", tool=name))
             verdict = Verdict(len(report.cases))
         contract = previous.contract if previous else self._given_contract()
         origin = Origin(self._author, time.time(), self._context.journal.conversation)
         version = replace(candidate.as_version(tests, verdict, origin), contract=contract)
         if wrong := await self._admission.check_version(version):
-            raise NotAdmitted("\n".join([f"{name} fails a case that it must pass.", *wrong]))
+            raise NotAdmitted(
+                joined("\n", [Text("{name} fails a case that it must pass.", name=name), *wrong])
+            )
         return version
 
     async def _store(self, version: Version) -> Version:
@@ -151,13 +167,15 @@ class _Addition:
                 self._arguments.get("contract"), Contract | None
             )
         except msgspec.ValidationError as error:
-            raise NotAdmitted(f"The contract of {self._name} is wrong: {error}") from error
+            raise NotAdmitted(
+                Text("The contract of {name} is wrong: {error}", name=self._name, error=error)
+            ) from error
         return contract
 
     def _report(self, text: str) -> None:
         self._context.report(self._name, text)
 
 
-def _require_pass(report: Report, headline: str) -> None:
+def _require_pass(report: Report, headline: Text) -> None:
     if not report.passed:
-        raise NotAdmitted("\n".join([f"{headline}.", *problems_in(report)[:10]]))
+        raise NotAdmitted(joined("\n", [headline, *problems_in(report)[:10]]))

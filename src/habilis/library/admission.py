@@ -16,6 +16,7 @@ from habilis.library.tool_file import ToolFile, parse
 from habilis.library.toolset import Toolset
 from habilis.library.version import Contract, Example, Origin, Verdict, Version
 from habilis.sandbox import Program, Report
+from habilis.text import Text, joined
 from habilis.tools.discovery import spec_from_docstring
 from habilis.transcript import ToolSpec
 from habilis.values import as_text, clip, show_call
@@ -77,17 +78,22 @@ class Admission:
     async def test(self, program: Program, tests: str) -> Report:
         """Run the tests on a tool. Raises WeakTests if passing them would prove nothing."""
         try:
-            parse(tests, "The test file")
+            parse(tests, Text("The test file"))
         except NotAdmitted as error:
-            raise WeakTests(str(error)) from None
+            raise WeakTests(error.text) from None
         stub = Program(program.name, _DO_NOTHING.format(name=program.name), program.lock)
         idle, report = await asyncio.gather(
             self._sandbox.test(stub, tests), self._sandbox.test(program, tests)
         )
         if not idle.cases:
-            raise WeakTests(f"The test file does not run: {idle.error or 'it has no tests'}")
+            raise WeakTests(
+                Text(
+                    "The test file does not run: {error}",
+                    error=idle.error or Text("it has no tests"),
+                )
+            )
         if idle.passed:
-            raise WeakTests("A function that does nothing passes these tests.")
+            raise WeakTests(Text("A function that does nothing passes these tests."))
         _refuse_broken_setup(report, idle)
         if report.passed:
             if not idle.error and len(report.cases) != len(idle.cases):
@@ -162,9 +168,11 @@ class Admission:
         failed = {case.name for case, with_constant in pairs if not with_constant.passed}
         if not constant.error and not of_results & failed:
             raise WeakTests(
-                "A function that always returns the same value passes these tests. "
-                "They need cases with different exact results or, if the result never varies, "
-                "that assert its effect, such as what was written or sent."
+                Text(
+                    "A function that always returns the same value passes these tests. They need "
+                    "cases with different exact results or, if the result never varies, that "
+                    "assert its effect, such as what was written or sent."
+                )
             )
 
 
@@ -186,7 +194,7 @@ def _refuse_broken_setup(report: Report, idle: Report) -> None:
         if case.in_setup and (case.observations or case.name not in reached)
     ]
     if broken:
-        raise WeakTests("\n".join(["These tests fail in their own set-up:", *broken[:5]]))
+        raise WeakTests(joined("\n", [Text("These tests fail in their own set-up:"), *broken[:5]]))
 
 
 def same_value(actual: Any, expected: Any) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 
 from habilis.errors import ToolError
 from habilis.sandbox import Program, Sandbox
+from habilis.text import Text
 
 Arguments = dict[str, Any]
 SECONDS_PER_INPUT = 0.5
@@ -63,7 +64,9 @@ async def run_on_inputs(
     try:
         return msgspec.convert(reply, list[InputOutcome])
     except msgspec.ValidationError as error:
-        raise ToolError(f"The results of {program.name} cannot be read: {error}") from error
+        raise ToolError(
+            Text("The results of {tool} cannot be read: {error}", tool=program.name, error=error)
+        ) from error
 
 
 def differences(

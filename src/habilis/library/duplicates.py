@@ -13,6 +13,7 @@ from habilis.library.tool_file import parse
 from habilis.library.toolset import Toolset
 from habilis.library.version import Contract, Version
 from habilis.sandbox import Report
+from habilis.text import Text
 from habilis.tools.words import terms
 
 
@@ -77,7 +78,7 @@ def tests_for(tool: Version, other: Version) -> str:
     names = _parameter_names(tool, other)
     keywords = [
         keyword
-        for node in ast.walk(parse(other.tests, "The test file"))
+        for node in ast.walk(parse(other.tests, Text("The test file")))
         if isinstance(node, ast.Call) and ast.unparse(node.func) == other.name
         for keyword in node.keywords
     ]

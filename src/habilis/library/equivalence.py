@@ -15,6 +15,7 @@ from habilis.library.toolset import Toolset
 from habilis.library.version import Version
 from habilis.sandbox import Report
 from habilis.store import Journal
+from habilis.text import Text
 from habilis.values import clip, show_call
 
 # Two validators that reject every generated text agree on all of them, which shows nothing. So
@@ -107,7 +108,7 @@ def _takes_files(schema: object) -> bool:
 
 def _reads_clock(tool: Version) -> bool:
     """Whether a tool reads the time, so that agreeing today says nothing of tomorrow."""
-    nodes = ast.walk(parse(tool.source, "The tool"))
+    nodes = ast.walk(parse(tool.source, Text("The tool")))
     called = [ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)]
     return any(name == "time.time" or name.rpartition(".")[2] in _CLOCK for name in called)
 

@@ -14,6 +14,7 @@ from habilis.constants import OUTPUTS
 from habilis.entries import Checkpoint, Record
 from habilis.errors import ToolError
 from habilis.store import Journal
+from habilis.text import Text
 
 _NOT_FILES = ("/proc", "/sys", "/dev")
 
@@ -58,10 +59,17 @@ class PathPolicy(NamedTuple):
             path = Path(os.path.realpath(given))
             exists = path.exists()
         except (OSError, ValueError) as error:
-            raise ToolError(f"{named!r} is not a usable path: {error}") from error
+            raise ToolError(
+                Text("{named!r} is not a usable path: {error}", named=named, error=error)
+            ) from error
         given_to_call = self.anywhere or str(path) in self.files or self._is_made(path)
         if is_env_file(given) or is_protected(path, self.home, outputs_too=not given_to_call):
-            raise ToolError(f"{named} is never given to a tool: it holds keys or Habilis's state.")
+            raise ToolError(
+                Text(
+                    "{named} is never given to a tool: it holds keys or Habilis's state.",
+                    named=named,
+                )
+            )
         granted = tuple(dict.fromkeys([*self.read, *self.write])) if os.path.isdir(path) else ()
         if (folder := _holder(path, self.write)) and not path.is_relative_to(self.home):
             return ResolvedPath(path, folder, granted=granted)
@@ -70,11 +78,18 @@ class PathPolicy(NamedTuple):
             return ResolvedPath(Path(named), new=True)
         if not (given_to_call or _holder(path, [*self.files, *self.read])):
             raise ToolError(
-                f"{named} was not attached or granted. The user can attach it (--file), or "
-                "grant it with --allow-read or --allow-write."
+                Text(
+                    "{named} was not attached or granted. The user can attach it (--file), or "
+                    "grant it with --allow-read or --allow-write.",
+                    named=named,
+                )
             )
         if not exists:
-            raise ToolError(f"There is no file {named}. To create it, --allow-write is needed.")
+            raise ToolError(
+                Text(
+                    "There is no file {named}. To create it, --allow-write is needed.", named=named
+                )
+            )
         return ResolvedPath(path, granted=granted)
 
     def _is_made(self, path: Path) -> bool:
@@ -130,7 +145,7 @@ class NotSaved(ToolError):
     `unapproved` are the files that it changed and had no permission to replace.
     """
 
-    def __init__(self, message: str, unapproved: Sequence[Path] = ()) -> None:
+    def __init__(self, message: Text | str, unapproved: Sequence[Path] = ()) -> None:
         super().__init__(message)
         self.unapproved = unapproved
 

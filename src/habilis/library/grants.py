@@ -22,6 +22,7 @@ from habilis.sandbox.hosts import (
 )
 from habilis.sandbox.requirements import parse_requirement
 from habilis.store.lease import current_lease
+from habilis.text import Text
 
 
 class _Stored(Grant, frozen=True):
@@ -60,12 +61,20 @@ class Grants:
     ) -> None:
         """Add to a tool's grant. Only the user's own command leads here, never a model."""
         if update and (version.routine or version.needs.read_only):
-            raise UsageError(f"{version.name} writes no file itself. Name the tool that does.")
+            raise UsageError(
+                Text("{tool} writes no file itself. Name the tool that does.", tool=version.name)
+            )
         if not all(update):
-            raise UsageError("The path to update is empty.")
+            raise UsageError(Text("The path to update is empty."))
         paths = [os.path.realpath(os.path.expanduser(path)) for path in update]
         if undeclared := set(internal_hosts) - set(version.needs.hosts):
-            raise UsageError(f"{version.name} does not declare {', '.join(sorted(undeclared))}.")
+            raise UsageError(
+                Text(
+                    "{tool} does not declare {undeclared}.",
+                    tool=version.name,
+                    undeclared=", ".join(sorted(undeclared)),
+                )
+            )
         held = await self.get(version.name)
         grant = replace(
             held,
@@ -143,8 +152,6 @@ async def obtain(
     changed = held.source != source and not testing
     wanted = missing(held, needs, allow, changed=changed)
     if any(wanted):
-        verb = "has changed. Allow it to" if changed and held.source else "wants to"
-        text = "\n".join([f"{name} {verb}:", *_described(wanted, needs.read_only)])
         detail = _code_or_diff(name, held.source, source)
         asked = Allow(
             hosts=wanted.hosts + wanted.private_hosts,
@@ -154,7 +161,7 @@ async def obtain(
             write=wanted.folders,
         )
         subject = Subject(changed=changed and bool(held.source), read_only=needs.read_only)
-        await context.confirm(name, text, detail, kind="grant", needs=asked, subject=subject)
+        await context.confirm(name, "grant", detail=detail, needs=asked, subject=subject)
         unchecked = [host for host in wanted.hosts if not covers(held.internal_hosts, host)]
         private = await _confirm_private(name, unchecked, detail, context)
         wanted = wanted._replace(private_hosts=(*wanted.private_hosts, *private))
@@ -226,7 +233,7 @@ def package_name(requirement: str) -> str:
     try:
         parsed = parse_requirement(requirement)
     except ValueError as error:
-        raise NotAdmitted(f"{error}.") from None
+        raise NotAdmitted(Text("{error}.", error=error)) from None
     name = canonicalize_name(parsed.name)
     extras = ",".join(sorted(map(canonicalize_name, parsed.extras)))
     return f"{name}[{extras}]" if extras else name
@@ -246,14 +253,10 @@ async def _confirm_private(
     key = f"private addresses of {' '.join(names)}"
     found = {} if (context.id, key) in context.journal.noted else await private_addresses(names)
     if private := await context.note(key, lambda: found):
-        lines = [
-            f"- connect to {host}, at the private address {at}" for host, at in private.items()
-        ]
         await context.confirm(
             name,
-            "\n".join([f"{name} also wants to:", *lines]),
-            detail,
-            kind="private_hosts",
+            "private_hosts",
+            detail=detail,
             needs=Allow(hosts=tuple(private), internal_hosts=tuple(private)),
             subject=Subject(addresses=private),
         )
@@ -264,22 +267,13 @@ def _require_worker_secrets(name: str, needs: Needs) -> None:
     """Refuse a secret that a worker does not allow. Its environment holds its model's key too."""
     if (lease := current_lease.get()) and (kept := set(needs.secrets) - set(lease.allowed.secrets)):
         raise ToolError(
-            f"{name} needs {', '.join(sorted(kept))}, which this worker does not allow. Whoever "
-            "runs it can start it with --allow-secret. The tool is not at fault."
+            Text(
+                "{name} needs {kept}, which this worker does not allow. Whoever runs it can start "
+                "it with --allow-secret. The tool is not at fault.",
+                name=name,
+                kept=", ".join(sorted(kept)),
+            )
         )
-
-
-def _described(wanted: Missing, read_only: bool) -> list[str]:
-    reads = "it says it only reads, so calls will not ask, and are repeated after an outage"
-    effect = reads if read_only else "calls will ask"
-    lines = {
-        "- install {}": wanted.packages,
-        f"- connect to {{}} ({effect})": wanted.hosts,
-        f"- connect to {{}}, on this machine or a private network ({effect})": wanted.private_hosts,
-        "- read the secret {}": wanted.secrets,
-        "- write in {}": wanted.folders,
-    }
-    return [line.format(", ".join(values)) for line, values in lines.items() if values]
 
 
 def _code_or_diff(name: str, old: str, new: str) -> str:

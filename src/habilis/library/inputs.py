@@ -21,6 +21,7 @@ from msgspec import Struct
 from habilis.arguments import ArgumentValidator, Schema
 from habilis.errors import ToolError
 from habilis.library.tool_file import parse
+from habilis.text import Text
 
 T = TypeVar("T")
 MAX_CONSTANTS, MAX_TEXT, MAX_NUMBER, MAX_LENGTH = 300, 80, 2**62, 300
@@ -57,7 +58,7 @@ class Boundaries(Struct):
 
 def boundaries_of(sources: Iterable[str]) -> Boundaries:
     """Read the boundaries from the code's text, without running it."""
-    nodes = [node for source in sources for node in ast.walk(parse(source, "The tool"))]
+    nodes = [node for source in sources for node in ast.walk(parse(source, Text("The tool")))]
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
     literals = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]
     texts = _first(text for text in literals if isinstance(text, str) and len(text) <= MAX_TEXT)
@@ -227,14 +228,19 @@ async def _draw(request: InputRequest, cache: Path) -> list[dict[str, Any]]:
         async with asyncio.timeout(GENERATION_SECONDS):
             output, errors = await child.communicate(msgspec.json.encode(request))
     except TimeoutError:
-        raise ToolError(f"No inputs were generated in {GENERATION_SECONDS} s.") from None
+        raise ToolError(
+            Text(
+                "No inputs were generated in {generation_seconds} s.",
+                generation_seconds=GENERATION_SECONDS,
+            )
+        ) from None
     finally:
         if child.returncode is None:
             child.kill()
             await child.wait()
     if child.returncode:
         reason = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        raise ToolError(f"No inputs could be generated: {reason}")
+        raise ToolError(Text("No inputs could be generated: {reason}", reason=reason))
     return msgspec.json.decode(output, type=list[dict[str, Any]])
 
 

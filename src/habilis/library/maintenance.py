@@ -14,6 +14,7 @@ from habilis.library.records import StateChange, Tested
 from habilis.library.store import ToolStore, ToolTransaction, no_such_tool
 from habilis.library.toolset import Toolset
 from habilis.library.version import DamagedVersion, ToolState
+from habilis.text import Text
 
 
 async def retest(toolset: Toolset, name: str, *, score: bool) -> Tested:
@@ -46,7 +47,13 @@ async def retest(toolset: Toolset, name: str, *, score: bool) -> Tested:
 async def remove(store: ToolStore, name: str) -> StateChange:
     def work(transaction: ToolTransaction) -> StateChange:
         if routines := transaction.callers(name):
-            raise UsageError(f"{name} is needed by {', '.join(routines)}. Remove that first.")
+            raise UsageError(
+                Text(
+                    "{name} is needed by {routines}. Remove that first.",
+                    name=name,
+                    routines=", ".join(routines),
+                )
+            )
         removed = replace(transaction.require(name), state="removed", survivor="")
         return _put(transaction, name, removed, "removed")
 
@@ -79,7 +86,7 @@ async def rollback(toolset: Toolset, name: str, number: int | None) -> StateChan
     def work(transaction: ToolTransaction) -> StateChange:
         now = _require_own(name, transaction.require(name))
         if number is None and now.version == 1:
-            raise UsageError(f"{name} has no earlier version.")
+            raise UsageError(Text("{name} has no earlier version.", name=name))
         target = transaction.version(name, now.version - 1 if number is None else number).number
         wanted = replace(now, version=target, state="active")
         return _put(transaction, name, wanted, f"rolled back to version {target}")
@@ -94,7 +101,7 @@ async def undo(store: ToolStore) -> list[StateChange]:
     owner = await store.database.role()
     if undone := await store.change(lambda transaction: transaction.undo(owner)):
         return [StateChange(name, action) for name, action in undone]
-    raise UsageError("There is nothing to undo.")
+    raise UsageError(Text("There is nothing to undo."))
 
 
 async def revoke(toolset: Toolset, name: str) -> None:
@@ -147,6 +154,8 @@ def _put(transaction: ToolTransaction, name: str, wanted: ToolState, action: str
 
 def _require_own(name: str, state: ToolState) -> ToolState:
     """Return the state, unless the tool was merged or removed."""
-    if state.state in ("merged", "removed"):
-        raise UsageError(f"{name} was {state.state}. First: habilis tools restore {name}")
+    if state.state == "merged":
+        raise UsageError(Text("{name} was merged. First: habilis tools restore {name}", name=name))
+    if state.state == "removed":
+        raise UsageError(Text("{name} was removed. First: habilis tools restore {name}", name=name))
     return state

@@ -19,6 +19,7 @@ from habilis.library.store import ToolStore
 from habilis.library.tool_file import parse
 from habilis.library.version import Version
 from habilis.sandbox import Sandbox
+from habilis.text import Text
 
 _OPERATORS: dict[type[ast.AST], type[ast.AST]] = {
     ast.Lt: ast.LtE,
@@ -71,7 +72,7 @@ def mutants(source: str, limit: int | None = None) -> list[Mutant]:
 
     Past `limit`, give an even sample that is the same every time.
     """
-    tree = parse(source, "The tool")
+    tree = parse(source, Text("The tool"))
     sites = [site for node in _testable(tree) for site in _sites(node)]
     if limit is not None and len(sites) > limit:
         sites = [sites[at * len(sites) // limit] for at in range(limit)]

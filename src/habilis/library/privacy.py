@@ -12,6 +12,7 @@ from habilis.errors import NotAdmitted, UsageError
 from habilis.library.tool_file import parse, read_tool
 from habilis.library.version import Version
 from habilis.store import Database, Journal
+from habilis.text import Text
 from habilis.values import leaves
 
 # Shorter text, such as a date or a column's name, could be anyone's.
@@ -105,7 +106,7 @@ def without_requests(version: Version) -> str:
                 shorter = read_tool(version.name, source)
                 if not shorter.requests and shorter.needs == file.needs:
                     return source
-    raise NotAdmitted("its header's `requests` are not on lines of their own")
+    raise NotAdmitted(Text("its header's `requests` are not on lines of their own"))
 
 
 async def private_texts(database: Database, lineage: list[Version]) -> set[str]:
@@ -133,7 +134,7 @@ def first_private_line(source: str, private: set[str]) -> int | None:
     for number, line in enumerate(map(plain, source.split("\n")), 1):
         if any(text in line for text in private):
             return number
-    tree = parse(source, "The file")
+    tree = parse(source, Text("The file"))
     docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and node not in docstrings:

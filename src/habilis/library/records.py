@@ -16,6 +16,7 @@ from habilis.library.version import (
     Verdict,
     Version,
 )
+from habilis.text import Text
 from habilis.tools.discovery import one_line
 from habilis.transcript import ToolSpec
 
@@ -126,7 +127,7 @@ class ToolSummary(Struct):
     def marks(self) -> str:
         """The version, the state and what the tests showed, in one line."""
         if self.damaged:
-            return str(DamagedVersion(f"Version {self.version}"))
+            return str(DamagedVersion(Text("Version {number}", number=self.version)))
         marks = {
             f"version {self.version}": True,
             f"merged into {self.merged_into}": self.merged_into,

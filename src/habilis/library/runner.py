@@ -13,6 +13,7 @@ from habilis.library.file_access import FileUse, ResolvedPath
 from habilis.library.secrets import Secrets, beginnings, masks, replace_in
 from habilis.library.version import Grant, Needs
 from habilis.sandbox import Access, Program, Sandbox, Workspace
+from habilis.text import Text
 from habilis.values import map_json
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Runner:
             try:
                 result = await self._call(job, space, staging)
             except OSError as error:
-                raise ToolError(f"A file could not be copied: {error}") from None
+                raise ToolError(Text("A file could not be copied: {error}", error=error)) from None
             except ToolError as error:
                 message = _workspace_paths(str(error), space)
                 hidden = masks(secrets) | beginnings(secrets, message) | staging.originals()

@@ -16,6 +16,7 @@ from habilis.library.store import ToolStore
 from habilis.library.version import Version
 from habilis.store import Journal
 from habilis.store.sqlite import check_length, connect, enter_wal, is_busy, when_free
+from habilis.text import Text
 from habilis.tools.index import FORMAT, Document, SearchIndex
 from habilis.tools.words import terms
 
@@ -57,7 +58,11 @@ class ToolSearch:
             return await when_free(lambda: self._search(query, limit, journal))
         except (sqlite3.Error, OSError) as error:
             raise StoreError(
-                f"Cannot use {self._folder}, which is safe to delete: {error}"
+                Text(
+                    "Cannot use {folder}, which is safe to delete: {error}",
+                    folder=self._folder,
+                    error=error,
+                )
             ) from error
 
     async def _search(self, query: str, limit: int, journal: Journal | None) -> list[SearchHit]:

@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus
 from habilis.constants import MAX_SECRET
 from habilis.errors import StoreError, ToolError, UsageError
 from habilis.filesystem import atomic_write, make_private_folders
+from habilis.text import Text
 from habilis.values import map_json
 
 # A shorter part of a secret, or of its encoding, would also turn up by chance.
@@ -32,23 +33,25 @@ class Secrets:
     def set(self, name: str, value: str) -> None:
         """Store a secret. A tool gets it only once it is granted."""
         if not value:
-            raise UsageError("The secret is empty, so nothing was stored.")
+            raise UsageError(Text("The secret is empty, so nothing was stored."))
         if len(value) > MAX_SECRET:
-            raise UsageError(f"The secret is over {MAX_SECRET:,} characters.")
+            raise UsageError(
+                Text("The secret is over {max_secret:,} characters.", max_secret=MAX_SECRET)
+            )
         if re.search("[\0\ud800-\udfff]", value):
-            raise UsageError("The secret is not UTF-8 text, so nothing was stored.")
+            raise UsageError(Text("The secret is not UTF-8 text, so nothing was stored."))
         path = self._path(name)
         try:
             make_private_folders(self._folder)
             with atomic_write(path, private=True) as draft:
                 draft.write_text(value, encoding="utf-8")
         except OSError as error:
-            raise StoreError(f"Cannot store the secret: {error}") from error
+            raise StoreError(Text("Cannot store the secret: {error}", error=error)) from error
 
     def remove(self, name: str) -> None:
         """Delete a stored secret."""
         if name not in self.names():
-            raise UsageError(f"No secret named {name} is stored.")
+            raise UsageError(Text("No secret named {name} is stored.", name=name))
         self._path(name).unlink()
 
     def values(self, names: Iterable[str]) -> dict[str, str]:
@@ -60,14 +63,20 @@ class Secrets:
             return self._path(name).read_text(encoding="utf-8")
         except FileNotFoundError:
             raise ToolError(
-                f"The secret {name} is not set. The user can export it or run "
-                f"`habilis secrets set {name}`. The tool is not at fault."
+                Text(
+                    "The secret {name} is not set. The user can export it or run `habilis secrets "
+                    "set {name}`. The tool is not at fault.",
+                    name=name,
+                )
             ) from None
 
     def _path(self, name: str) -> Path:
         if not SECRET_NAME.fullmatch(name):
             raise UsageError(
-                f"{name!r} is not a valid name for a secret. Use one like SHOP_API_KEY."
+                Text(
+                    "{name!r} is not a valid name for a secret. Use one like SHOP_API_KEY.",
+                    name=name,
+                )
             )
         return self._folder / name
 

@@ -24,6 +24,7 @@ from habilis.library.file_access import (
     listed,
 )
 from habilis.library.saving import Backups, Change, Conflict, apply_changes, digest_of, save_output
+from habilis.text import Text
 
 MAX_FILES = 20_000
 GRANTED = ".granted"
@@ -68,7 +69,9 @@ class Staging:
         try:
             "".join(f"{file}{target}" for file, target in targets.items()).encode()
         except UnicodeError:
-            raise ToolError("A file's name is not valid UTF-8. Nothing was written.") from None
+            raise ToolError(
+                Text("A file's name is not valid UTF-8. Nothing was written.")
+            ) from None
         changes = [Change(file, to, self._digests.get(file)) for file, to in targets.items() if to]
         self._keep([file for file, target in targets.items() if not target], outputs)
         try:
@@ -92,11 +95,21 @@ class Staging:
         status = original.stat()
         self._bytes += status.st_size
         if len(self._digests) >= MAX_FILES:
-            raise ToolError(f"{place.path} holds more than {MAX_FILES:,} files.")
+            raise ToolError(
+                Text(
+                    "{path} holds more than {max_files:,} files.",
+                    path=place.path,
+                    max_files=MAX_FILES,
+                )
+            )
         if self._bytes > self._disk_mb * 2**20:
             raise ToolError(
-                f"{place.path} is over the {self._disk_mb} MB that a call may be given. "
-                "The user can raise HABILIS_TOOL_DISK_MB."
+                Text(
+                    "{path} is over the {disk_mb} MB that a call may be given. The user can raise "
+                    "HABILIS_TOOL_DISK_MB.",
+                    path=place.path,
+                    disk_mb=self._disk_mb,
+                )
             )
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(original, copy)
@@ -105,11 +118,15 @@ class Staging:
     def _written(self) -> list[Path]:
         """List the files that are new, or differ from what the call got."""
         if any(not copy.is_file() and self._writable_copy(copy) for copy in self._digests):
-            raise ToolError("The tool deleted or moved files, which is never applied to yours.")
+            raise ToolError(
+                Text("The tool deleted or moved files, which is never applied to yours.")
+            )
         most = MAX_FILES + len(self._digests)
         files = list(itertools.islice(_regular_files(self._work), most + 1))
         if len(files) > most:
-            raise ToolError(f"The tool wrote more than {MAX_FILES:,} files.")
+            raise ToolError(
+                Text("The tool wrote more than {max_files:,} files.", max_files=MAX_FILES)
+            )
         return [
             file
             for file in files
@@ -134,7 +151,9 @@ class Staging:
         granted = self._staged[copy].path
         target = Path(os.path.realpath(granted / file.relative_to(copy)))
         if is_protected(target, self._home) or not target.is_relative_to(granted):
-            raise ToolError(f"The tool may not write {target}. Nothing was written.")
+            raise ToolError(
+                Text("The tool may not write {target}. Nothing was written.", target=target)
+            )
         return target
 
     def _apply(self, changes: Sequence[Change], may_replace: Collection[Path]) -> None:
@@ -142,13 +161,18 @@ class Staging:
         for change in changes:  # A link, or two arguments, can name one file twice.
             first = by_target.setdefault(change.target, change)
             if first is not change and digest_of(first.file) != digest_of(change.file):
-                raise NotSaved(f"The tool changed {change.target} in two different ways.")
+                raise NotSaved(
+                    Text("The tool changed {target} in two different ways.", target=change.target)
+                )
         if unapproved := [
             target
             for target, change in by_target.items()
             if change.base and not any(map(target.is_relative_to, may_replace))
         ]:
-            message = f"The tool changed {listed(unapproved)}, which it may not replace unasked."
+            message = Text(
+                "The tool changed {paths}, which it may not replace unasked.",
+                paths=listed(unapproved),
+            )
             raise NotSaved(message, unapproved)
         try:
             self._use.backups = apply_changes(
@@ -156,9 +180,13 @@ class Staging:
             )
         except Conflict as conflict:
             edited = listed(conflict.targets)
-            raise NotSaved(f"Something else changed {edited} during the call.") from None
+            raise NotSaved(
+                Text("Something else changed {edited} during the call.", edited=edited)
+            ) from None
         except OSError as error:
-            raise NotSaved(f"The tool's changes could not be written: {error}.") from None
+            raise NotSaved(
+                Text("The tool's changes could not be written: {error}.", error=error)
+            ) from None
         self.saved |= {str(change.file): str(change.target) for change in changes}
 
     def _note_applied(self, change: Change) -> None:
@@ -195,7 +223,7 @@ def _readable(place: ResolvedPath, home: Path, leave_out: Callable[[Path], None]
         return
     if not path.is_dir():
         if path.exists():
-            raise ToolError(f"{path} is not an ordinary file or folder.")
+            raise ToolError(Text("{path} is not an ordinary file or folder.", path=path))
         return
     is_output = path.is_relative_to(home / OUTPUTS)
     is_closed = partial(is_protected, home=home, outputs_too=not is_output)

@@ -26,6 +26,7 @@ from habilis.library.version import (
 from habilis.sandbox import Program
 from habilis.store import Database, Transaction
 from habilis.store.database import mark_changed
+from habilis.text import Text
 
 T = TypeVar("T")
 DAY = 86_400
@@ -94,7 +95,7 @@ def undo_group() -> Iterator[None]:
 
 
 def no_such_tool(name: str) -> UsageError:
-    return UsageError(f"There is no tool named {name!r}. See `habilis tools list`.")
+    return UsageError(Text("There is no tool named {name!r}. See `habilis tools list`.", name=name))
 
 
 class ToolStore:
@@ -125,7 +126,7 @@ class ToolStore:
         if version := await self.find(name):
             return version
         if await self.state(name):
-            raise UsageError(f"{name} was removed. See `habilis tools restore`.")
+            raise UsageError(Text("{name} was removed. See `habilis tools restore`.", name=name))
         raise no_such_tool(name)
 
     async def version(self, name: str, number: int | None = None) -> Version:
@@ -434,7 +435,11 @@ class ToolTransaction:
         state = self.state(name)
         held = state if state and state.state != "removed" else None
         if (held and held.version) != (expected and expected.number):
-            raise NotAdmitted(f"{name} is in use or has changed meanwhile. Look at it again first.")
+            raise NotAdmitted(
+                Text(
+                    "{name} is in use or has changed meanwhile. Look at it again first.", name=name
+                )
+            )
         return held
 
     def version(self, name: str, number: int) -> Version:
@@ -617,7 +622,7 @@ def _as_state(version: int, state: State, pinned: int, survivor: str) -> ToolSta
 
 
 def _no_such_version(name: str, number: int) -> UsageError:
-    return UsageError(f"{name} has no version {number}.")
+    return UsageError(Text("{name} has no version {number}.", name=name, number=number))
 
 
 def _grant_statement(

@@ -29,8 +29,9 @@ from habilis.library.grants import Grants, obtain
 from habilis.library.runner import Runner, ToolJob
 from habilis.library.usage import UseLog
 from habilis.library.version import Grant, Version
+from habilis.text import Text, joined
 
-OUTAGE = "This is an outage, not a fault in the tool, so do not fix or rebuild it."
+OUTAGE = Text("This is an outage, not a fault in the tool, so do not fix or rebuild it.")
 # The pauses before a read-only tool is tried again after an outage.
 RETRY_SECONDS = (0.5, 1, 2)
 # Appended to a networked tool that has never worked, whose tests may rest on a guessed reply.
@@ -79,7 +80,12 @@ class StoredTool(Tool):
     @cached_property
     def checker(self) -> ArgumentValidator:
         if self.spec.name == USE_TOOL:  # The gate would take its arguments for another call.
-            raise ToolError(f"{USE_TOOL} is a built-in's name. Add the tool under another.")
+            raise ToolError(
+                Text(
+                    "{use_tool} is a built-in's name. Add the tool under another.",
+                    use_tool=USE_TOOL,
+                )
+            )
         return ArgumentValidator(self.spec.parameters)
 
     def is_read_only(self, arguments: dict[str, Any], context: CallContext) -> bool:
@@ -105,11 +111,9 @@ class StoredTool(Tool):
         paths = list(dict.fromkeys(place.path for place in written))
         if self._must_ask(paths, context):
             hosts = version.needs.hosts if self._sends else ()
-            answer = await context.confirm_call(
+            answer = await context.confirm(
                 version.name,
-                arguments,
-                self._effects(paths),
-                kind="library_call",
+                "library_call",
                 needs=Allow(
                     hosts=hosts,
                     internal_hosts=tuple(host for host in hosts if host in grant.internal_hosts),
@@ -163,7 +167,7 @@ class StoredTool(Tool):
         except Outage as error:
             seconds = time.perf_counter() - began
             await self._uses.record(version, context.journal, seconds, False, outage=True)
-            raise Outage(f"{OUTAGE} {error}") from None
+            raise Outage(joined(" ", [OUTAGE, error.text])) from None
         except NotSaved as error:
             raise self._explained(error, use) from None
         except ToolError:
@@ -204,29 +208,25 @@ class StoredTool(Tool):
         can_ask = context.gate.attended or (grant.always and not grant.update)
         return can_ask and any(path.exists() for path in unnamed)
 
-    def _effects(self, paths: list[Path]) -> str:
-        hosts = ", ".join(self._version.needs.hosts)
-        effects = [f"It can change things at {hosts}."] if self._sends else []
-        for path in paths:
-            if path.is_dir():
-                effects.append(f"It may write and overwrite files in {path}.")
-            else:
-                effects.append(f"It may {'overwrite' if path.exists() else 'write'} {path}.")
-        if paths:
-            effects.append("Always lets later calls overwrite there too. Earlier content is kept.")
-        return " ".join(effects)
-
     def _explained(self, error: NotSaved, use: FileUse) -> ToolError:
-        kept = [path for path in use.artifacts if path not in use.changed]
-        outcome = f"Only {listed([*use.changed])} was" if use.changed else "Nothing was"
-        message = (
-            f"{error} {outcome} saved in place, and the call's version is kept as {listed(kept)}. "
-            "Do not fix or rebuild the tool for this."
-        )
+        kept = listed([path for path in use.artifacts if path not in use.changed])
+        if use.changed:
+            changed = listed([*use.changed])
+            outcome = Text(
+                "Only {changed} was saved in place, and the call's version is kept as {kept}.",
+                changed=changed,
+                kept=kept,
+            )
+        else:
+            outcome = Text(
+                "Nothing was saved in place, and the call's version is kept as {kept}.", kept=kept
+            )
+        sentences = [error.text, outcome, Text("Do not fix or rebuild the tool for this.")]
         if error.unapproved:
             path = os.path.commonpath(error.unapproved)
-            command = ["habilis", "tools", "grants", self.spec.name, "--update", path]
-            message += f" The user can allow it with: {shlex.join(command)}"
+            command = shlex.join(["habilis", "tools", "grants", self.spec.name, "--update", path])
+            sentences.append(Text("The user can allow it with: {command}", command=command))
+        message = joined(" ", sentences)
         # What has partly happened must not be taken for a call that is safe to make again.
         return CutOff(message) if self._sends or use.changed else NotSaved(message)
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from habilis.library.privacy import repeats_a_row
 from habilis.library.tool_file import parse
 from habilis.sandbox import CaseResult, Report
+from habilis.text import Text
 
 _TOP_LEVEL_TEST = re.compile(r"^((?:async def|def|class) +)([Tt]est\w*)", re.MULTILINE)
 _CALLS_REPORTED = 20
@@ -60,7 +61,7 @@ def joined(tests: str, additions: str) -> str:
 def without(tests: str, names: Collection[str]) -> str:
     """Remove the top-level tests that have those names."""
     lines = tests.split("\n")
-    for node in reversed(parse(tests, "The test file").body):
+    for node in reversed(parse(tests, Text("The test file")).body):
         if isinstance(node, _Test) and node.name in names:
             del lines[_span(node)]
     return "\n".join(lines)
@@ -73,7 +74,7 @@ def without_cases(tests: str, tool: str, cases: Sequence[CaseResult], report: Re
     """
     lines = tests.split("\n")
     whole = {top_level(case.name) for case in cases}
-    for node in reversed(parse(tests, "The test file").body):
+    for node in reversed(parse(tests, Text("The test file")).body):
         if isinstance(node, ast.FunctionDef) and node.name in whole:
             ran = [case for case in report.cases if top_level(case.name) == node.name]
             if _drop_rows(node, ran, cases) or _drop_assertion(node, tool, ran):

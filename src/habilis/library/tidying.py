@@ -16,6 +16,7 @@ from habilis.library.tool_file import contract_of
 from habilis.library.toolset import Toolset
 from habilis.library.usage import archive_if_stale, reason_to_archive
 from habilis.library.version import Contract, Origin, Verdict, Version
+from habilis.text import Text
 
 # Among this few tools of one shape every pair is tried. Among more, only those worded alike.
 SMALL_GROUP = 6
@@ -64,7 +65,13 @@ async def apply(toolset: Toolset, tidying: Tidying) -> Rechecks:
                 survivor.name, latest.get(survivor.name, survivor)
             )
             if not (leaving and staying and leaving.state == staying.state == "active"):
-                raise NotAdmitted(f"{merged.name} or {survivor.name} has changed. Tidy again.")
+                raise NotAdmitted(
+                    Text(
+                        "{merged} or {survivor} has changed. Tidy again.",
+                        merged=merged.name,
+                        survivor=survivor.name,
+                    )
+                )
             stored = latest[survivor.name] = transaction.insert(combined)
             action = f"took on the tests of {merged.name}, as version {stored.number}"
             transaction.put(

@@ -16,6 +16,7 @@ from habilis.errors import NotAdmitted, UsageError
 from habilis.library.secrets import SECRET_NAME
 from habilis.library.version import Contract, Needs, Version
 from habilis.sandbox.hosts import checked_host
+from habilis.text import Text
 
 MAX_CHARACTERS = 200_000
 # Within these two, `ast.unparse` can write a tree out again.
@@ -56,45 +57,72 @@ def check_name(name: str) -> None:
     """Raise NotAdmitted for a name that no tool can have."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) or keyword.iskeyword(name):
         raise NotAdmitted(
-            f"{name!r} is not a valid tool name: use up to 64 ASCII letters, digits and _."
+            Text(
+                "{name!r} is not a valid tool name: use up to 64 ASCII letters, digits and _.",
+                name=name,
+            )
         )
     if name in RESERVED_NAMES:
-        raise NotAdmitted(f"{name} is the name of a built-in tool. Choose another.")
+        raise NotAdmitted(Text("{name} is the name of a built-in tool. Choose another.", name=name))
     if name in _TAKEN_MODULES or name.startswith("test"):
-        raise NotAdmitted(f"{name!r} clashes with a Python module or a test. Rename it.")
+        raise NotAdmitted(
+            Text("{name!r} clashes with a Python module or a test. Rename it.", name=name)
+        )
 
 
 def check_new_name(name: str) -> None:
     """Refuse a name that a tool which is already stored may keep, but that no new one may take."""
     check_name(name)
     if name == NO_TOOL:
-        raise NotAdmitted(f"{name} is reserved: a model says it to call no tool. Choose another.")
+        raise NotAdmitted(
+            Text("{name} is reserved: a model says it to call no tool. Choose another.", name=name)
+        )
 
 
-def parse(source: str, what: str) -> ast.Module:
+def parse(source: str, what: Text | str) -> ast.Module:
     """Parse Python source of bounded size and depth. Raises NotAdmitted."""
     if len(source) > MAX_CHARACTERS:
-        raise NotAdmitted(f"{what} is longer than {MAX_CHARACTERS:,} characters.")
+        raise NotAdmitted(
+            Text(
+                "{what} is longer than {max_characters:,} characters.",
+                what=what,
+                max_characters=MAX_CHARACTERS,
+            )
+        )
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise NotAdmitted(f"{what} is not valid Python: {error}") from error
+        raise NotAdmitted(
+            Text("{what} is not valid Python: {error}", what=what, error=error)
+        ) from error
     _check_extent(tree, what)
     return tree
 
 
-def _check_extent(tree: ast.Module, what: str) -> None:
+def _check_extent(tree: ast.Module, what: Text | str) -> None:
     waiting: list[tuple[ast.AST, int]] = [(tree, 0)]
     for node, depth in waiting:
         if depth > MAX_DEPTH:
-            raise NotAdmitted(f"{what} nests or chains more than {MAX_DEPTH} deep")
+            raise NotAdmitted(
+                Text(
+                    "{what} nests or chains more than {max_depth} deep",
+                    what=what,
+                    max_depth=MAX_DEPTH,
+                )
+            )
         if not isinstance(node, ast.Constant):
             for child in ast.iter_child_nodes(node):
                 is_elif = isinstance(node, ast.If) and node.orelse == [child]
                 waiting.append((child, depth + (not is_elif)))
         elif isinstance(node.value, int) and node.value.bit_length() > MAX_NUMBER_BITS:
-            raise NotAdmitted(f"{what} has a number of more than {MAX_NUMBER_BITS:,} bits")
+            raise NotAdmitted(
+                Text(
+                    "{what} has a number of more than {max_number_bits:,} bits",
+                    what=what,
+                    max_number_bits=MAX_NUMBER_BITS,
+                )
+            )
 
 
 def read_files(file: Path) -> dict[str, Any]:
@@ -111,13 +139,21 @@ def read_files(file: Path) -> dict[str, Any]:
 def read_source(path: Path) -> str:
     try:
         if not path.is_file():
-            raise UsageError(f"There is no file {path}.")
+            raise UsageError(Text("There is no file {path}.", path=path))
         fits = path.stat().st_size <= 4 * MAX_CHARACTERS  # A character has up to four bytes.
         text = decode_source(path.read_bytes()) if fits else ""
     except (OSError, SyntaxError, UnicodeError, LookupError) as error:
-        raise UsageError(f"Cannot read {path} as Python source: {error}") from error
+        raise UsageError(
+            Text("Cannot read {path} as Python source: {error}", path=path, error=error)
+        ) from error
     if not fits or len(text) > MAX_CHARACTERS:
-        raise UsageError(f"{path} is longer than {MAX_CHARACTERS:,} characters.")
+        raise UsageError(
+            Text(
+                "{path} is longer than {max_characters:,} characters.",
+                path=path,
+                max_characters=MAX_CHARACTERS,
+            )
+        )
     return text
 
 
@@ -130,9 +166,13 @@ def read_tool(name: str, source: str) -> ToolFile:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     }
     if name not in functions:
-        raise NotAdmitted(f"{name}.py must define the function {name} at its top level.")
+        raise NotAdmitted(
+            Text("{name}.py must define the function {name} at its top level.", name=name)
+        )
     if not ast.get_docstring(functions[name]):
-        raise NotAdmitted(f"{name} needs a docstring: that is how it will be found.")
+        raise NotAdmitted(
+            Text("{name} needs a docstring: that is how it will be found.", name=name)
+        )
     header = _read_header(source)
     declared = header.tool.habilis
     needs = Needs(header.dependencies, declared.hosts, declared.secrets, declared.read_only)
@@ -155,7 +195,10 @@ def checked_needs(needs: Needs) -> Needs:
     for secret in needs.secrets:
         if not SECRET_NAME.fullmatch(secret):
             raise NotAdmitted(
-                f"{secret!r} is not a valid name for a secret. Use one like SHOP_API_KEY."
+                Text(
+                    "{secret!r} is not a valid name for a secret. Use one like SHOP_API_KEY.",
+                    secret=secret,
+                )
             )
     return msgspec.structs.replace(needs, hosts=tuple(map(checked_host, needs.hosts)))
 
@@ -165,9 +208,11 @@ def _read_header(source: str) -> _Header:
 
     blocks = [match["content"] for match in _HEADER.finditer(source) if match["end"]]
     if len(blocks) > 1:
-        raise NotAdmitted("There is more than one `# /// script` header.")
+        raise NotAdmitted(Text("There is more than one `# /// script` header."))
     text = "\n".join(line[2:] for block in blocks for line in block.split("\n"))
     try:
         return msgspec.convert(tomllib.loads(text), _Header)
     except (ValueError, RecursionError) as error:
-        raise NotAdmitted(f"The `# /// script` header is wrong: {error}") from error
+        raise NotAdmitted(
+            Text("The `# /// script` header is wrong: {error}", error=error)
+        ) from error

@@ -10,6 +10,7 @@ import msgspec
 from habilis.entries import Record
 from habilis.errors import ToolError
 from habilis.sandbox import Program
+from habilis.text import Text
 from habilis.tools.discovery import one_line
 from habilis.transcript import ToolSpec, Usage
 from habilis.values import as_text, show_call
@@ -177,17 +178,20 @@ class Grant(Record, frozen=True):
 class DamagedVersion(ToolError):
     """A version's row in the database cannot be read."""
 
-    def __init__(self, name: str = "A tool") -> None:
+    def __init__(self, name: Text | str = "") -> None:
         super().__init__(
-            f"{name} is damaged in the database. Go back with `habilis tools rollback`, or "
-            "`habilis tools remove` it and add it again."
+            Text(
+                "{name} is damaged in the database. Go back with `habilis tools rollback`, or "
+                "`habilis tools remove` it and add it again.",
+                name=name or Text("A tool"),
+            )
         )
 
 
 _decode_version = msgspec.json.Decoder(Version).decode
 
 
-def decode_version(body: str, name: str = "A tool") -> Version:
+def decode_version(body: str, name: Text | str = "") -> Version:
     """Decode a row of `versions`. Raises DamagedVersion."""
     try:
         return _decode_version(body)

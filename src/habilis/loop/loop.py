@@ -41,6 +41,7 @@ from habilis.loop.written_calls import WrittenCalls
 from habilis.models.protocol import ToolChoice
 from habilis.prompts import prompt
 from habilis.store import Journal
+from habilis.text import Text
 from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, Usage
 
 MAX_CORRECTIONS = 2
@@ -234,7 +235,9 @@ class Loop:
         elif calls and (alone or not self._asked_for_real_call):
             await self._discard(reply)
             if self._asked_for_real_call:
-                raise MalformedCall("The model writes tool calls as text. Try a stronger one.")
+                raise MalformedCall(
+                    Text("The model writes tool calls as text. Try a stronger one.")
+                )
             self._asked_for_real_call = True
             self.journal.add(Message(prompt("written_call")))
             return None
@@ -295,7 +298,9 @@ class Loop:
             try:
                 self._output = self._read_output(reply.text)
             except ValueError as error:
-                mismatch = OutputMismatch(f"The answer does not fit the requested type: {error}")
+                mismatch = OutputMismatch(
+                    Text("The answer does not fit the requested type: {error}", error=error)
+                )
                 self.correct(mismatch, f"{mismatch}. Reply again with only the JSON.")
                 return
         at_limit = self.journal.rounds >= self.max_rounds and bool(reply.usage.model_calls)
@@ -383,4 +388,9 @@ def _last_item(journal: Journal) -> Item:
     for entry in reversed(journal.entries):
         if isinstance(entry, Item):
             return entry
-    raise StoreError(f"Conversation {journal.conversation} is damaged: it holds no message.")
+    raise StoreError(
+        Text(
+            "Conversation {conversation} is damaged: it holds no message.",
+            conversation=journal.conversation,
+        )
+    )

@@ -39,6 +39,7 @@ from habilis.mcp_server.questions import (
     shows_forms,
 )
 from habilis.mcp_server.tools import ADD_TOOL, FIND_TOOLS, USE_TOOL, direct_call
+from habilis.text import Text
 from habilis.transcript import ToolCall
 
 MAX_WAITING = 1000
@@ -277,6 +278,9 @@ class _CallRequest:
         if questions := state.questions:
             raise ToolError(at_the_terminal(questions, resume))
         raise ToolError(
-            "This call is running elsewhere. Make it again shortly for its result. "
-            f"If it was cut off there, the person can run: {resume}"
+            Text(
+                "This call is running elsewhere. Make it again shortly for its result. If it was "
+                "cut off there, the person can run: {resume}",
+                resume=resume,
+            )
         )

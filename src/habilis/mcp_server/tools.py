@@ -17,6 +17,7 @@ from habilis.constants import BUILT_INS, MAX_SHOWN
 from habilis.errors import NotAdmitted, ToolError
 from habilis.events import Result
 from habilis.literals import as_written
+from habilis.text import Text
 from habilis.transcript import ToolCall, ToolSpec
 
 FIND_TOOLS = ToolSpec(
@@ -54,7 +55,9 @@ def _translated(tool: str, arguments: dict[str, Any]) -> tuple[str, dict[str, An
     if tool == ADD_TOOL.name:
         source, tests = arguments["source"], arguments["tests"]
         if not tests.strip():
-            raise NotAdmitted("A tool is not admitted without tests. Send a pytest file as tests.")
+            raise NotAdmitted(
+                Text("A tool is not admitted without tests. Send a pytest file as tests.")
+            )
         name = _of_library(tool_name_in(source, tests))
         return tool, {"name": name, "source": source, "tests": tests}
     name = _of_library(arguments["name"])
@@ -63,7 +66,7 @@ def _translated(tool: str, arguments: dict[str, Any]) -> tuple[str, dict[str, An
 
 def _of_library(name: str) -> str:
     if name in _BUILT_IN:
-        raise ToolError(f"{name} is the name of a built-in, not of a library tool.")
+        raise ToolError(Text("{name} is the name of a built-in, not of a library tool.", name=name))
     return name
 
 

@@ -14,6 +14,7 @@ from habilis.models.codec import Codec, Json, Reader, arguments_text, as_object,
 from habilis.models.failures import Transient, from_payload
 from habilis.models.protocol import ToolChoice
 from habilis.models.providers import PDF
+from habilis.text import Text
 from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec, Usage
 
 # The API requires a limit. The official SDK takes no higher one without a stream, because a
@@ -229,14 +230,16 @@ class _Reader(Reader):
         """Raise unless the response ended with a reply to use."""
         reason = self._message.stop_reason
         if not self.finished:
-            raise Transient("the stream ended before the reply did")
+            raise Transient(Text("the stream ended before the reply did"))
         if reason == "refusal":
             explanation = (self._message.stop_details or {}).get("explanation")
-            raise Refusal(explanation or "the model declined", code=reason)
+            raise Refusal(explanation or Text("the model declined"), code=reason)
         if reason == "model_context_window_exceeded":
-            raise ContextOverflow("the reply ran past the end of the context window", code=reason)
+            raise ContextOverflow(
+                Text("the reply ran past the end of the context window"), code=reason
+            )
         if reason == "schema_enforcement_failed":
-            raise MalformedCall("the output could not be held to its schema", code=reason)
+            raise MalformedCall(Text("the output could not be held to its schema"), code=reason)
 
     def usage(self) -> Usage:
         usage = self._message.usage or {}

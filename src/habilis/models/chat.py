@@ -21,6 +21,7 @@ from habilis.models.codec import (
 )
 from habilis.models.failures import Transient, from_payload
 from habilis.models.providers import PDF
+from habilis.text import Text
 from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec, Usage
 
 
@@ -293,13 +294,13 @@ class _Reader(Reader):
         if refusal:
             raise Refusal(refusal, code="refusal")
         if reason.startswith("content_filter"):
-            raise Refusal("the provider's content filter stopped the reply", code=reason)
+            raise Refusal(Text("the provider's content filter stopped the reply"), code=reason)
         if "malformed_function_call" in reason.lower():
-            raise MalformedCall("the tool call could not be parsed", code=reason)
+            raise MalformedCall(Text("the tool call could not be parsed"), code=reason)
         if reason in ("error", "insufficient_system_resource"):
-            raise Transient("the server failed partway through the reply", code=reason)
+            raise Transient(Text("the server failed partway through the reply"), code=reason)
         if not (reason or self.finished):
-            raise Transient("the stream ended before the reply did")
+            raise Transient(Text("the stream ended before the reply did"))
 
     def usage(self) -> Usage:
         usage = self._usage

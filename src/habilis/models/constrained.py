@@ -25,6 +25,7 @@ from habilis.models import grammar
 from habilis.models.codec import Json, as_object, result_text
 from habilis.models.protocol import ReplyPiece, ToolChoice
 from habilis.prompts import prompt
+from habilis.text import Text
 from habilis.transcript import (
     FILE_SAMPLE,
     Item,
@@ -88,8 +89,9 @@ class ConstrainedTurn:
             is_forced = use_tools == name
             if arguments is None:
                 yield self._last.usage
-                fault = "were cut off" if self._last.cut_off else "are not a JSON object"
-                raise MalformedCall(f"its arguments {fault}")
+                if self._last.cut_off:
+                    raise MalformedCall(Text("its arguments were cut off"))
+                raise MalformedCall(Text("its arguments are not a JSON object"))
             for field, meant in self._near_misses(tool, arguments).items():
                 yield self._last.usage
                 async for piece in self._ask_again(tool, arguments, field, meant):

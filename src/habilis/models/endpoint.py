@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from habilis.errors import UsageError
+from habilis.text import Text
 
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _LOOPBACK = "localhost 127.0.0.0/8 ::1 0.0.0.0"  # A proxy would take these for its own machine.
@@ -15,7 +16,7 @@ class Endpoint:
     """A base URL with its headers, proxy and certificate authorities, all settled once."""
 
     def __init__(self, url: str, key: str, key_header: str, environ: Mapping[str, str]) -> None:
-        parts = _parse(url, "The base URL")
+        parts = _parse(url, Text("The base URL"))
         self.base = f"{parts.scheme}://{_host(parts)}{parts.path.rstrip('/')}"
         self.query = parts.query and f"?{parts.query}"
         self.headers = {"content-type": "application/json", "user-agent": "habilis"}
@@ -37,7 +38,9 @@ class Endpoint:
     def add_header(self, name: str, value: str, source: str) -> None:
         """Send a header with every request. `source` names the value in an error."""
         if not (value.isascii() and value.isprintable()):
-            raise UsageError(f"{source} holds a line break or a character that is not ASCII.")
+            raise UsageError(
+                Text("{source} holds a line break or a character that is not ASCII.", source=source)
+            )
         self.headers[name] = value
 
     def redact(self, text: str) -> str:
@@ -49,7 +52,7 @@ class Endpoint:
         return text
 
 
-def _parse(url: str, what: str) -> SplitResult:
+def _parse(url: str, what: Text) -> SplitResult:
     try:
         parts = urlsplit(url.strip())
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -57,7 +60,9 @@ def _parse(url: str, what: str) -> SplitResult:
     except ValueError:
         pass
     # The URL may hold a password, so it is not quoted.
-    raise UsageError(f"{what} must have the form http://HOST[:PORT]/... or https://HOST/...")
+    raise UsageError(
+        Text("{what} must have the form http://HOST[:PORT]/... or https://HOST/...", what=what)
+    )
 
 
 def _host(parts: SplitResult) -> str:
@@ -74,7 +79,9 @@ def _proxy(target: SplitResult, environ: Mapping[str, str]) -> str | None:
     if not proxy or _is_exempt(target, f"{_LOOPBACK} {setting('no_proxy')}"):
         return None
     url = proxy if "://" in proxy else f"http://{proxy}"
-    return _parse(url, f"The proxy in {target.scheme.upper()}_PROXY or ALL_PROXY").geturl()
+    return _parse(
+        url, Text("The proxy in {scheme}_PROXY or ALL_PROXY", scheme=target.scheme.upper())
+    ).geturl()
 
 
 def _is_exempt(target: SplitResult, no_proxy: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from habilis.errors import UsageError
 from habilis.models.protocol import Model
 from habilis.models.providers import PROVIDERS, Provider
+from habilis.text import Text
 
 _LIMIT_FIELDS = {field for provider in PROVIDERS.values() for field in provider.limit_fields}
 _RESERVED_FIELDS = {"model", "messages", "input", "system", "tools", "tool_choice", "stream"}
@@ -32,7 +33,14 @@ def connect(
     provider = PROVIDERS[prefix]
     key = (api_key or environ.get(provider.key_variable, "")).strip()
     if provider.needs_key and not key and not base_url:
-        raise UsageError(f"{prefix}:{name} needs a key: set {provider.key_variable}.")
+        raise UsageError(
+            Text(
+                "{prefix}:{name} needs a key: set {key_variable}.",
+                prefix=prefix,
+                name=name,
+                key_variable=provider.key_variable,
+            )
+        )
     url = base_url or _default_url(prefix, environ)
     endpoint = Endpoint(url, key, provider.key_header, environ)
     for header, variable in provider.header_variables.items():
@@ -51,8 +59,10 @@ def _default_spec(environ: Mapping[str, str]) -> str:
         if provider.default_model and environ.get(provider.key_variable, "").strip():
             return f"{prefix}:{provider.default_model}"
     raise UsageError(
-        "No model is set: set HABILIS_MODEL (such as ollama:qwen3), "
-        "or a key such as OPENAI_API_KEY or ANTHROPIC_API_KEY."
+        Text(
+            "No model is set: set HABILIS_MODEL (such as ollama:qwen3), or a key such as "
+            "OPENAI_API_KEY or ANTHROPIC_API_KEY."
+        )
     )
 
 
@@ -60,7 +70,11 @@ def _split_spec(spec: str) -> tuple[str, str]:
     prefix, _, name = spec.strip().partition(":")
     if prefix not in PROVIDERS or not name.strip():
         raise UsageError(
-            f"Write the model {spec!r} as PROVIDER:NAME, with one of: {', '.join(PROVIDERS)}."
+            Text(
+                "Write the model {spec!r} as PROVIDER:NAME, with one of: {providers}.",
+                spec=spec,
+                providers=", ".join(PROVIDERS),
+            )
         )
     return prefix, name.strip()
 
@@ -71,12 +85,18 @@ def _default_url(prefix: str, environ: Mapping[str, str]) -> str:
     if callable(url):
         return url(environ)
     if not url:
-        raise UsageError(f"A {prefix}: model needs its server's URL: set HABILIS_BASE_URL.")
+        raise UsageError(
+            Text("A {prefix}: model needs its server's URL: set HABILIS_BASE_URL.", prefix=prefix)
+        )
     gateway = environ.get(provider.gateway_variable, "").strip().rstrip("/")
     if gateway and gateway not in (url, url.removesuffix("/v1")):
         raise UsageError(
-            f"{provider.gateway_variable} is set, and Habilis does not read it. So that your key "
-            f"goes where you intend, set HABILIS_BASE_URL to that server, or to {url}."
+            Text(
+                "{gateway_variable} is set, and Habilis does not read it. So that your key goes "
+                "where you intend, set HABILIS_BASE_URL to that server, or to {url}.",
+                gateway_variable=provider.gateway_variable,
+                url=url,
+            )
         )
     return url
 
@@ -87,7 +107,12 @@ def _checked_options(options: Mapping[str, Any], provider: Provider) -> dict[str
     A server silently ignores a limit under any other name.
     """
     if reserved := sorted(_RESERVED_FIELDS & options.keys()):
-        raise UsageError(f"The model option {reserved[0]!r} cannot be set: Habilis fills it in.")
+        raise UsageError(
+            Text(
+                "The model option {option!r} cannot be set: Habilis fills it in.",
+                option=reserved[0],
+            )
+        )
     foreign = _LIMIT_FIELDS.difference(provider.limit_fields)
     return {
         provider.limit_fields[0] if field in foreign else field: value

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from habilis.errors import ContextOverflow, MalformedCall, ModelError, QuotaExhausted, Refusal
+from habilis.text import Text
 
 MAX_RETRIES = 4
 FIRST_WAIT_SECONDS = 0.5
@@ -55,8 +56,12 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Model
     """Build the error for an HTTP status other than success."""
     if 300 <= status < 400:
         return ModelError(
-            f"HTTP {status}: a redirect to {headers.get('location')}, which is not followed. "
-            "If that is the right server, make it the base URL.",
+            Text(
+                "HTTP {status}: a redirect to {location}, which is not followed. If that is the "
+                "right server, make it the base URL.",
+                status=status,
+                location=headers.get("location"),
+            ),
             status=status,
         )
     try:
@@ -155,16 +160,18 @@ def wait_before_retry(error: Transient, retries: int) -> float:
     """Return the seconds to wait after `retries` earlier retries, or raise to give up."""
     hint = error.wait_seconds
     if hint is not None and hint > LONGEST_WAIT_SECONDS:
-        reason = f"the server asks for a wait of {hint:.0f} seconds"
+        reason = Text("the server asks for a wait of {seconds:.0f} seconds", seconds=hint)
     elif retries >= MAX_RETRIES:
-        reason = f"tried {retries + 1} times"
+        reason = Text("tried {tries} times", tries=retries + 1)
     elif hint is None:
         limited = error.status == 429 or "rate_limit" in (error.code or "")
         first = FIRST_WAIT_SECONDS * (RATE_LIMIT_FACTOR if limited else 1)
         return first * 2.0**retries * random.uniform(0.75, 1)
     else:
         return hint
-    raise ModelError(f"{error} ({reason})", status=error.status, code=error.code)
+    raise ModelError(
+        Text("{error} ({reason})", error=error, reason=reason), status=error.status, code=error.code
+    )
 
 
 def blames_field(error: ModelError, field: str) -> bool:

@@ -25,6 +25,7 @@ from habilis.models.codec import (
 from habilis.models.failures import Transient, from_payload
 from habilis.models.protocol import ToolChoice
 from habilis.models.providers import IMAGES
+from habilis.text import Text
 from habilis.transcript import Message, Reply, ToolResult, ToolSpec, Usage
 
 if TYPE_CHECKING:
@@ -74,7 +75,10 @@ class OllamaModel:
         except ModelError as error:
             if error.status != 404:
                 raise
-            raise ModelError(f"{error}. Fetch it with: ollama pull {name}", status=404) from None
+            raise ModelError(
+                Text("{error}. Fetch it with: ollama pull {name}", error=error, name=name),
+                status=404,
+            ) from None
         loaded = 0
         with suppress(ModelError, ValueError):  # Ollama's cloud has no such list.
             running = msgspec.json.decode(await transport.query("/api/ps"), type=_PsReply)
@@ -230,10 +234,12 @@ class _Reader(Reader):
     def reply(self) -> Reply:
         last = self._last
         if not self.finished:
-            raise Transient("the stream ended before the reply did")
+            raise Transient(Text("the stream ended before the reply did"))
         cut_off = last.done_reason == "length"
         if cut_off and last.prompt_eval_count + last.eval_count >= self._context:
-            raise ContextOverflow(f"the reply ran past the context of {self._context:,} tokens")
+            raise ContextOverflow(
+                Text("the reply ran past the context of {context:,} tokens", context=self._context)
+            )
         for message in self._messages:
             for call in message.tool_calls or ():
                 self._add_call(call.id, call.function.name, bytes(call.function.arguments).decode())

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from habilis.errors import UsageError
 from habilis.events import Notice, Retrying, TextDelta
+from habilis.text import Text
 from habilis.transcript import Item, Reply, ToolSpec, Usage, new_call_id
 
 ReplyPiece = TextDelta | Retrying | Notice | Usage | Reply
@@ -107,8 +108,11 @@ class _SimpleContext:
         reply = await self._model.complete(request)
         if not isinstance(reply, Reply):
             raise UsageError(
-                f"{type(self._model).__name__}.complete must return a habilis.Reply, "
-                f"not {type(reply).__name__}."
+                Text(
+                    "{model}.complete must return a habilis.Reply, not {kind}.",
+                    model=type(self._model).__name__,
+                    kind=type(reply).__name__,
+                )
             )
         if stream:
             for line in reply.text.splitlines(keepends=True):

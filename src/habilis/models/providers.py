@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from habilis.errors import UsageError
+from habilis.text import Text
 
 IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 PDF = "application/pdf"
@@ -39,7 +40,9 @@ class Provider(Struct, frozen=True):
 def _azure_url(environ: Mapping[str, str]) -> str:
     if resource := environ.get("AZURE_OPENAI_ENDPOINT"):
         return resource.rstrip("/").removesuffix("/openai/v1") + "/openai/v1"
-    raise UsageError("An azure: model needs a URL: set AZURE_OPENAI_ENDPOINT or HABILIS_BASE_URL.")
+    raise UsageError(
+        Text("An azure: model needs a URL: set AZURE_OPENAI_ENDPOINT or HABILIS_BASE_URL.")
+    )
 
 
 def _ollama_url(environ: Mapping[str, str]) -> str:

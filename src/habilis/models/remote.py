@@ -21,6 +21,7 @@ from habilis.models.protocol import ModelContext, ReplyPiece, ToolChoice
 from habilis.models.providers import PDF, PROVIDERS
 from habilis.models.responses import ResponsesCodec
 from habilis.models.thinking import StreamedText, without_thinking
+from habilis.text import Text
 from habilis.transcript import Item, Media, Message, Reply, ToolSpec, Usage
 
 if TYPE_CHECKING:
@@ -52,7 +53,9 @@ class RemoteModel:
         try:
             encode(options)
         except TypeError as error:
-            raise UsageError(f"Model options must be JSON values: {error}") from None
+            raise UsageError(
+                Text("Model options must be JSON values: {error}", error=error)
+            ) from None
         self.name = f"{provider}:{model}"
         self.endpoint = endpoint.base
         self._provider, self._model, self._options = provider, model, options
@@ -95,7 +98,12 @@ class RemoteModel:
 
     def redacted(self, error: ModelError) -> ModelError:
         """Return the error with the model's name and no credentials, fit to show and store."""
-        message = f"{self.name}: {self._endpoint.redact(str(error))}"[:MAX_ERROR_CHARACTERS]
+        message: Text | str = f"{self.name}: {self._endpoint.redact(str(error))}"[
+            :MAX_ERROR_CHARACTERS
+        ]
+        named = Text("{model}: {error}", model=self.name, error=error)
+        if str(named) == message:  # Nothing was masked or cut, so the fields may stay.
+            message = named
         return type(error)(message, status=error.status, code=error.code)
 
     def _api(self, options: Json) -> tuple[Codec, "Transport", frozenset[str]]:
@@ -161,7 +169,7 @@ class RemoteContext:
             except ModelError as error:
                 failure = error
             except _UNREADABLE as error:
-                failure = Transient(f"an unreadable reply: {error}")
+                failure = Transient(Text("an unreadable reply: {error}", error=error))
             else:
                 continue
             replied = bool(streamed.shown) or isinstance(failure, EmptyReply)
@@ -250,7 +258,13 @@ class _Turn:
             self.pending_id, self.polls = pending_id, 0
             self._deadline = time.monotonic() + POLL_DEADLINE_SECONDS
         elif time.monotonic() > self._deadline:
-            raise ModelError(f"{pending_id} is unfinished after {POLL_DEADLINE_SECONDS} seconds")
+            raise ModelError(
+                Text(
+                    "{pending_id} is unfinished after {poll_deadline_seconds} seconds",
+                    pending_id=pending_id,
+                    poll_deadline_seconds=POLL_DEADLINE_SECONDS,
+                )
+            )
         await asyncio.sleep(min(FIRST_POLL_SECONDS * 1.5**self.polls, LONGEST_POLL_SECONDS))
         self.polls += 1
 
@@ -267,18 +281,22 @@ class _Turn:
         if reader.paused:
             self.pauses += 1
             if self.pauses > MAX_PAUSES:
-                raise ModelError(f"the reply paused {self.pauses} times", code="pause_turn")
+                raise ModelError(
+                    Text("the reply paused {pauses} times", pauses=self.pauses), code="pause_turn"
+                )
             self.so_far = reply
             return None
         if reply.calls or text.strip():
             return reply
         if reply.cut_off:
             raise ModelError(
-                "the output tokens ran out before any answer; raise max_tokens in the setting "
-                "model_options",
+                Text(
+                    "the output tokens ran out before any answer; raise max_tokens in the setting "
+                    "model_options"
+                ),
                 code="max_tokens",
             )
-        raise EmptyReply("the reply is empty")
+        raise EmptyReply(Text("the reply is empty"))
 
     def discarded_usage(self, reader: Reader, replied: bool) -> Usage:
         """Take what was paid for up to a failed request, which the final reply will not count."""

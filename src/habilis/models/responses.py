@@ -18,6 +18,7 @@ from habilis.models.codec import (
 )
 from habilis.models.failures import Transient, from_payload
 from habilis.models.providers import PDF
+from habilis.text import Text
 from habilis.transcript import Media, Message, Reply, ToolCall, ToolResult, ToolSpec, Usage
 
 
@@ -172,20 +173,24 @@ class _Reader(Reader):
         """Raise unless there is a reply to use. True if it ran out of output tokens."""
         response = self._response
         if not self.finished:
-            raise Transient("the stream ended before the reply did")
+            raise Transient(Text("the stream ended before the reply did"))
         if response.error:
             raise from_payload(response.error)
         if response.status in ("completed", None):
             return False
         if response.status == "failed":
-            raise Transient("the response failed, and no reason was given", code="failed")
+            raise Transient(Text("the response failed, and no reason was given"), code="failed")
         if response.status != "incomplete":
-            raise ModelError(f"the response is {response.status}", code=response.status)
+            raise ModelError(
+                Text("the response is {status}", status=response.status), code=response.status
+            )
         reason = (response.incomplete_details or {}).get("reason")
         if reason == "content_filter":
-            raise Refusal("the provider's content filter stopped the reply", code=reason)
+            raise Refusal(Text("the provider's content filter stopped the reply"), code=reason)
         if reason not in ("max_output_tokens", None):
-            raise ModelError(f"the response is incomplete: {reason}", code=reason)
+            raise ModelError(
+                Text("the response is incomplete: {reason}", reason=reason), code=reason
+            )
         return True
 
     def usage(self) -> Usage:
@@ -207,5 +212,5 @@ def _text(items: list[Json]) -> str:
     parts = [part for message in final or messages for part in message.get("content") or ()]
     for part in parts:
         if part.get("type") == "refusal":
-            raise Refusal(part.get("refusal") or "the model declined", code="refusal")
+            raise Refusal(part.get("refusal") or Text("the model declined"), code="refusal")
     return "".join(part["text"] for part in parts if part.get("type") == "output_text")

@@ -20,6 +20,7 @@ from habilis.errors import ModelError, UsageError
 from habilis.models.codec import Reader
 from habilis.models.endpoint import Endpoint
 from habilis.models.failures import Transient, from_response
+from habilis.text import Text
 
 _sessions: dict[
     asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]
@@ -136,7 +137,9 @@ class Response:
                 return []
             self._parser = _LineParser() if reader.by_lines else EventParser()
         if content.total_bytes > MAX_STREAM_BYTES:
-            raise ModelError(f"the stream is longer than {MAX_STREAM_BYTES >> 20} MiB")
+            raise ModelError(
+                Text("the stream is longer than {max_mb} MiB", max_mb=MAX_STREAM_BYTES >> 20)
+            )
         self.ended = not chunk
         return reader.feed(self._parser.feed(chunk or b"\n\n"))  # the last event may lack its end
 
@@ -145,7 +148,9 @@ class Response:
         if self._response.status >= 300:
             raise from_response(self._response.status, self._response.headers, body)
         if body.startswith(b"<"):
-            raise ModelError(f"{self._endpoint.base} answers with a web page; check the base URL")
+            raise ModelError(
+                Text("{url} answers with a web page; check the base URL", url=self._endpoint.base)
+            )
         reader.feed_body(body)
 
 
@@ -181,7 +186,9 @@ async def _read_rest(content: aiohttp.StreamReader, start: bytes) -> bytes:
 
 def _check_body_size(content: aiohttp.StreamReader) -> None:
     if content.total_bytes > MAX_BODY_BYTES:
-        raise ModelError(f"the response is larger than {MAX_BODY_BYTES >> 20} MiB")
+        raise ModelError(
+            Text("the response is larger than {max_mb} MiB", max_mb=MAX_BODY_BYTES >> 20)
+        )
 
 
 async def _drain(content: aiohttp.StreamReader) -> None:
@@ -195,15 +202,22 @@ async def _drain(content: aiohttp.StreamReader) -> None:
 def _as_model_error(error: Exception, endpoint: Endpoint) -> ModelError:
     if isinstance(error, aiohttp.ClientHttpProxyError):
         kind = Transient if error.status >= 500 else ModelError
-        return kind(f"the proxy answered {error.status} {error.message}", status=error.status)
+        return kind(
+            Text(
+                "the proxy answered {status} {message}", status=error.status, message=error.message
+            ),
+            status=error.status,
+        )
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return ModelError(f"{error}. To trust a private authority, set SSL_CERT_FILE.")
+        return ModelError(
+            Text("{error}. To trust a private authority, set SSL_CERT_FILE.", error=error)
+        )
     if isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL):
-        return ModelError(f"cannot reach {endpoint.base}: {error}")
-    route = f"{endpoint.base} through the proxy" if endpoint.proxy else endpoint.base
+        return ModelError(Text("cannot reach {url}: {error}", url=endpoint.base, error=error))
+    route = Text("{url} through the proxy", url=endpoint.base) if endpoint.proxy else endpoint.base
     if isinstance(error, TimeoutError):
-        return Transient(f"{route} timed out")
-    return Transient(f"the connection to {route} failed: {error}")
+        return Transient(Text("{route} timed out", route=route))
+    return Transient(Text("the connection to {route} failed: {error}", route=route, error=error))
 
 
 class EventParser:
@@ -258,7 +272,9 @@ class _LineParser:
 
 def _check_event_size(event: bytearray) -> None:
     if len(event) > MAX_EVENT_BYTES:
-        raise ModelError(f"a stream event is larger than {MAX_EVENT_BYTES >> 20} MiB")
+        raise ModelError(
+            Text("a stream event is larger than {max_mb} MiB", max_mb=MAX_EVENT_BYTES >> 20)
+        )
 
 
 def _event_data(block: bytes) -> bytes:
@@ -288,7 +304,13 @@ def _context_for(ca_file: str | None, ca_folder: str | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=ca_file, capath=ca_folder)
     except OSError as error:
-        raise UsageError(f"Cannot load the CA certificates in {ca_file}: {error}") from None
+        raise UsageError(
+            Text(
+                "Cannot load the CA certificates in {ca_file}: {error}",
+                ca_file=ca_file,
+                error=error,
+            )
+        ) from None
 
 
 async def _current_session() -> aiohttp.ClientSession:

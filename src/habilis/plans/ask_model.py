@@ -13,6 +13,7 @@ from habilis.gate import CallContext
 from habilis.gate.results import Diverged
 from habilis.models import Model
 from habilis.prompts import prompt as read_prompt
+from habilis.text import Text
 from habilis.transcript import Message, Reply, media_in
 from habilis.values import json_in
 
@@ -33,11 +34,11 @@ class AskModel:
         """Return the reply as text, or as a value that fits the schema. Raises ToolError."""
         self._count += 1
         if self._count > MAX_ASKS:
-            raise ToolError(f"A plan may ask the model {MAX_ASKS} times.")
+            raise ToolError(Text("A plan may ask the model {max_asks} times.", max_asks=MAX_ASKS))
         key = f"ask {self._count}"
         digest = hashlib.sha256(msgspec.json.encode([prompt, file, schema])).hexdigest()
         if await self._context.note(key, lambda: digest) != digest:
-            raise Diverged("ask the model one thing", "ask it another")
+            raise Diverged(Text("ask the model one thing"), Text("ask it another"))
         outcome: tuple[Any, str | None]
         # A failure is noted too, since the plan may have caught it and taken another path.
         if (self._context.id, f"{key} gave") not in self._context.journal.noted:
@@ -53,7 +54,12 @@ class AskModel:
     async def _consult(self, key: str, prompt: str, file: str | None, schema: Any) -> Any:
         checker = None if schema is None else _checker(schema)
         if len(prompt) > MAX_CHARACTERS:
-            raise ToolError(f"The prompt is over {MAX_CHARACTERS:,} characters.")
+            raise ToolError(
+                Text(
+                    "The prompt is over {max_characters:,} characters.",
+                    max_characters=MAX_CHARACTERS,
+                )
+            )
         if checker:
             shape = msgspec.json.encode(schema).decode()
             prompt += f"\n\nReply with only JSON that fits this schema: {shape}"
@@ -74,14 +80,14 @@ class AskModel:
                 files=files,
             )
             if reply.cut_off:
-                raise ToolError("The reply was cut off. Ask for less at a time.")
+                raise ToolError(Text("The reply was cut off. Ask for less at a time."))
             try:
                 return checker.check(json_in(reply.text)) if checker else reply.text
             except (ToolError, ValueError) as error:
                 problem = str(error).removeprefix("Invalid arguments. ")
             conversation.append(reply if reply.text else Reply("(no text)"))
             message = Message(f"That does not fit: {problem}. Reply again with only the JSON.")
-        raise ToolError(f"The reply does not fit the schema: {problem}")
+        raise ToolError(Text("The reply does not fit the schema: {problem}", problem=problem))
 
     def _with_file(self, prompt: str, named: str) -> tuple[Message, Path]:
         from habilis.library.file_access import PathPolicy
@@ -90,27 +96,39 @@ class AskModel:
         granted = journal.allow.read + journal.allow.write
         place = PathPolicy(self._context.gate.home, journal.files, granted).place(named)
         if place.new or not (path := place.path).is_file():
-            raise ToolError(f"{named} is not an attached or granted file.")
+            raise ToolError(Text("{named} is not an attached or granted file.", named=named))
         try:
             if media := media_in(path):
                 return Message(prompt, (media,)), path
             return Message(f"{prompt}\n\n<file>\n{_text(path)}\n</file>"), path
         except (OSError, UsageError, ValueError) as error:
-            raise ToolError(f"Cannot read {named}: {error}") from error
+            raise ToolError(
+                Text("Cannot read {named}: {error}", named=named, error=error)
+            ) from error
 
 
 def _text(path: Path) -> str:
     from habilis.tables import preview
 
     if path.stat().st_size > MAX_CHARACTERS:
-        raise ToolError(f"{path.name} is over {MAX_CHARACTERS:,} bytes. Read it with a tool.")
+        raise ToolError(
+            Text(
+                "{file} is over {max_characters:,} bytes. Read it with a tool.",
+                file=path.name,
+                max_characters=MAX_CHARACTERS,
+            )
+        )
     text = preview(path, MAX_CHARACTERS)
     if "\n" not in text:
-        raise ToolError(f"{path.name} is not text, an image or a PDF. Read it with a tool.")
+        raise ToolError(
+            Text("{file} is not text, an image or a PDF. Read it with a tool.", file=path.name)
+        )
     return text.replace("</file>", "<∕file>")
 
 
 def _checker(schema: Any) -> ArgumentValidator:
     if not (isinstance(schema, dict) and schema.keys() & _CONSTRAINTS):
-        raise ToolError('schema must be a JSON Schema: {"type": "object", "properties": {...}}.')
+        raise ToolError(
+            Text('schema must be a JSON Schema: {{"type": "object", "properties": {{...}}}}.')
+        )
     return ArgumentValidator(schema)

@@ -12,6 +12,7 @@ from habilis.gate.results import Diverged, fatal_failure
 from habilis.models import Model
 from habilis.plans.ask_model import AskModel
 from habilis.plans.plan import Request
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from habilis.library import Toolset
@@ -36,7 +37,7 @@ class GateBackend:
 
     def check_end(self) -> None:
         if call := self._context.next_replayed:
-            raise Diverged(call.name, "its end")
+            raise Diverged(call.name, Text("its end"))
 
 
 class AgentBackend(GateBackend):
@@ -59,15 +60,27 @@ class AgentBackend(GateBackend):
         return await self._catalog.find(alike[0]) if len(alike) == 1 else None
 
     async def missing(self, name: str) -> str:
-        return await self._catalog.explain_missing(name)
+        return str(await self._catalog.explain_missing(name))
 
     async def result(self, call_id: str) -> Any:
         finished = self._context.journal.finished
         if (call := finished.get(call_id)) is None:
             latest = [f"{done.id} ({done.name})" for done in list(finished.values())[-10:]]
-            raise ToolError(f"No call has the id {call_id!r}. Latest: {', '.join(latest) or '-'}")
+            raise ToolError(
+                Text(
+                    "No call has the id {call_id!r}. Latest: {latest}",
+                    call_id=call_id,
+                    latest=", ".join(latest) or "-",
+                )
+            )
         if call.error is not None:
-            raise ToolError(f"{call_id} has no result, as it failed: {call.error}")
+            raise ToolError(
+                Text(
+                    "{call_id} has no result, as it failed: {error}",
+                    call_id=call_id,
+                    error=call.error,
+                )
+            )
         return call.result
 
 
@@ -87,10 +100,10 @@ class Pinned:
         return f"{name!r} is not among this routine's tools: {', '.join(self._pins) or 'none'}."
 
     async def result(self, call_id: str) -> Any:
-        raise ToolError("A routine has no earlier results.")
+        raise ToolError(Text("A routine has no earlier results."))
 
     async def ask_model(self, prompt: str, file: str | None, schema: Any) -> Any:
-        raise ToolError("A routine runs with no model.")
+        raise ToolError(Text("A routine runs with no model."))
 
 
 class RoutineBackend(GateBackend, Pinned):

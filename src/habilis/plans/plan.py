@@ -11,6 +11,7 @@ from habilis.errors import ToolError
 from habilis.gate import Tool
 from habilis.gate.results import Diverged
 from habilis.plans.values import ClockAndSeed
+from habilis.text import Text
 from habilis.values import as_text, clip, show_call
 
 if TYPE_CHECKING:
@@ -108,7 +109,12 @@ class Plan:
         from habilis.plans.interpreter import Interpreter, function_named
 
         if len(self._code) > MAX_CODE:
-            raise ToolError(f"The code is over {MAX_CODE:,} characters. Pass data by its path.")
+            raise ToolError(
+                Text(
+                    "The code is over {max_code:,} characters. Pass data by its path.",
+                    max_code=MAX_CODE,
+                )
+            )
         shadows = {name: function_named(name) for name in tools if hasattr(builtins, name)}
         interpreter = Interpreter(self._code, self._moment)
         try:
@@ -178,7 +184,9 @@ class Plan:
             self._moved_on = False
         for call in finished:
             if fatal := self._backend.halting(call):
-                raise ToolError(f"{_failure(fatal)} The plan was stopped there.")
+                raise ToolError(
+                    Text("{failure} The plan was stopped there.", failure=_failure(fatal))
+                )
         if failed:
             raise _Catchable(RuntimeError(_failure(failed[0])))
         return [call.result for call in finished]
@@ -218,7 +226,9 @@ class Plan:
     async def _sleep(self, seconds: float) -> None:
         self._slept += seconds
         if self._slept > MAX_SLEEP:
-            raise ToolError(f"A plan may sleep for {MAX_SLEEP} seconds in all.")
+            raise ToolError(
+                Text("A plan may sleep for {max_sleep} seconds in all.", max_sleep=MAX_SLEEP)
+            )
         await self._backend.sleep(seconds)
 
 

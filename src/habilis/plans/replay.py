@@ -13,6 +13,7 @@ from habilis.plans.backends import Pinned
 from habilis.plans.plan import Plan, Request
 from habilis.plans.script import Script
 from habilis.plans.values import ClockAndSeed
+from habilis.text import Text
 from habilis.values import as_text, clip, show_call
 
 if TYPE_CHECKING:
@@ -79,17 +80,27 @@ class Replay(Pinned):
         known = self._recorded.get(asked.id)
         if known is None or (known.name, known.arguments) != (asked.name, asked.arguments):
             before = _shown(known) if known else "nothing"
-            raise ToolError(f"It calls {_shown(asked)} where the recording has {before}.")
+            raise ToolError(
+                Text(
+                    "It calls {asked} where the recording has {before}.",
+                    asked=_shown(asked),
+                    before=before,
+                )
+            )
         if asked.error and not known.error:
-            raise ToolError(f"{_shown(asked)}: {asked.error}")
+            raise ToolError(Text("{asked}: {error}", asked=_shown(asked), error=asked.error))
         return known
 
     def _compare(self, again: Recording) -> None:
         if len(again.calls) < len(self._recorded):
-            raise ToolError(f"It ends without calling {_shown(self._recording.calls[-1])}.")
+            raise ToolError(
+                Text("It ends without calling {last}.", last=_shown(self._recording.calls[-1]))
+            )
         if again.outcome != self._recording.outcome:
             now, before = (clip(as_text(run.outcome), 300) for run in (again, self._recording))
-            raise ToolError(f"It gives {now} where the recording has {before}.")
+            raise ToolError(
+                Text("It gives {now} where the recording has {before}.", now=now, before=before)
+            )
 
 
 class ToolResultReplay(Replay):
@@ -119,10 +130,16 @@ class UpgradeCheck(Replay):
             asked = await self._really_run(version, asked)
         elif asked.error is None:
             if known is None:
-                raise ToolError(f"It now calls {_shown(asked)}, of which there is no recording.")
+                raise ToolError(
+                    Text(
+                        "It now calls {asked}, of which there is no recording.", asked=_shown(asked)
+                    )
+                )
             return msgspec.structs.replace(asked, result=known.result, error=known.error)
         if asked.error and not (known and known.error):
-            raise ToolError(f"{_shown(asked)} now fails: {asked.error}")
+            raise ToolError(
+                Text("{asked} now fails: {error}", asked=_shown(asked), error=asked.error)
+            )
         return asked
 
     async def _really_run(self, version: "Version", asked: CallFinished) -> CallFinished:

@@ -14,6 +14,7 @@ from habilis.library.version import Routine
 from habilis.plans.replay import MAX_BYTES, Recording, Replay
 from habilis.plans.saving import RoutineSaver, required_of, schema_for
 from habilis.plans.script import Script
+from habilis.text import Text
 from habilis.transcript import ToolSpec
 from habilis.values import leaves
 
@@ -43,7 +44,13 @@ def files_of(version: Version, exported: Mapping[str, int], private: bool) -> di
     assert version.routine
     for name, number in version.routine.pins.items():
         if exported.get(name) != number:
-            raise NotAdmitted(f"it calls {name} version {number}, which is not in the export")
+            raise NotAdmitted(
+                Text(
+                    "it calls {name} version {number}, which is not in the export",
+                    name=name,
+                    number=number,
+                )
+            )
     properties = version.spec.parameters["properties"]
     paths = [name for name, field in properties.items() if "path" in leaves(_kind(field))]
     summary = Script(version.source).summary or "A routine."
@@ -64,7 +71,9 @@ def read(file: Path) -> tuple[Script, Details]:
             datetime.fromisoformat(details.recording.moment.now)
         return Script(_text(file)), details
     except (OSError, ValueError, RecursionError) as error:
-        raise UsageError(f"Cannot read the routine {file}: {error}") from error
+        raise UsageError(
+            Text("Cannot read the routine {file}: {error}", file=file, error=error)
+        ) from error
 
 
 async def admit(
@@ -75,11 +84,18 @@ async def admit(
     It may call only what was `brought` with it: other tools hold the user's grants.
     """
     if missing := [tool for tool in details.tools if tool not in brought]:
-        raise NotAdmitted(f"It calls {missing[0]}, which was not imported. Import again after it.")
+        raise NotAdmitted(
+            Text(
+                "It calls {tool}, which was not imported. Import again after it.",
+                tool=missing[0],
+            )
+        )
     if current := await RoutineSaver(toolset, name, script).check(imported=True):
         if current.source == script.code:
             return "already here"
-        raise NotAdmitted(f"Another {name} is here. Remove it, or use another toolset.")
+        raise NotAdmitted(
+            Text("Another {name} is here. Remove it, or use another toolset.", name=name)
+        )
     pins = {tool: (await toolset.store.require(tool)).number for tool in details.tools}
     if recording := details.recording:
         await Replay(toolset, Routine(pins), recording).run(script)

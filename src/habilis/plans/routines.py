@@ -21,9 +21,10 @@ from habilis.plans.plan import Plan, already_ran
 from habilis.plans.replay import Recording, Replay, UpgradeCheck
 from habilis.plans.script import Script
 from habilis.plans.values import moment_of
+from habilis.text import Text, joined, message_of
 from habilis.values import clip
 
-NO_RECORDING = "It has no recording, so it cannot be replayed. Keep it again."
+NO_RECORDING = Text("It has no recording, so it cannot be replayed. Keep it again.")
 
 
 class RoutineTool(ReplayableTool):
@@ -46,7 +47,7 @@ class RoutineTool(ReplayableTool):
         began = time.perf_counter()
         try:
             if gone := await self._gone():
-                raise ToolError(" ".join(gone))
+                raise ToolError(joined(" ", gone))
             for line in [*self._defaults_used(arguments), *await self._outdated()]:
                 context.report(self.spec.name, line)
             if context.typed_by_user:
@@ -58,8 +59,10 @@ class RoutineTool(ReplayableTool):
             )
             await context.allow_retry(plan.failed_calls)
             if context.journal.asked.direct:
-                raise ToolError(str(error)) from None
-            raise ToolError(f"{error}\n{already_ran(plan.calls)}") from None
+                raise ToolError(message_of(error)) from None
+            raise ToolError(
+                Text("{error}\n{already_ran}", error=error, already_ran=already_ran(plan.calls))
+            ) from None
         await toolset.uses.record(self._version, context.journal, time.perf_counter() - began, True)
         return outcome.value
 
@@ -72,7 +75,7 @@ class RoutineTool(ReplayableTool):
 
     async def recheck(self) -> list[str]:
         if gone := await self._gone():
-            return gone
+            return list(map(str, gone))
         toolset, pins = self._toolset, self._routine.pins
         try:
             active = {name: await toolset.store.require(name) for name in pins}
@@ -94,9 +97,22 @@ class RoutineTool(ReplayableTool):
     def _check_fit(self, old: Version, new: Version) -> None:
         """Raise ToolError if the plan may not be able to call `new` as it called `old`."""
         if new.returns != old.returns:
-            raise ToolError(f"{new.name} now returns {new.returns}, not {old.returns}.")
+            raise ToolError(
+                Text(
+                    "{tool} now returns {new}, not {old}.",
+                    tool=new.name,
+                    new=new.returns,
+                    old=old.returns,
+                )
+            )
         if self._routine.recording is None and _signature(new) != _signature(old):
-            raise ToolError(f"The parameters of {new.name} have changed. {NO_RECORDING}")
+            raise ToolError(
+                Text(
+                    "The parameters of {tool} have changed. {no_recording}",
+                    tool=new.name,
+                    no_recording=NO_RECORDING,
+                )
+            )
 
     async def _replay(self, kind: type[Replay], routine: Routine) -> Recording:
         if self._routine.recording is None:
@@ -104,9 +120,13 @@ class RoutineTool(ReplayableTool):
         recording = msgspec.convert(self._routine.recording, Recording)
         return await kind(self._toolset, routine, recording).run(Script(self._version.source))
 
-    async def _gone(self) -> list[str]:
+    async def _gone(self) -> list[Text]:
         return [
-            f"{self.spec.name} needs {name}, which is no longer in the library."
+            Text(
+                "{routine} needs {tool}, which is no longer in the library.",
+                routine=self.spec.name,
+                tool=name,
+            )
             for name in self._routine.pins
             if not (state := await self._toolset.store.state(name)) or state.state == "removed"
         ]

@@ -24,13 +24,14 @@ from habilis.plans.replay import MAX_BYTES, Recording, Replay, ToolResultReplay
 from habilis.plans.script import Script
 from habilis.plans.values import MOMENT, ClockAndSeed
 from habilis.store import Journal
+from habilis.text import Text
 from habilis.transcript import ToolSpec
 from habilis.values import clip
 
 MAX_LITERALS_SHOWN = 40
 _UNAVAILABLE = {
-    "ask_model": "ask_model needs a model, and a routine runs without one",
-    "result": "result() reads this conversation, and a routine runs outside it",
+    "ask_model": Text("ask_model needs a model, and a routine runs without one."),
+    "result": Text("result() reads this conversation, and a routine runs outside it."),
 }
 
 _MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
@@ -114,7 +115,7 @@ class RoutineSaver:
         check_name(name)
         current = await self._toolset.store.find(name)
         if name in HELPERS or name in self._own or (current and not current.routine):
-            raise NotAdmitted(f"{name} is the name of a tool. Choose another.")
+            raise NotAdmitted(Text("{name} is the name of a tool. Choose another.", name=name))
         if current is None and not imported:
             check_new_name(name)
         await self._pins()
@@ -141,7 +142,9 @@ class RoutineSaver:
         try:
             outcome = (await replay(self._toolset, routine, recording).run(self._script)).outcome
         except ToolError as error:
-            raise NotAdmitted(f"It does not repeat its recorded run. {error}") from None
+            raise NotAdmitted(
+                Text("It does not repeat its recorded run. {error}", error=error)
+            ) from None
         recording = replace(recording, outcome=outcome)
         paths = await self._paths(calls, routine.pins)
         parameters = self._script.parameters
@@ -193,9 +196,11 @@ class RoutineSaver:
         """
         named = self._script.free_names()
         if barred := sorted(named & _UNAVAILABLE.keys()):
-            raise NotAdmitted(f"{_UNAVAILABLE[barred[0]]}.")
+            raise NotAdmitted(_UNAVAILABLE[barred[0]])
         if self._name in named:
-            raise NotAdmitted(f"{self._name} would call itself. Choose another name.")
+            raise NotAdmitted(
+                Text("{name} would call itself. Choose another name.", name=self._name)
+            )
         pins = {}
         for name in sorted((named | self._script.quoted_tools()) - {*HELPERS, self._name}):
             if name not in self._own and (tool := await self._toolset.store.find(name)):
@@ -228,14 +233,24 @@ async def keep_from(
     """Keep a conversation's last plan that worked, or the one with that id."""
     worked = {c.id: c for c in journal.finished.values() if c.name == "run_plan" and not c.error}
     if not worked:
-        raise UsageError("No plan worked in that conversation. Ask for the job to be done as one.")
+        raise UsageError(
+            Text("No plan worked in that conversation. Ask for the job to be done as one.")
+        )
     if (plan := worked.get(call_id or list(worked)[-1])) is None:
-        raise UsageError(f"{call_id} is not a plan that worked. These are: {', '.join(worked)}.")
+        raise UsageError(
+            Text(
+                "{call_id} is not a plan that worked. These are: {worked}.",
+                call_id=call_id,
+                worked=", ".join(worked),
+            )
+        )
     saver = RoutineSaver(
         toolset, name, Script(plan.arguments["code"]).with_parameters(parameters or {})
     )
     if (current := await saver.check()) and not may_replace:
-        raise NotAdmitted(f"There is a routine named {name}. Add --replace to take its place.")
+        raise NotAdmitted(
+            Text("There is a routine named {name}. Add --replace to take its place.", name=name)
+        )
     if plan.arguments.get("keep_as"):
         outcome = plan.result["result"]
         replay = Replay
@@ -275,7 +290,9 @@ def _request_behind(journal: Journal, call_id: str) -> str:
 
 
 def _not_in_library(name: str) -> NotAdmitted:
-    return NotAdmitted(f"{name} is not a library tool, and a routine can call only those.")
+    return NotAdmitted(
+        Text("{name} is not a library tool, and a routine can call only those.", name=name)
+    )
 
 
 def _short(value: Any) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from habilis.errors import NotAdmitted
 from habilis.library.tool_file import parse
 from habilis.plans.values import as_json
+from habilis.text import Text, joined
 
 Literal = str | int | float
 
@@ -24,11 +25,11 @@ class Script:
     def __init__(self, code: str) -> None:
         self.code = code.replace("\r\n", "\n").replace("\r", "\n")
         try:
-            self._tree = parse(self.code, "The plan")
+            self._tree = parse(self.code, Text("The plan"))
         except NotAdmitted as error:
             in_f_string = "f-string" in str(error)
-            hint = " Inside an f-string, use the other kind of quote." if in_f_string else ""
-            raise NotAdmitted(f"{error}.{hint}") from None
+            hint = Text("Inside an f-string, use the other kind of quote.") if in_f_string else ""
+            raise NotAdmitted(joined(" ", [Text("{error}.", error=error), hint])) from None
         self._encoded = self.code.encode()  # A node's columns count bytes.
         self._given = dict(self._leading())
         self.parameters = {n: as_json(ast.literal_eval(v)) for n, v in self._given.items()}
@@ -69,12 +70,19 @@ class Script:
         heading = ""
         for name, text in literals.items():
             if not name.isidentifier() or name in taken:
-                raise NotAdmitted(f"{name!r} cannot be a new parameter's name. Choose another.")
+                raise NotAdmitted(
+                    Text("{name!r} cannot be a new parameter's name. Choose another.", name=name)
+                )
             found = [n for n in self._constants() if str(n.value) == text and self._is_whole(n)]
             if not found or found[0] in places:
                 raise NotAdmitted(
-                    f"The plan has no whole literal {text!r} to make {name} of. "
-                    f"It has: {', '.join(map(repr, self.literals()))[:2000] or 'none'}."
+                    Text(
+                        "The plan has no whole literal {text!r} to make {name} of. It has: "
+                        "{literals}.",
+                        text=text,
+                        name=name,
+                        literals=", ".join(map(repr, self.literals()))[:2000] or Text("none"),
+                    )
                 )
             places |= {node: name for node in found if type(node.value) is type(found[0].value)}
             heading += f"{name} = {found[0].value!r}\n"

@@ -11,6 +11,7 @@ from habilis.gate.retry import inner_calls
 from habilis.models import Model
 from habilis.plans.plan import NO_VALUE, already_ran
 from habilis.prompts import prompt
+from habilis.text import Text
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
@@ -48,7 +49,9 @@ class RunPlan(Tool):
         try:
             return await plan.run(tools=list(context.gate.catalog.listed))
         except ToolError as error:
-            raise ToolError(f"{error}\n{already_ran(plan.calls)}") from None
+            raise ToolError(
+                Text("{error}\n{already_ran}", error=error, already_ran=already_ran(plan.calls))
+            ) from None
 
     async def _run_and_keep(self, code: str, name: str, context: CallContext) -> Any:
         from habilis.library.store import undo_group
@@ -57,20 +60,17 @@ class RunPlan(Tool):
 
         try:
             if self._toolset is None:
-                raise NotAdmitted("This agent has no library.")
+                raise NotAdmitted(Text("This agent has no library."))
             saver = RoutineSaver(self._toolset, name, Script(code), context.gate.catalog.listed)
             current = await saver.check()
         except NotAdmitted as error:
-            ran = "Some of it has run" if context.next_replayed else "It was not run"
-            raise NotAdmitted(f"The plan cannot be kept: {error} {ran}.") from None
+            ran = Text("Some of it has run.") if context.next_replayed else Text("It was not run.")
+            raise NotAdmitted(
+                Text("The plan cannot be kept: {error} {ran}", error=error, ran=ran)
+            ) from None
         if current and current.source != code:  # Cron may be running it.
-            await context.confirm(
-                "run_plan",
-                f"Replace the routine {name}?",
-                code,
-                kind="replace_routine",
-                subject=Subject(routine=name),
-            )
+            subject = Subject(routine=name)
+            await context.confirm("run_plan", "replace_routine", detail=code, subject=subject)
         outcome = await self._run(code, context)
         try:
             with undo_group():

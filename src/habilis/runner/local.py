@@ -25,6 +25,7 @@ from habilis.runner.request import (
 )
 from habilis.runner.resources import Resources
 from habilis.store import Journal
+from habilis.text import Text
 from habilis.tools.discovery import announce
 from habilis.transcript import Reply, ToolCall, Usage
 
@@ -66,8 +67,11 @@ class ModelRunner:
             for _, call in journal.unanswered:
                 if not await config.catalog.find(call.name):
                     raise UsageError(
-                        f"This run waits on {call.name}, which this agent does not have. "
-                        "Resume it from the program that started it."
+                        Text(
+                            "This run waits on {tool}, which this agent does not have. Resume it "
+                            "from the program that started it.",
+                            tool=call.name,
+                        )
                     )
         journal.add(*(entry for entry in config.state_entries if entry.seat != journal.bot_state))
         await _prepare_resume(request, journal)
@@ -167,8 +171,11 @@ async def _prepare_resume(request: RunRequest, journal: Journal) -> None:
     topics = {question.call: question.topic for question in questions}
     if unknown := request.answers.keys() - topics.keys():
         raise UsageError(
-            f"No question waits for {', '.join(sorted(unknown))}. "
-            f"Waiting: {', '.join(topics) or 'none'}."
+            Text(
+                "No question waits for {unknown}. Waiting: {waiting}.",
+                unknown=", ".join(sorted(unknown)),
+                waiting=", ".join(topics) or Text("none"),
+            )
         )
     if journal.ended and journal.ended.status == "done":
         return

@@ -18,6 +18,7 @@ from habilis.events import Event, Result, RunFinished
 from habilis.gate import Approver, Budget
 from habilis.models import Model
 from habilis.store import Journal
+from habilis.text import Text
 from habilis.values import json_in
 
 MAX_FILES = 200
@@ -77,9 +78,9 @@ class RunRequest(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         if self.prompt is not None and self.tool is not None:
-            raise UsageError("A request has either a prompt or a tool, not both.")
+            raise UsageError(Text("A request has either a prompt or a tool, not both."))
         if self.max_rounds is not None and self.max_rounds < 0:
-            raise UsageError("max_rounds cannot be negative.")
+            raise UsageError(Text("max_rounds cannot be negative."))
 
     @property
     def budget_limits(self) -> BudgetLimits:
@@ -123,7 +124,9 @@ class Output(Struct, frozen=True):
         try:
             schema = msgspec.json.encode(schema_of(kind)).decode()
         except TypeError as error:
-            raise UsageError(f"The output type has no JSON form: {error}") from error
+            raise UsageError(
+                Text("The output type has no JSON form: {error}", error=error)
+            ) from error
         return cls(
             f"Your final answer must be only JSON that fits this schema: {schema}",
             lambda answer: from_json(json_in(answer), kind),
@@ -133,17 +136,27 @@ class Output(Struct, frozen=True):
 def check_prompt(prompt: str, *, has_files: bool) -> None:
     """Raise UsageError for a prompt that cannot be sent."""
     if not prompt.strip() and not has_files:
-        raise UsageError("The request is empty.")
+        raise UsageError(Text("The request is empty."))
     if len(prompt) > MAX_PROMPT:
-        raise UsageError(f"The request is over {MAX_PROMPT:,} characters. Attach it as a file.")
+        raise UsageError(
+            Text(
+                "The request is over {max_prompt:,} characters. Attach it as a file.",
+                max_prompt=MAX_PROMPT,
+            )
+        )
     _check_encoding(prompt)
 
 
 def attachments(files: FilePath | Iterable[FilePath], home: Path) -> dict[str, str]:
     """Check the files to attach, and map each one's real path to the path as it was given."""
-    names = _names(files, "file to attach")
+    names = _names(files, Text("A file to attach is empty or not a valid name."))
     if len(names) > MAX_FILES:
-        raise UsageError(f"More than {MAX_FILES} files are attached. Attach their folder instead.")
+        raise UsageError(
+            Text(
+                "More than {max_files} files are attached. Attach their folder instead.",
+                max_files=MAX_FILES,
+            )
+        )
     attached = {_attachable(name, home): name for name in names}
     _check_encoding("".join(attached))
     return attached
@@ -153,7 +166,12 @@ def resolve_paths(allow: Allow | None) -> Allow:
     """Make the granted folders absolute, so that they mean the same wherever a run resumes."""
     if allow is None:
         return Allow()
-    allow = Allow(**{kind: _names(given, f"{kind} grant") for kind, given in asdict(allow).items()})
+    allow = Allow(
+        **{
+            kind: _names(given, Text("A {kind} grant is empty or not a valid name.", kind=kind))
+            for kind, given in asdict(allow).items()
+        }
+    )
     return replace(allow, read=tuple(map(_real, allow.read)), write=tuple(map(_real, allow.write)))
 
 
@@ -165,10 +183,10 @@ def _check_encoding(text: str) -> None:
     try:
         text.encode()
     except UnicodeError:
-        raise UsageError("The request, or a file's name, is not valid UTF-8 text.") from None
+        raise UsageError(Text("The request, or a file's name, is not valid UTF-8 text.")) from None
 
 
-def _names(given: FilePath | Iterable[FilePath], what: str) -> tuple[str, ...]:
+def _names(given: FilePath | Iterable[FilePath], if_invalid: Text) -> tuple[str, ...]:
     """Return one name or several as a tuple.
 
     Read letter by letter, "/data" would name the root. An empty path would be the working folder.
@@ -176,7 +194,7 @@ def _names(given: FilePath | Iterable[FilePath], what: str) -> tuple[str, ...]:
     several = [given] if isinstance(given, str | os.PathLike) else given
     names = tuple(os.fspath(name) for name in several)
     if not all(name and "\0" not in name for name in names):
-        raise UsageError(f"A {what} is empty or not a valid name.")
+        raise UsageError(if_invalid)
     return names
 
 
@@ -185,9 +203,13 @@ def _attachable(given: str, home: Path) -> str:
 
     path = Path(_real(given))
     if not (os.path.isfile(path) or os.path.isdir(path)):
-        raise UsageError(f"Cannot attach {given}: there is no such file or folder.")
+        raise UsageError(
+            Text("Cannot attach {given}: there is no such file or folder.", given=given)
+        )
     if is_env_file(Path(given)) or is_protected(path, home, outputs_too=False):
-        raise UsageError(f"Cannot attach {Path(given)}: it holds keys or Habilis's own state.")
+        raise UsageError(
+            Text("Cannot attach {path}: it holds keys or Habilis's own state.", path=Path(given))
+        )
     if not os.access(path, os.R_OK):
-        raise UsageError(f"Cannot attach {given}: it is not readable.")
+        raise UsageError(Text("Cannot attach {given}: it is not readable.", given=given))
     return str(path)

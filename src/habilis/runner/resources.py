@@ -14,6 +14,7 @@ from habilis.gate import Hooks
 from habilis.models import Model
 from habilis.settings import Settings, checked_settings, environment
 from habilis.store import Database
+from habilis.text import Text
 
 if TYPE_CHECKING:
     from habilis.library import Toolset, Version
@@ -64,7 +65,9 @@ class Models:
         try:
             usual = msgspec.json.decode(self._settings.model_options or "{}", type=dict[str, Any])
         except ValueError as error:
-            raise UsageError(f"The setting model_options must be a JSON object: {error}") from None
+            raise UsageError(
+                Text("The setting model_options must be a JSON object: {error}", error=error)
+            ) from None
         return models.connect(
             name,
             base_url=self._settings.base_url,

@@ -29,6 +29,7 @@ from habilis.sandbox.jobs import (
 from habilis.sandbox.preload import imports_of
 from habilis.sandbox.worker.settings import Job
 from habilis.sandbox.zygotes import Pool, ZygoteConfig
+from habilis.text import Text
 
 _NO_ACCESS = Access()
 _DEFAULT_LIMITS = Limits()
@@ -86,7 +87,11 @@ class Sandbox:
                 raise
             refused = ", ".join(workspace.refused_hosts)
             raise type(error)(
-                f"the sandbox refused {refused}: no host is granted\n{error}"
+                Text(
+                    "the sandbox refused {refused}: no host is granted\n{error}",
+                    refused=refused,
+                    error=error,
+                )
             ) from error
 
     async def describe(self, program: Program, limits: Limits | None = None) -> Description:
@@ -102,7 +107,9 @@ class Sandbox:
         try:
             return msgspec.convert(reply, Description)
         except msgspec.ValidationError as error:
-            raise ToolError(f"the tool's description cannot be read: {error}") from error
+            raise ToolError(
+                Text("the tool's description cannot be read: {error}", error=error)
+            ) from error
 
     async def test(
         self,
@@ -157,8 +164,11 @@ class Sandbox:
                     job = Job(kind="check")
                     found = await self._run(job, config, workspace, _DEFAULT_LIMITS, Listener())
                 except NeverStarted as error:
-                    remedy = "Install Habilis again, on CPython 3.11 or later"
-                    raise SandboxUnavailable(f"{error}. {remedy}.") from error
+                    raise SandboxUnavailable(
+                        Text(
+                            "{error}. Install Habilis again, on CPython 3.11 or later.", error=error
+                        )
+                    ) from error
             self._confinement = str(found)
         return self._confinement
 
@@ -172,17 +182,23 @@ class Sandbox:
     def _pool(self) -> Pool:
         if sys.platform not in ("linux", "darwin"):
             raise SandboxUnavailable(
-                f"Generated code cannot run here: there is no sandbox for {sys.platform}. "
-                "Use Linux or macOS; on Windows, run Habilis inside WSL2."
+                Text(
+                    "Generated code cannot run here: there is no sandbox for {platform}. Use "
+                    "Linux or macOS; on Windows, run Habilis inside WSL2.",
+                    platform=sys.platform,
+                )
             )
         with self._lock:
             if not self._started or self._started[0].is_inherited:
                 try:
                     pool = Pool(Scratch(self._cache / "scratch"))
                 except OSError as error:
-                    remedy = "Set HABILIS_HOME to a folder that you can write"
                     raise SandboxUnavailable(
-                        f"Cannot create the folder in which tools run: {error}. {remedy}."
+                        Text(
+                            "Cannot create the folder in which tools run: {error}. Set "
+                            "HABILIS_HOME to a folder that you can write.",
+                            error=error,
+                        )
                     ) from error
                 self._started = pool, weakref.finalize(self, pool.close)
             return self._started[0]
@@ -200,7 +216,7 @@ class Sandbox:
         self, program: Program, limits: Limits, access: Access = _NO_ACCESS, testing: bool = False
     ) -> ZygoteConfig:
         if not all(0 < value < 1 << 40 for value in msgspec.structs.astuple(limits)):
-            raise UsageError(f"every limit must be a positive number: {limits}")
+            raise UsageError(Text("every limit must be a positive number: {limits}", limits=limits))
         extra: dict[str, Any] = {}
         if program.lock:
             folder = await self._environment(program.lock, lambda line: None)
@@ -243,11 +259,16 @@ class Sandbox:
 
 def _job(kind: str, program: Program, **details: Any) -> Job:
     if not program.name.isidentifier() or keyword.iskeyword(program.name):
-        raise ToolError(f"{program.name[:80]!r} cannot be the name of a Python function")
+        raise ToolError(
+            Text("{tool!r} cannot be the name of a Python function", tool=program.name[:80])
+        )
     job = Job(kind=kind, name=program.name, source=program.source, **details)
     if max(len(job.source), len(job.tests)) > _MAX_SOURCE_CHARACTERS:
         raise ToolError(
-            f"a tool or test file may have at most {_MAX_SOURCE_CHARACTERS:,} characters"
+            Text(
+                "a tool or test file may have at most {max_source_characters:,} characters",
+                max_source_characters=_MAX_SOURCE_CHARACTERS,
+            )
         )
     return job
 
@@ -279,8 +300,15 @@ class _ReportBuilder(Listener):
 
     def check(self) -> None:
         if self._since and time.monotonic() - self._since > self._test_seconds + _GRACE_SECONDS:
-            what = "loading the tool and its tests" if self._running is None else "the test"
-            raise ToolError(f"{what} was still running after {self._test_seconds:g} s")
+            seconds = self._test_seconds
+            if self._running is None:
+                raise ToolError(
+                    Text(
+                        "loading the tool and its tests was still running after {seconds:g} s",
+                        seconds=seconds,
+                    )
+                )
+            raise ToolError(Text("the test was still running after {seconds:g} s", seconds=seconds))
 
     def report(self, error: str, stop_early: bool) -> Report:
         cases = list(self._cases)

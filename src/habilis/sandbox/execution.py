@@ -19,6 +19,7 @@ from habilis.sandbox.folders import Workspace, bytes_written
 from habilis.sandbox.jobs import Limits
 from habilis.sandbox.worker.settings import Job
 from habilis.sandbox.zygotes import Zygote
+from habilis.text import Text
 
 _TICK_SECONDS = 0.05
 _EXIT_WAIT_SECONDS = 10
@@ -101,7 +102,7 @@ class Execution:
             request = msgspec.json.encode(job)
         except (TypeError, ValueError, RecursionError) as error:
             raise ToolError(
-                f"the tool's source or arguments are not valid JSON: {error}"
+                Text("the tool's source or arguments are not valid JSON: {error}", error=error)
             ) from error
         await self._await_fork()
         await self._send(request)
@@ -117,11 +118,22 @@ class Execution:
     async def _await_fork(self) -> None:
         while (pid := self._next_status()) is None:
             if (code := self._zygote.exit_code) is not None:
-                reason = self._zygote.stderr_tail() or f"it {_describe_exit(code)}"
-                raise NeverStarted(f"Python could not start or load the tool's packages: {reason}")
+                reason = self._zygote.stderr_tail() or _python_ended(code)
+                raise NeverStarted(
+                    Text(
+                        "Python could not start or load the tool's packages: {reason}",
+                        reason=reason,
+                    )
+                )
             if time.monotonic() > self._deadline:
                 self._zygote.kill()
-                raise ToolError(f"{self._time_limit_text()} while the tool's packages were loading")
+                raise ToolError(
+                    Text(
+                        "the time limit of {seconds:g} s was reached while the tool's packages "
+                        "were loading",
+                        seconds=self._limits.seconds,
+                    )
+                )
             await _until_ready(self._worker.status)
         self._pid = pid
         self._worker.close_far_ends()
@@ -152,7 +164,12 @@ class Execution:
                 return False
             self._received += len(chunk)
             if self._received > (self._limits.result_mb << 20) + _FRAMING_BYTES:
-                raise CutOff(f"the result is larger than the limit of {self._limits.result_mb} MB")
+                raise CutOff(
+                    Text(
+                        "the result is larger than the limit of {result_mb} MB",
+                        result_mb=self._limits.result_mb,
+                    )
+                )
             self._buffer += chunk
             if b"\n" in chunk:
                 *lines, self._buffer = self._buffer.split(b"\n")
@@ -176,12 +193,16 @@ class Execution:
                 raise ValueError("it wrote to the sandbox's own channel")
             self._dispatch(*_MESSAGE.decode(line[len(self._token) :].replace(moved, original)))
         except (ValueError, RecursionError) as error:
-            raise CutOff(f"the tool's reply cannot be read: {error!s:.200}") from error
+            raise CutOff(
+                Text("the tool's reply cannot be read: {error!s:.200}", error=error)
+            ) from error
 
     def _dispatch(self, kind: str, body: Any) -> None:
         if not self._ready:
             if kind != "ready":
-                raise SandboxUnavailable(f"Generated code cannot run here: {body!s:.500}.")
+                raise SandboxUnavailable(
+                    Text("Generated code cannot run here: {body!s:.500}.", body=body)
+                )
             self._ready = True
             self._listener.ready(next(iter(self._descriptors), None))
         elif kind == "result":
@@ -196,20 +217,19 @@ class Execution:
     def _check(self) -> None:
         now = time.monotonic()
         if now > self._deadline:
-            raise CutOff(self._time_limit_text())
+            raise CutOff(
+                Text("the time limit of {seconds:g} s was reached", seconds=self._limits.seconds)
+            )
         self._listener.check()
         if now >= self._next_check:
             _check_running(self._pid, self._moved, self._limits)
             # Measuring many files must not take over the event loop.
             self._next_check = now + max(_TICK_SECONDS, 4 * (time.monotonic() - now))
 
-    def _time_limit_text(self) -> str:
-        return f"the time limit of {self._limits.seconds:g} s was reached"
-
     def _exit_error(self) -> ToolError:
         if not self._ready:
-            return NeverStarted(f"the worker {_describe_exit(self._exit_code)} before the tool ran")
-        return CutOff(f"the tool {_describe_exit(self._exit_code)} before it returned")
+            return NeverStarted(_worker_ended(self._exit_code))
+        return CutOff(_tool_ended(self._exit_code))
 
     def _next_status(self) -> int | None:
         with contextlib.suppress(BlockingIOError, ConnectionError, TimeoutError, struct.error):
@@ -252,12 +272,33 @@ def record_host(hosts: list[str], host: str) -> None:
         hosts.append(name)
 
 
-def _describe_exit(code: int | None) -> str:
-    if code is None:
-        return "was lost"
+def _python_ended(code: int) -> Text:
+    """Say how the process that forks the workers ended."""
     if -signal.NSIG < code < 0:
-        return f"crashed ({signal.strsignal(-code)})"
-    return f"exited with status {code}"
+        return Text("it crashed ({signal})", signal=signal.strsignal(-code))
+    return Text("it exited with status {code}", code=code)
+
+
+def _tool_ended(code: int | None) -> Text:
+    """Say how a tool's process ended before the tool returned."""
+    if code is None:
+        return Text("the tool was lost before it returned")
+    if -signal.NSIG < code < 0:
+        return Text(
+            "the tool crashed ({signal}) before it returned", signal=signal.strsignal(-code)
+        )
+    return Text("the tool exited with status {code} before it returned", code=code)
+
+
+def _worker_ended(code: int | None) -> Text:
+    """Say how a worker's process ended before any of the tool's code ran."""
+    if code is None:
+        return Text("the worker was lost before the tool ran")
+    if -signal.NSIG < code < 0:
+        return Text(
+            "the worker crashed ({signal}) before the tool ran", signal=signal.strsignal(-code)
+        )
+    return Text("the worker exited with status {code} before the tool ran", code=code)
 
 
 async def _until_ready(
@@ -281,9 +322,13 @@ def _check_disk(workspace: Workspace, limits: Limits, unlisted: int = 0) -> None
     try:
         written = bytes_written(workspace) + unlisted
     except OSError as error:
-        raise CutOff(f"the tool's files cannot be measured: {error.strerror}") from error
+        raise CutOff(
+            Text("the tool's files cannot be measured: {reason}", reason=error.strerror)
+        ) from error
     if written > limits.disk_mb << 20:
-        raise CutOff(f"the tool went past the disk limit of {limits.disk_mb} MB")
+        raise CutOff(
+            Text("the tool went past the disk limit of {disk_mb} MB", disk_mb=limits.disk_mb)
+        )
 
 
 def _check_running(pid: int, workspace: Workspace, limits: Limits) -> None:
@@ -292,12 +337,16 @@ def _check_running(pid: int, workspace: Workspace, limits: Limits) -> None:
         _check_disk(workspace, limits)
         resident, threads = _task_info(pid)
         if resident > limits.memory_mb << 20:
-            raise CutOff(f"the memory limit of {limits.memory_mb} MB was reached")
+            raise CutOff(
+                Text("the memory limit of {memory_mb} MB was reached", memory_mb=limits.memory_mb)
+            )
     else:
         _check_disk(workspace, limits, _deleted_but_open(pid))
         threads = len(_listing(f"/proc/{pid}/task"))
     if threads > MAX_THREADS:
-        raise CutOff(f"the tool went past the limit of {MAX_THREADS} threads")
+        raise CutOff(
+            Text("the tool went past the limit of {max_threads} threads", max_threads=MAX_THREADS)
+        )
 
 
 def _listing(folder: str) -> list[str]:

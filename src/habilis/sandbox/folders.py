@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from habilis.errors import ToolError
+from habilis.text import Text
 
 MAX_ENTRIES, MAX_DEPTH = 20_000, 32
 
@@ -154,8 +155,12 @@ def bytes_written(workspace: Workspace) -> int:
                 total += status.st_size
             if count > MAX_ENTRIES or depth > MAX_DEPTH:
                 raise ToolError(
-                    f"the tool went past the disk limit of {MAX_ENTRIES:,} files "
-                    f"in folders at most {MAX_DEPTH} deep"
+                    Text(
+                        "the tool went past the disk limit of {max_entries:,} files in folders at "
+                        "most {max_depth} deep",
+                        max_entries=MAX_ENTRIES,
+                        max_depth=MAX_DEPTH,
+                    )
                 )
     return total
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from habilis.errors import NotAdmitted
+from habilis.text import Text
 
 _AUTHORITY = re.compile(r"(?:([\w.*-]{1,254})|\[([0-9a-f:.]{2,45})\])(?::([0-9]{1,5}))?")
 _WEB_PORTS = (80, 443)
@@ -37,7 +38,12 @@ class Target(NamedTuple):
         """Parse `NAME`, `NAME:PORT` or `[ADDRESS]:PORT`. Raises ValueError."""
         match = _AUTHORITY.fullmatch(authority.lower())
         if not match or not 0 < int(match[3] or 1) < 65536 or not is_address(match[2] or "::"):
-            raise ValueError(f"{authority[:80]!r} is not a host name with an optional port")
+            raise ValueError(
+                Text(
+                    "{authority!r} is not a host name with an optional port",
+                    authority=authority[:80],
+                )
+            )
         name = (match[1] or match[2]).removesuffix(".").encode("idna").decode()
         return cls(name, int(match[3] or default_port))
 
@@ -46,7 +52,9 @@ class Target(NamedTuple):
         """Parse a host as it is declared or granted. Raises ValueError."""
         pattern = cls.parse(text, 0)
         if "*" in pattern.name.removeprefix("*."):
-            raise ValueError(f"{pattern.name!r} may have a * only as its whole first label")
+            raise ValueError(
+                Text("{name!r} may have a * only as its whole first label", name=pattern.name)
+            )
         return pattern
 
     def covers(self, other: "Target") -> bool:
@@ -85,7 +93,10 @@ def checked_host(host: str) -> str:
     """Return a declared host in lower case. Raises NotAdmitted unless the sandbox can grant it."""
     if not (_DECLARABLE.fullmatch(host) and _parse_or_none(host)):
         raise NotAdmitted(
-            f"{host!r} is not a host. Write api.example.com, *.example.com or example.com:8443."
+            Text(
+                "{host!r} is not a host. Write api.example.com, *.example.com or example.com:8443.",
+                host=host,
+            )
         )
     return host.lower()
 

@@ -25,6 +25,7 @@ from habilis.sandbox.folders import Workspace
 from habilis.sandbox.jobs import Access
 from habilis.sandbox.proxy import Proxy
 from habilis.sandbox.worker.settings import Job
+from habilis.text import Text
 
 MAX_CONNECTIONS = 64
 # The statuses with which a server or its gateway says to try again later.
@@ -43,7 +44,7 @@ async def network_access(job: Job, access: Access, workspace: Workspace) -> Asyn
     try:
         proxy = Proxy(access)
     except ValueError as error:
-        raise ToolError(f"a granted host is not valid: {error}") from error
+        raise ToolError(Text("a granted host is not valid: {error}", error=error)) from error
     listener = _ProxyListener(proxy)
     job.proxy_port = listener.address[1]
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
@@ -55,15 +56,28 @@ async def network_access(job: Job, access: Access, workspace: Workspace) -> Asyn
     except ToolError as error:
         if proxy.refused:
             reasons = "; ".join(f"{host} {reason}" for host, reason in proxy.refused.items())
-            raise type(error)(f"the sandbox refused a host: {reasons}\n{error}") from error
+            raise type(error)(
+                Text("the sandbox refused a host: {reasons}\n{error}", reasons=reasons, error=error)
+            ) from error
         if failed := proxy.unreachable or dict.fromkeys(proxy.pending, "no answer in time"):
             reasons = "; ".join(f"{host} ({reason})" for host, reason in failed.items())
-            what = "no good reply from" if proxy.contacted else "could not reach"
-            raise Outage(f"{what} {reasons}\n{error}") from error
+            if proxy.contacted:
+                raise Outage(
+                    Text("no good reply from {reasons}\n{error}", reasons=reasons, error=error)
+                ) from error
+            raise Outage(
+                Text("could not reach {reasons}\n{error}", reasons=reasons, error=error)
+            ) from error
         # The proxy cannot see inside TLS, so this is the worker's word. A false claim is harmless:
         # only a tool that the user accepted as read-only is tried again after an outage.
         if proxy.contacted and listener.http_status in _OUTAGE_STATUSES:
-            raise Outage(f"a host answered {listener.http_status}\n{error}") from error
+            raise Outage(
+                Text(
+                    "a host answered {http_status}\n{error}",
+                    http_status=listener.http_status,
+                    error=error,
+                )
+            ) from error
         raise
     finally:
         workspace.contacted_host = proxy.contacted

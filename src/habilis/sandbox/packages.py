@@ -20,6 +20,7 @@ from habilis.sandbox.folders import remove, try_lock
 from habilis.sandbox.jobs import Progress
 from habilis.sandbox.lifetime import ProcessGroup
 from habilis.sandbox.requirements import parse_requirement, without_logins
+from habilis.text import Text, message_of
 
 MAX_REQUIREMENTS = 50
 _TIMEOUT_SECONDS = 900
@@ -52,15 +53,21 @@ _PIP_TO_UV = {
 async def resolve(requirements: Sequence[str], progress: Progress) -> str:
     """Resolve requirements to a lock, with one `name==version` on each line."""
     if len(requirements) > MAX_REQUIREMENTS:
-        raise PackageError(f"a tool may declare at most {MAX_REQUIREMENTS} packages")
+        raise PackageError(
+            Text(
+                "a tool may declare at most {max_requirements} packages",
+                max_requirements=MAX_REQUIREMENTS,
+            )
+        )
     try:
         wanted = [str(parse_requirement(text)) for text in requirements]
     except ValueError as error:
-        raise PackageError(str(error)) from None
+        raise PackageError(message_of(error)) from None
     progress(f"Resolving {', '.join(wanted)}")
     output = await _uv("compile", ["-", "--no-header", "--no-annotate"], "\n".join(wanted))
     pins = [line for line in output.splitlines() if line and not line.startswith(("-", "#"))]
-    _require_pins(pins, "a released version from the index")
+    if (line := _first_unpinned(pins)) is not None:
+        raise PackageError(Text("{line!r} is not a released version from the index", line=line))
     return "".join(f"{pin}\n" for pin in pins)
 
 
@@ -76,7 +83,10 @@ async def build(folder: Path, lock: str, progress: Progress) -> None:
     Other builders of the same folder wait, and then find it there.
     """
     pins = [line for line in lock.splitlines() if line]
-    _require_pins(pins, "a pinned version, so the tool's lock is damaged")
+    if (line := _first_unpinned(pins)) is not None:
+        raise PackageError(
+            Text("{line!r} is not a pinned version, so the tool's lock is damaged", line=line)
+        )
     partial = folder.with_suffix(".partial")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +102,9 @@ async def build(folder: Path, lock: str, progress: Progress) -> None:
             finally:
                 remove(partial)
     except OSError as error:
-        raise SandboxUnavailable(f"Packages cannot be installed: {error}.") from error
+        raise SandboxUnavailable(
+            Text("Packages cannot be installed: {error}.", error=error)
+        ) from error
 
 
 async def _install(target: Path, pins: list[str], progress: Progress) -> None:
@@ -108,12 +120,14 @@ async def _install(target: Path, pins: list[str], progress: Progress) -> None:
     await _run([*compileall, "-x", rf"^{re.escape(str(target))}/.*/tests/", str(target)], "", {})
 
 
-def _require_pins(lines: list[str], expected: str) -> None:
+def _first_unpinned(lines: list[str]) -> str | None:
+    """Return the first line that is not a pinned version, in a form that is safe to show."""
     for line in lines:
         with suppress(ValueError):
             if _PIN.fullmatch(line) and parse_requirement(line):
                 continue
-        raise PackageError(f"{without_logins(line)[:80]!r} is not {expected}")
+        return without_logins(line)[:80]
+    return None
 
 
 async def _uv(verb: str, options: list[str], requirements: str) -> str:
@@ -128,8 +142,10 @@ async def _uv(verb: str, options: list[str], requirements: str) -> str:
         return output
     reason = " ".join(without_logins(errors).split()).removeprefix("error: ")[:1200]
     if _BAD_REQUIREMENT.search(reason) and not _INDEX_FAILURE.search(reason):
-        raise PackageError(f"the packages cannot be installed from wheels: {reason}")
-    raise Outage(f"the packages could not be fetched: {reason}")
+        raise PackageError(
+            Text("the packages cannot be installed from wheels: {reason}", reason=reason)
+        )
+    raise Outage(Text("the packages could not be fetched: {reason}", reason=reason))
 
 
 async def _run(command: list[str], text: str, variables: dict[str, str]) -> tuple[int, str, str]:
@@ -149,7 +165,12 @@ async def _run(command: list[str], text: str, variables: dict[str, str]) -> tupl
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             output, errors = await process.communicate(text.encode())
     except TimeoutError:
-        raise Outage(f"the packages were not installed within {_TIMEOUT_SECONDS} s") from None
+        raise Outage(
+            Text(
+                "the packages were not installed within {timeout_seconds} s",
+                timeout_seconds=_TIMEOUT_SECONDS,
+            )
+        ) from None
     finally:
         group.kill(reaped=process.returncode is not None)
         code = await process.wait()
@@ -226,8 +247,10 @@ def _pip_settings() -> dict[str, str]:
         parser.read(_pip_files())
     except (configparser.Error, UnicodeDecodeError) as error:
         # The parser's message quotes the line, which may hold a password.
-        source = getattr(error, "source", "one of pip's files")
-        raise UsageError(f"pip's configuration cannot be read. Correct {source}.") from None
+        source = getattr(error, "source", Text("one of pip's files"))
+        raise UsageError(
+            Text("pip's configuration cannot be read. Correct {source}.", source=source)
+        ) from None
     pairs = [
         pair for name in ("global", "install") if name in parser for pair in parser.items(name)
     ]

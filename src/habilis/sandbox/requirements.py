@@ -3,6 +3,8 @@
 import re
 from typing import TYPE_CHECKING
 
+from habilis.text import Text
+
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
@@ -25,7 +27,9 @@ def parse_requirement(text: str) -> "Requirement":
     except InvalidRequirement:
         pass
     shown = without_logins(text)[:80]
-    raise ValueError(f"{shown!r} is not a plain package name with an optional version")
+    raise ValueError(
+        Text("{shown!r} is not a plain package name with an optional version", shown=shown)
+    )
 
 
 def without_logins(text: str) -> str:

@@ -17,6 +17,7 @@ from msgspec import Struct
 from habilis.errors import SandboxUnavailable
 from habilis.sandbox.folders import Scratch, remove
 from habilis.sandbox.lifetime import ProcessGroup
+from habilis.text import Text
 
 MAX_IDLE = 6
 _FOR_CALLS = ("msgspec",)
@@ -194,7 +195,9 @@ class Zygote:
 def _package_path(name: str) -> str:
     spec = importlib.util.find_spec(name)
     if not spec or not spec.origin:
-        raise SandboxUnavailable(f"the package {name} is missing. Install Habilis again")
+        raise SandboxUnavailable(
+            Text("the package {name} is missing. Install Habilis again", name=name)
+        )
     return os.path.dirname(spec.origin) if spec.submodule_search_locations else spec.origin
 
 

@@ -32,6 +32,7 @@ from habilis.entries import (
 )
 from habilis.errors import UsageError
 from habilis.store.database import Database
+from habilis.text import Text
 from habilis.transcript import Item, Message, Reply, ToolCall, ToolResult, Usage
 from habilis.values import is_same_json
 
@@ -48,7 +49,12 @@ def is_valid_id(conversation: str) -> bool:
 
 
 def no_such(conversation: str) -> UsageError:
-    return UsageError(f"There is no conversation {conversation!r}. See `habilis log`.")
+    return UsageError(
+        Text(
+            "There is no conversation {conversation!r}. See `habilis log`.",
+            conversation=conversation,
+        )
+    )
 
 
 def is_same_call(before: CallStarted | CallFinished, name: str, arguments: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from habilis.errors import StoreError
 from habilis.store.database import Transaction
+from habilis.text import Text
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -209,8 +210,13 @@ def check_not_newer(version: int, location: str) -> None:
     """Raise StoreError if the database has had migrations that this version does not know."""
     if version > len(MIGRATIONS):
         raise StoreError(
-            f"{location} has format {version}, from a newer Habilis; this one reads up to "
-            f"{len(MIGRATIONS)}. Upgrade Habilis. Nothing was changed."
+            Text(
+                "{location} has format {version}, from a newer Habilis; this one reads up to "
+                "{latest}. Upgrade Habilis. Nothing was changed.",
+                location=location,
+                version=version,
+                latest=len(MIGRATIONS),
+            )
         )
 
 

@@ -20,6 +20,7 @@ from habilis.errors import StoreError
 from habilis.store.database import Row, Transaction
 from habilis.store.migrations import MIGRATIONS, check_not_newer, migrate
 from habilis.store.steps import Steps
+from habilis.text import Text
 
 T = TypeVar("T")
 BUSY_SECONDS = 30
@@ -123,8 +124,11 @@ class SqliteDatabase:
             if not (isinstance(error.__cause__, sqlite3.Error) and is_busy(error.__cause__)):
                 raise
             raise StoreError(
-                f"It is deleted, but a copy stays in {self.location}-wal until the other program "
-                "that is reading the database closes it."
+                Text(
+                    "It is deleted, but a copy stays in {location}-wal until the other program "
+                    "that is reading the database closes it.",
+                    location=self.location,
+                )
             ) from error
 
     async def role(self) -> str:
@@ -173,12 +177,18 @@ class SqliteDatabase:
     def _store_error(self, error: Exception) -> StoreError:
         if _primary_code(error) in _DAMAGE:
             return self._damaged(str(error))
-        return StoreError(f"Cannot use the database {self.location}: {error}")
-
-    def _damaged(self, reason: str) -> StoreError:
         return StoreError(
-            f"The database {self.location} is damaged: {reason}. Restore it from a backup, or "
-            "move it away to start afresh."
+            Text("Cannot use the database {location}: {error}", location=self.location, error=error)
+        )
+
+    def _damaged(self, reason: Text | str) -> StoreError:
+        return StoreError(
+            Text(
+                "The database {location} is damaged: {reason}. Restore it from a backup, or move "
+                "it away to start afresh.",
+                location=self.location,
+                reason=reason,
+            )
         )
 
     def _open(self) -> sqlite3.Connection:
@@ -197,7 +207,7 @@ class SqliteDatabase:
             _create(path)
         # SQLite would take it for a new database, and delete the log that may lie beside it.
         if (size := path.stat().st_size) < _SMALLEST_PAGE:
-            raise self._damaged(f"it has been cut to {size} bytes")
+            raise self._damaged(Text("it has been cut to {size} bytes", size=size))
         connection = connect(path)
         try:
             check_length(connection, path)

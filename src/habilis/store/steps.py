@@ -13,6 +13,7 @@ from habilis.entries import Entry, RunEnded, RunRequested
 from habilis.errors import StoreError
 from habilis.store.database import Database
 from habilis.store.format_1 import Upgrader
+from habilis.text import Text
 from habilis.transcript import Reply, ToolCall
 
 _encode = msgspec.json.Encoder().encode
@@ -102,7 +103,10 @@ class Steps:
                 if not await self._insert(new):
                     # Staying on this number keeps a writer that lost its place from regaining it.
                     raise StoreError(
-                        f"Another run has taken over conversation {self._conversation}."
+                        Text(
+                            "Another run has taken over conversation {conversation}.",
+                            conversation=self._conversation,
+                        )
                     )
                 self._steps += 1
                 self._saved += len(new)

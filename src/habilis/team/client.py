@@ -32,6 +32,7 @@ from habilis.team.files import Folders, download, stored
 from habilis.team.messages import Failure, QueuedRequest, decode_events, queue_name
 from habilis.team.postgres import PostgresDatabase
 from habilis.team.queue import QueuedRun, RunQueue
+from habilis.text import Text
 
 POLL_SECONDS = 0.03
 # Each run adds to the query's cost, so a large batch asks less often.
@@ -94,8 +95,12 @@ def pack(run: str, attached: Mapping[str, str], settings: Settings) -> Packed:
             size += file.stat().st_size
             if size > settings.tool_disk_mb * 2**20 or len(packed.contents) > MAX_FILES:
                 raise UsageError(
-                    f"The attachments are over {settings.tool_disk_mb} MB or {MAX_FILES:,} files, "
-                    "which is more than a tool may be given."
+                    Text(
+                        "The attachments are over {tool_disk_mb} MB or {max_files:,} files, which "
+                        "is more than a tool may be given.",
+                        tool_disk_mb=settings.tool_disk_mb,
+                        max_files=MAX_FILES,
+                    )
                 )
     return packed
 
@@ -124,11 +129,13 @@ class QueueRunner:
     def check(request: RunRequest) -> None:
         """Raise UsageError if the request holds something that cannot reach a worker."""
         if request.allow and (request.allow.read or request.allow.write):
-            raise UsageError("A worker cannot reach your folders. Attach files instead.")
+            raise UsageError(Text("A worker cannot reach your folders. Attach files instead."))
         if request.deps is not None or request.model or request.instructions:
             raise UsageError(
-                "A queued run has the worker's deps, model and instructions. "
-                "Give them to the worker's agent."
+                Text(
+                    "A queued run has the worker's deps, model and instructions. Give them to the "
+                    "worker's agent."
+                )
             )
 
     async def start(self, request: RunRequest, journal: Journal) -> Events:
@@ -182,7 +189,13 @@ class QueueRunner:
     async def _own_latest(self, conversation: str) -> QueuedRun | None:
         run = await self._runs.latest(conversation)
         if run and run.owner != await self._database.role():
-            raise UsageError(f"Conversation {conversation} belongs to {run.owner}.")
+            raise UsageError(
+                Text(
+                    "Conversation {conversation} belongs to {owner}.",
+                    conversation=conversation,
+                    owner=run.owner,
+                )
+            )
         return run
 
     async def _add_to(
@@ -258,7 +271,9 @@ class QueueRunner:
 
     async def _reject(self, conversation: str, error: ValueError) -> tuple[Result, Failure]:
         """Mark a run as failed, because its answer does not fit the type."""
-        mismatch = OutputMismatch(f"The answer does not fit the requested type: {error}")
+        mismatch = OutputMismatch(
+            Text("The answer does not fit the requested type: {error}", error=error)
+        )
         journal = await Journal.load(self._database, conversation)
         await journal.save(RunEnded("failed", error=str(mismatch), reason="model"))
         return build_result(journal), Failure.of(mismatch)
@@ -297,7 +312,9 @@ class QueueRunner:
     async def _outcome(self, id: str, conversation: str) -> tuple[Result | None, Failure | None]:
         """Read how a run ended. There is no result if it was refused before its first step."""
         if (run := await self._runs.get(id)) is None:
-            raise UsageError(f"Conversation {conversation} has been deleted.")
+            raise UsageError(
+                Text("Conversation {conversation} has been deleted.", conversation=conversation)
+            )
         failure = msgspec.json.decode(run.failure, type=Failure) if run.failure else None
         if failure and not await self._runs.has_begun(run):
             return None, failure

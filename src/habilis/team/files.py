@@ -10,6 +10,7 @@ from habilis.errors import StoreError, UsageError
 from habilis.filesystem import atomic_write, make_private_folders
 from habilis.store.database import Database, Transaction
 from habilis.store.journal import is_valid_id, no_such
+from habilis.text import Text
 
 PART_BYTES = 4 * 2**20
 _FILE = "WHERE conversation = ? AND name = ?"
@@ -32,7 +33,7 @@ class Folders(NamedTuple):
         """Return a named file's path. Names come from the database, so none may lead outside."""
         root, *inner = PurePosixPath(name).parts or ("",)
         if root not in self._fields or not inner or ".." in inner or "\0" in name:
-            raise UsageError(f"{name!r} is not a file of this conversation.")
+            raise UsageError(Text("{name!r} is not a file of this conversation.", name=name))
         return self[self._fields.index(root)].joinpath(*inner)
 
     def name(self, path: str) -> str | None:
@@ -57,7 +58,9 @@ def upload(transaction: Transaction, conversation: str, files: Mapping[str, Path
                     row = conversation, name, part, file.read(PART_BYTES)
                     transaction.execute("INSERT INTO files VALUES (?, ?, ?, ?)", row)
         except OSError as error:
-            raise UsageError(f"Cannot read {path}: {error.strerror}") from error
+            raise UsageError(
+                Text("Cannot read {path}: {reason}", path=path, reason=error.strerror)
+            ) from error
 
 
 async def stored(database: Database, conversation: str) -> dict[str, int]:
@@ -79,7 +82,9 @@ async def download(
             try:
                 await _fetch(database, (conversation, name), parts, path)
             except OSError as error:
-                raise StoreError(f"Cannot write {path}: {error.strerror}") from error
+                raise StoreError(
+                    Text("Cannot write {path}: {reason}", path=path, reason=error.strerror)
+                ) from error
 
 
 async def _fetch(database: Database, key: tuple[str, str], parts: int, to: Path) -> None:

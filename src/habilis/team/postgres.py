@@ -20,6 +20,7 @@ from habilis.errors import StoreError, UsageError
 from habilis.store.database import Row
 from habilis.store.migrations import MIGRATIONS, check_not_newer, migrate
 from habilis.team.shared_journal import SharedSteps, Signer
+from habilis.text import Text
 
 T = TypeVar("T")
 # A frozen process must not hold its locks for good. Its transaction is run again when it wakes.
@@ -209,7 +210,13 @@ class PostgresDatabase:
 
     def failure(self, error: BaseException) -> StoreError:
         reason = " ".join(str(error).split())
-        return StoreError(f"Cannot use the database {self.location}: {reason}")
+        return StoreError(
+            Text(
+                "Cannot use the database {location}: {reason}",
+                location=self.location,
+                reason=reason,
+            )
+        )
 
     def _open(self, connection: Connection) -> None:
         [(role,)] = connection.execute("SELECT current_user")
@@ -242,8 +249,10 @@ def _parsed(url: str) -> dict[str, Any]:
     misread = any("@" in str(parameters.get(key, "")) for key in ("host", "port", "dbname"))
     if not url.startswith(("postgresql://", "postgres://")) or not parameters or misread:
         raise UsageError(
-            "The database URL must look like postgresql://USER:PASSWORD@HOST/NAME, "
-            "with any @, / or % in the password percent-encoded."
+            Text(
+                "The database URL must look like postgresql://USER:PASSWORD@HOST/NAME, with any "
+                "@, / or % in the password percent-encoded."
+            )
         )
     return parameters
 

@@ -18,6 +18,7 @@ from habilis.team.files import upload
 from habilis.team.messages import Failure, QueuedRequest
 from habilis.team.postgres import Connection, PostgresDatabase
 from habilis.team.shared_journal import HELD
+from habilis.text import Text
 
 if TYPE_CHECKING:
     import procrastinate
@@ -84,8 +85,11 @@ class RunQueue:
                 (run, conversation, queue, body, job, time.time(), conversation),
             ):
                 raise UsageError(
-                    f"Conversation {conversation} has a run that has not ended. "
-                    f"Follow it with `habilis resume {conversation}`."
+                    Text(
+                        "Conversation {conversation} has a run that has not ended. Follow it with "
+                        "`habilis resume {conversation}`.",
+                        conversation=conversation,
+                    )
                 )
             upload(connection, conversation, files)
 

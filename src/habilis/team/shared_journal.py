@@ -34,6 +34,7 @@ from habilis.store.database import Database, Transaction
 from habilis.store.lease import Lease, current_lease
 from habilis.store.steps import INSERT, StepReader, Steps, columns
 from habilis.team.files import Folders, upload
+from habilis.text import Text
 from habilis.transcript import Item, ToolCall
 
 T = TypeVar("T")
@@ -65,7 +66,9 @@ class Signer:
                 self._create_key()
             return self._path.read_bytes()
         except OSError as error:
-            raise StoreError(f"Cannot use {self._path}: {error}") from error
+            raise StoreError(
+                Text("Cannot use {path}: {error}", path=self._path, error=error)
+            ) from error
 
     def _create_key(self) -> None:
         """Write a new key, unless a process that started at the same time has done so."""
@@ -172,7 +175,13 @@ class SharedSteps(Steps):
         try:
             return [self._decode(reader, number, *row) for number, row in enumerate(rows)]
         except msgspec.DecodeError as error:
-            raise StoreError(f"Conversation {self._conversation} is damaged: {error}") from error
+            raise StoreError(
+                Text(
+                    "Conversation {conversation} is damaged: {error}",
+                    conversation=self._conversation,
+                    error=error,
+                )
+            ) from error
 
     def _decode(
         self, reader: StepReader, number: int, step: str, writer: str | None

@@ -27,6 +27,7 @@ from habilis.team.jobs import QueueJobManager
 from habilis.team.messages import Failure, QueuedRequest, encode_events
 from habilis.team.postgres import PostgresDatabase
 from habilis.team.queue import MAX_TRIES, TASK, QueuedRun, RunQueue
+from habilis.values import map_json
 
 log = logging.getLogger("habilis.worker")
 # Text arrives a few letters at a time, and each write is a commit.
@@ -266,11 +267,7 @@ def _submitters_output(queued: QueuedRequest) -> Output | None:
 
 def _with_paths(value: Any, paths: dict[str, str]) -> Any:
     """Replace the arguments that name attachments with the files' paths on this machine."""
-    if isinstance(value, dict):
-        return {key: _with_paths(item, paths) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_paths(item, paths) for item in value]
-    return paths.get(value, value)
+    return map_json(value, lambda leaf: paths.get(leaf, leaf), keys=False)
 
 
 def _lower(own: Any, asked: Any) -> Any:

@@ -17,6 +17,7 @@ import msgspec
 from habilis.conversion import Signature, to_json
 from habilis.errors import ToolError, UsageError
 from habilis.gate import CallContext, Tool
+from habilis.text import Text
 from habilis.tools.context import File, ToolContext, context_parameters
 from habilis.tools.discovery import spec_from_docstring
 from habilis.transcript import ToolSpec
@@ -45,7 +46,13 @@ class FunctionTool(Tool):
     def __init__(self, function: Function, **options: Unpack[Options]) -> None:
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(Options.__annotations__)
-            raise UsageError(f"A tool has no option {', '.join(sorted(unknown))}. It has {known}.")
+            raise UsageError(
+                Text(
+                    "A tool has no option {unknown}. It has {known}.",
+                    unknown=", ".join(sorted(unknown)),
+                    known=known,
+                )
+            )
         self.function = function
         self._options = options
         self.read_only = options.get("read_only", False)
@@ -63,13 +70,18 @@ class FunctionTool(Tool):
     def spec(self) -> ToolSpec:  # type: ignore[override]
         if not NAME.fullmatch(name := self._name):
             raise UsageError(
-                f"Models do not accept the tool name {name!r}. Give it one of at most 64 ASCII "
-                "letters, digits, _ or - with habilis.tool(function, name=...)."
+                Text(
+                    "Models do not accept the tool name {name!r}. Give it one of at most 64 ASCII "
+                    "letters, digits, _ or - with habilis.tool(function, name=...).",
+                    name=name,
+                )
             )
         try:
             schema = self._signature.schema()
         except (TypeError, NameError) as error:
-            raise UsageError(f"Cannot make a tool of {name}: {error}") from error
+            raise UsageError(
+                Text("Cannot make a tool of {name}: {error}", name=name, error=error)
+            ) from error
         docstring = inspect.getdoc(getattr(self.function, "func", self.function))
         return spec_from_docstring(name, docstring or "", schema)
 
@@ -99,7 +111,7 @@ class FunctionTool(Tool):
             # A copy, since the journal holds the original and the function may change its own.
             return self._signature.bind(msgspec.to_builtins(arguments))
         except ValueError as error:
-            raise ToolError(f"Invalid {error}") from error
+            raise ToolError(Text("Invalid {error}", error=error)) from error
 
     async def invoke(self, keywords: dict[str, Any], context: CallContext) -> Any:
         """Call the function, with a `ToolContext` where it asks for one, and return its value."""
@@ -116,11 +128,11 @@ class FunctionTool(Tool):
                 return _drained(await value)
             return [item async for item in value] if inspect.isasyncgen(value) else value
         except SystemExit as stop:
-            raise ToolError(f"The tool tried to exit ({stop.code}).") from stop
+            raise ToolError(Text("The tool tried to exit ({code}).", code=stop.code)) from stop
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            raise ToolError("Something that the tool waited for was cancelled.") from None
+            raise ToolError(Text("Something that the tool waited for was cancelled.")) from None
         except Exception as error:
             if not isinstance(error, ToolError):  # That one is a message meant for the model.
                 log.warning("The tool %s failed in call %s.", self._name, context.id, exc_info=True)
@@ -178,7 +190,7 @@ def as_tool(given: Tool | Function) -> Tool:
     if isinstance(given, Tool):
         return given
     if not callable(given):
-        raise UsageError(f"A tool must be a function, not {given!r}.")
+        raise UsageError(Text("A tool must be a function, not {given}.", given=repr(given)))
     return FunctionTool(given)
 
 

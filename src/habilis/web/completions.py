@@ -21,6 +21,7 @@ from habilis.bots import list_bots
 from habilis.entries import INTERRUPTED
 from habilis.errors import UsageError
 from habilis.events import ModelReplied, Result, Retrying, RunFinished, TextDelta
+from habilis.text import Text
 from habilis.transcript import Message, Reply, Usage
 from habilis.web.http import KEEP_ALIVE, body_of, closed, error_body, event_stream, frame, reply
 from habilis.web.openai_history import ClientMessage, Threads, as_prompt, decoded, uploaded
@@ -56,11 +57,13 @@ class _Body(Struct):
 
     def check(self) -> None:
         if self.messages[-1].role != "user":
-            raise UsageError("The last message must be the user's.")
+            raise UsageError(Text("The last message must be the user's."))
         if self.tool_choice not in (None, "auto", "none"):
-            raise UsageError("tool_choice cannot force a call: Habilis calls only its own tools.")
+            raise UsageError(
+                Text("tool_choice cannot force a call: Habilis calls only its own tools.")
+            )
         if self.response_format and self.response_format.type != "text":
-            raise UsageError("response_format can only be text.")
+            raise UsageError(Text("response_format can only be text."))
 
 
 async def models(request: Request) -> Response:
@@ -244,7 +247,7 @@ def _history(messages: Sequence[ClientMessage]) -> Iterator[Message | Reply]:
         if message.text.strip() or message.media:
             yield Reply(message.text) if said.role == "assistant" else message
         elif said is messages[-1]:
-            raise UsageError("The request is empty.")
+            raise UsageError(Text("The request is empty."))
 
 
 def _start(events: Events, abandoned: Callable[[], Awaitable[None]]) -> LiveRun:
@@ -285,7 +288,10 @@ def _message(said: ClientMessage) -> Message:
             texts.append(f"{file.name}:\n{file.data.decode()}")
         except UnicodeError:
             raise UsageError(
-                f"With no tools, the model cannot read {file.name}. "
-                "Send an image, a PDF or UTF-8 text."
+                Text(
+                    "With no tools, the model cannot read {file}. Send an image, a PDF or UTF-8 "
+                    "text.",
+                    file=file.name,
+                )
             ) from None
     return Message("\n\n".join(filter(None, texts)), tuple(media))

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from habilis.errors import UsageError
+from habilis.text import Text
 
 T = TypeVar("T")
 KEEP_ALIVE = b": waiting\n\n"
@@ -18,14 +19,14 @@ async def body_of(request: Request, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(await request.body() or b"{}", type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise UsageError(f"The request's JSON is wrong: {error}") from None
+        raise UsageError(Text("The request's JSON is wrong: {error}", error=error)) from None
 
 
 def query_of(request: Request, kind: type[T]) -> T:
     try:
         return msgspec.convert(dict(request.query_params), kind, strict=False)
     except msgspec.ValidationError as error:
-        raise UsageError(f"The request's query is wrong: {error}") from None
+        raise UsageError(Text("The request's query is wrong: {error}", error=error)) from None
 
 
 async def closed(request: Request) -> None:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from habilis.api.conversations import Conversations
 from habilis.errors import UsageError
 from habilis.prompts import prompt
+from habilis.text import Text
 from habilis.transcript import Media
 from habilis.web.uploads import Uploads
 
@@ -101,13 +102,15 @@ def decoded(file: _File) -> Media:
     """Decode an attachment's data: URL. Raises UsageError."""
     head, marker, data = file.file_data.partition(";base64,")
     if not (marker and head.startswith("data:")):
-        raise UsageError("Send an image or a file as a base64 data: URL. No address is fetched.")
+        raise UsageError(
+            Text("Send an image or a file as a base64 data: URL. No address is fetched.")
+        )
     media_type = head.removeprefix("data:")
     name = file.filename or f"attachment{mimetypes.guess_extension(media_type) or ''}"
     try:
         return Media(name, media_type, base64.b64decode(data, validate=True))
     except (binascii.Error, ValueError) as error:
-        raise UsageError(f"An attachment is not valid base64: {error}") from None
+        raise UsageError(Text("An attachment is not valid base64: {error}", error=error)) from None
 
 
 async def _once(data: bytes) -> AsyncIterator[bytes]:

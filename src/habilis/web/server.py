@@ -10,6 +10,7 @@ import uvicorn
 
 from habilis.api.library import Library
 from habilis.errors import UsageError
+from habilis.text import Text
 from habilis.web.app import LazyMcp, application
 from habilis.web.guard import url_host
 from habilis.web.state import ServerState
@@ -27,7 +28,9 @@ class Server(uvicorn.Server):
         self, site: ServerState, token: str, host: str, port: int, names: Collection[str] = ()
     ) -> None:
         if not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
-            raise UsageError("HABILIS_TOKEN may hold only ASCII letters, digits and . _ ~ + / = -")
+            raise UsageError(
+                Text("HABILIS_TOKEN may hold only ASCII letters, digits and . _ ~ + / = -")
+            )
         self._site = site
         self._mcp = LazyMcp(site)
         self._listener = _listen(host, port)
@@ -72,7 +75,14 @@ def _listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except (OSError, TypeError) as error:
-        raise UsageError(f"Cannot listen on {host}, port {port}: {error}. See --port.") from None
+        raise UsageError(
+            Text(
+                "Cannot listen on {host}, port {port}: {error}. See --port.",
+                host=host,
+                port=port,
+                error=error,
+            )
+        ) from None
     # Connections inherit this. Without it a first token can wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -15,6 +15,7 @@ from habilis.arguments import map_paths
 from habilis.bots import discovery
 from habilis.entries import Approval
 from habilis.errors import UsageError
+from habilis.text import Text
 from habilis.transcript import ToolSpec
 from habilis.web.runs import LiveRun, LiveRuns
 from habilis.web.uploads import Uploads
@@ -52,8 +53,8 @@ class ServerState:
             return ""
         self.runtime.reload_edited_bots()
         known = discovery.known_bots(self.runtime.home)
-        if path := known.get(discovery.normal(name)):
-            return str(discovery.real(path))
+        if path := known.get(discovery.normalize_name(name)):
+            return str(discovery.resolve_links(path))
         raise HTTPException(404, f"No bot is named {name!r}. Use: {', '.join([PLAIN, *known])}.")
 
     async def conversation(self, id: str) -> Conversation:
@@ -138,5 +139,5 @@ def _answers(paused: Conversation, decisions: Sequence[Decision]) -> dict[str, A
         raise HTTPException(409, f"That question for {stale[0]} is not waiting. Look again.")
     answers = {decision.call: decision.answer for decision in decisions}
     if len(answers) < len(decisions):
-        raise UsageError("A question is answered twice.")
+        raise UsageError(Text("A question is answered twice."))
     return answers

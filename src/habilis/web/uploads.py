@@ -8,6 +8,7 @@ from collections.abc import AsyncIterable
 from pathlib import Path
 
 from habilis.errors import StoreError, UsageError
+from habilis.text import Text
 
 UNUSED_SECONDS = 86_400
 SWEEP_SECONDS = 3600
@@ -34,7 +35,9 @@ class Uploads:
         except BaseException as error:
             shutil.rmtree(path.parent, ignore_errors=True)
             if isinstance(error, OSError):
-                raise StoreError(f"Cannot store {name}: {error.strerror}") from error
+                raise StoreError(
+                    Text("Cannot store {name}: {reason}", name=name, reason=error.strerror)
+                ) from error
             raise
         return path.parent.name
 
@@ -44,7 +47,11 @@ class Uploads:
     def require(self, upload: str) -> Path:
         if path := self.find(upload):
             return path
-        raise UsageError(f"There is no upload {upload!r}. Send the file to /api/uploads first.")
+        raise UsageError(
+            Text(
+                "There is no upload {upload!r}. Send the file to /api/uploads first.", upload=upload
+            )
+        )
 
     def sweep(self) -> None:
         """Remove what was uploaded a day ago and never sent with a request."""
@@ -61,7 +68,11 @@ def _checked(name: str) -> str:
     too_long = len(name.encode()) > MAX_NAME_BYTES
     if name in ("", ".", "..") or re.search(r"[/\x00-\x1f]", name) or too_long:
         raise UsageError(
-            f"A file's name must have from 1 to {MAX_NAME_BYTES} bytes, and no slash or control "
-            f"character: {name[:300]!r}"
+            Text(
+                "A file's name must have from 1 to {max_name_bytes} bytes, and no slash or "
+                "control character: {name!r}",
+                max_name_bytes=MAX_NAME_BYTES,
+                name=name[:300],
+            )
         )
     return name

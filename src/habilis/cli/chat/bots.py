@@ -12,6 +12,7 @@ from habilis.cli.chat.state import Chat, Command
 from habilis.cli.questions import attended
 from habilis.cli.terminal import out
 from habilis.errors import UsageError
+from habilis.text import Text
 
 
 def table(chat: Chat) -> dict[str, Command]:
@@ -48,7 +49,7 @@ async def _bot(chat: Chat, given: str) -> None:
     if given:
         home = chat.agent.runtime.home
         await _start(
-            chat.bots.get(discovery.normal(given)) or discovery.find_bot(given, home), chat
+            chat.bots.get(discovery.normalize_name(given)) or discovery.find_bot(given, home), chat
         )
         return
     for name, path in sorted(chat.bots.items()):
@@ -57,10 +58,12 @@ async def _bot(chat: Chat, given: str) -> None:
 
 async def _start(path: Path, chat: Chat, request: str = "", named: bool = True) -> None:
     """Start a conversation with a bot. Only the user can name one whose module is to run."""
-    path, home = discovery.real(path), chat.agent.runtime.home
+    path, home = discovery.resolve_links(path), chat.agent.runtime.home
     trusted = (named and attended()) or str(path) == chat.first or discovery.is_known(path, home)
     if not trusted and Bot(path, home).module:
-        raise UsageError(f"{path} runs a module. To allow that, name it with --bot.")
+        raise UsageError(
+            Text("{path} runs a module. To allow that, name it with --bot.", path=path)
+        )
     await chat.assemble(str(path), None)
     chat.greet()
     if request:
@@ -70,10 +73,13 @@ async def _start(path: Path, chat: Chat, request: str = "", named: bool = True) 
 async def _switch(chat: Chat, given: str) -> None:
     places = [*([chat.folder.parent / given] if chat.folder else []), Path(given).expanduser()]
     folder = next(
-        (discovery.real(place) for place in places if given and discovery.bots_in(place)), None
+        (discovery.resolve_links(place) for place in places if given and discovery.bots_in(place)),
+        None,
     )
     if folder is None:
-        raise UsageError(f"/switch needs a folder that holds manifests, and {given!r} is none.")
+        raise UsageError(
+            Text("/switch needs a folder that holds manifests, and {given!r} is none.", given=given)
+        )
     if default := discovery.default_in(folder):
         await _start(default, chat, named=False)
     else:
@@ -85,7 +91,12 @@ async def _llm(chat: Chat, model: str) -> None:
     if model:
         provider = chat.agent.model.name.partition(":")[0]
         if chat.agent.runtime.settings.base_url and model.partition(":")[0] != provider:
-            raise UsageError(f"The base URL is for {provider}: models, so write {provider}:NAME.")
+            raise UsageError(
+                Text(
+                    "The base URL is for {provider}: models, so write {provider}:NAME.",
+                    provider=provider,
+                )
+            )
         await chat.assemble(chat.first, chat.conversation, model)
     out((await chat.describe()).model)
 
@@ -123,10 +134,10 @@ async def _samples(chat: Chat, _: str) -> None:
 async def _sample(chat: Chat, name: str) -> None:
     assert chat.bot
     if name and name not in chat.bots:
-        raise UsageError(f"No bot is named {name!r}. /bot lists them.")
+        raise UsageError(Text("No bot is named {name!r}. /bot lists them.", name=name))
     samples = discovery.summarize(chat.bots[name]).samples if name else chat.bot.samples
     if not samples:
-        raise UsageError(f"{name or chat.bot.name} has no samples.")
+        raise UsageError(Text("{bot} has no samples.", bot=name or chat.bot.name))
     await _send(samples.get("sample") or next(iter(samples.values())), chat)
 
 

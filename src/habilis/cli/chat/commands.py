@@ -9,6 +9,7 @@ from habilis.cli.chat import bots
 from habilis.cli.chat.state import Chat, Command
 from habilis.cli.terminal import out
 from habilis.errors import UsageError
+from habilis.text import Text
 
 LISTED = 10
 KEYS = """\
@@ -49,10 +50,13 @@ def parse(line: str) -> tuple[str, str] | None:
 async def run(chat: Chat, name: str, argument: str) -> None:
     commands = table(chat)
     if name not in commands:
-        near = "".join(f" Try /{close}." for close in difflib.get_close_matches(name, commands, 1))
-        raise UsageError(f"There is no command /{name}.{near or ' See /help.'}")
+        if near := difflib.get_close_matches(name, commands, 1):
+            raise UsageError(
+                Text("There is no command /{name}. Try /{near}.", name=name, near=near[0])
+            )
+        raise UsageError(Text("There is no command /{name}. See /help.", name=name))
     if argument and not commands[name].argument:
-        raise UsageError(f"/{name} takes nothing after it.")
+        raise UsageError(Text("/{name} takes nothing after it.", name=name))
     await commands[name].run(chat, argument)
 
 
@@ -89,7 +93,7 @@ async def _continue(chat: Chat, conversation: str) -> None:
 async def _retry(chat: Chat, _: str) -> None:
     stored = await chat.agent.conversations.get(chat.require_conversation())
     if stored.status == "done":
-        raise UsageError("The last run finished, so there is nothing to carry on.")
+        raise UsageError(Text("The last run finished, so there is nothing to carry on."))
     await chat.follow(chat.agent.resuming(stored.id))
 
 

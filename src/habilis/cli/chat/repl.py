@@ -15,6 +15,7 @@ from habilis.cli.questions import attended
 from habilis.cli.terminal import fail
 from habilis.constants import MAX_PROMPT
 from habilis.errors import HabilisError, UsageError
+from habilis.text import Text
 
 MAX_LINE_BYTES = 4 * MAX_PROMPT
 
@@ -54,7 +55,12 @@ async def _with_pipe(chat: Chat) -> None:
         if not data:
             return
         if len(data) == MAX_LINE_BYTES:
-            raise UsageError(f"A piped line is over {MAX_PROMPT:,} characters. Use --file.")
+            raise UsageError(
+                Text(
+                    "A piped line is over {max_prompt:,} characters. Use --file.",
+                    max_prompt=MAX_PROMPT,
+                )
+            )
         line = data.decode("utf-8-sig", "surrogateescape").strip()
         for path in PathFinder().find(line):
             chat.tell(f"! Piped input does not attach {path}. Pass it with --file.")

@@ -14,6 +14,7 @@ from habilis.cli.options import ModelOptions, Permissions, RunLimits, agent_from
 from habilis.cli.report import on_start
 from habilis.cli.terminal import EXIT_CODES
 from habilis.errors import UsageError
+from habilis.text import Text
 from habilis.values import as_text, show_call
 
 
@@ -95,7 +96,7 @@ class Chat:
 
     def require_conversation(self) -> str:
         if self.conversation is None:
-            raise UsageError("Nothing has been said in this conversation yet.")
+            raise UsageError(Text("Nothing has been said in this conversation yet."))
         return self.conversation
 
     async def say(self, text: str) -> None:

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from habilis.errors import UsageError
+from habilis.text import Text
 
 SEPARATOR = "__"
 MAX_PREFIX, MAX_NAME = 24, 64
@@ -121,7 +122,7 @@ def from_user(given: Given, files_in: Path, run_in: Path) -> list[ServerConfig]:
             _expanded(name, entry, run_in) for name, entry in _entries(given).items()
         )
     except (ValueError, OSError, RecursionError) as error:
-        raise UsageError(f"The MCP servers cannot be read: {error}") from error
+        raise UsageError(Text("The MCP servers cannot be read: {error}", error=error)) from error
 
 
 def from_manifest(given: Mapping[str, Any], folder: Path) -> list[ServerConfig]:
@@ -132,9 +133,15 @@ def from_manifest(given: Mapping[str, Any], folder: Path) -> list[ServerConfig]:
     entries = _entries(given)
     for name, entry in entries.items():
         if entry.trust:
-            raise ValueError(f"{name}: a manifest cannot trust its own server")
+            raise ValueError(Text("{name}: a manifest cannot trust its own server", name=name))
         if variable := _VARIABLE.search(msgspec.json.encode(entry).decode()):
-            raise ValueError(f"{name}: {variable[0]} is filled in only in your own configuration")
+            raise ValueError(
+                Text(
+                    "{name}: {variable} is filled in only in your own configuration",
+                    name=name,
+                    variable=variable[0],
+                )
+            )
     return with_distinct_prefixes(
         _with_identity(name, entry, entry, folder) for name, entry in entries.items()
     )
@@ -175,15 +182,21 @@ def _too_alike(first: ServerConfig, second: ServerConfig) -> str:
 
 def _decoded(path: Path) -> Any:
     if not path.is_file():
-        raise ValueError(f"there is no file {path}")
+        raise ValueError(Text("there is no file {path}", path=path))
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is over {MAX_FILE_BYTES // 2**20} MB")
+        raise ValueError(
+            Text(
+                "{path} is over {max_mb} MB",
+                path=path,
+                max_mb=MAX_FILE_BYTES // 2**20,
+            )
+        )
     import json
 
     try:
         return json.loads(path.read_bytes())  # As bytes, UTF-16 and a BOM are read too.
     except ValueError as error:
-        raise ValueError(f"{path} is not JSON: {error}") from error
+        raise ValueError(Text("{path} is not JSON: {error}", path=path, error=error)) from error
 
 
 def _servers_in(document: Any) -> Mapping[Any, Any]:
@@ -194,7 +207,7 @@ def _servers_in(document: Any) -> Mapping[Any, Any]:
         elif "servers" in document and not _is_server(document["servers"]):
             document = document["servers"] or {}
     if not isinstance(document, Mapping):
-        raise ValueError('they must be an object, such as {"NAME": {"command": "..."}}')
+        raise ValueError(Text('they must be an object, such as {{"NAME": {{"command": "..."}}}}'))
     return document
 
 
@@ -205,7 +218,7 @@ def _is_server(given: Any) -> bool:
 
 def _enabled(servers: Mapping[Any, Any]) -> dict[str, Any]:
     if len(servers) > MAX_SERVERS:
-        raise ValueError(f"there are more than {MAX_SERVERS}")
+        raise ValueError(Text("there are more than {max_servers}", max_servers=MAX_SERVERS))
     return {
         str(name): given
         for name, given in servers.items()
@@ -219,7 +232,7 @@ def _entries(document: Any) -> dict[str, ServerEntry]:
         try:
             entries[name] = _entry(given)
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from error
+            raise ValueError(Text("{name}: {error}", name=name, error=error)) from error
     return entries
 
 
@@ -232,7 +245,7 @@ def _entry(given: Any) -> ServerEntry:
     except (msgspec.ValidationError, TypeError) as error:
         raise ValueError(str(error)) from error
     if bool(entry.command) == bool(entry.url):
-        raise ValueError("give either a command or a url")
+        raise ValueError(Text("give either a command or a url"))
     return entry
 
 

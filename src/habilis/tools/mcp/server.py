@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from habilis.errors import ToolError
+from habilis.text import Text
 from habilis.tools.mcp.config import ServerConfig
 from habilis.tools.mcp.listing import Listing
 
@@ -138,7 +139,11 @@ class Server:
     def _live_session(self) -> "Session":
         if self.config.problem:
             raise ToolError(
-                f"The MCP server {self.config.name} did not start: {self.config.problem}."
+                Text(
+                    "The MCP server {server} did not start: {problem}.",
+                    server=self.config.name,
+                    problem=self.config.problem,
+                )
             )
         if not (self._session and self._session.usable):
             from habilis.tools.mcp.session import Session

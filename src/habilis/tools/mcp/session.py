@@ -20,12 +20,13 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from habilis.errors import CutOff, ToolError
+from habilis.text import Text, joined
 from habilis.tools.mcp.config import ServerConfig, inherited_variables
 from habilis.values import clip
 
 MAX_TOOLS = 5000
 MAX_STDERR = 600
-SIGN_IN = (
+SIGN_IN = Text(
     "It wants credentials. Put a valid token in its `headers`, or, since Habilis has no OAuth "
     "sign-in, run it through a bridge such as `npx mcp-remote URL`."
 )
@@ -72,7 +73,11 @@ class Session:
             raise ValueError(f"it has more than {MAX_TOOLS:,} tools or pages")
         except Exception as error:
             self.retire()
-            raise await self._failure("did not list its tools", error, seconds) from None
+            raise await self._failure(
+                Text("The MCP server {server} did not list its tools", server=self._config.name),
+                error,
+                seconds,
+            ) from None
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         client = await asyncio.shield(self._client)
@@ -87,8 +92,12 @@ class Session:
                 self.usable = False
             # The SDK reports an HTTP failure as a refusal, though the server may have acted.
             settled = refused and (self._error_status or 0) < 500
-            failure = await self._failure("failed this call", error, seconds)
-            raise (failure if settled else CutOff(str(failure))) from None
+            failure = await self._failure(
+                Text("The MCP server {server} failed this call", server=self._config.name),
+                error,
+                seconds,
+            )
+            raise (failure if settled else CutOff(failure.text)) from None
         finally:
             self._calls -= 1
             if not self.usable:
@@ -110,7 +119,13 @@ class Session:
         except Exception as error:
             self.usable = False
             if not self._client.done():
-                self._client.set_exception(await self._failure("did not start", error, seconds))
+                self._client.set_exception(
+                    await self._failure(
+                        Text("The MCP server {server} did not start", server=self._config.name),
+                        error,
+                        seconds,
+                    )
+                )
                 self._client.exception()  # Nobody may be waiting any more.
         finally:
             self.usable = False
@@ -186,7 +201,7 @@ class Session:
                 async for _ in changes:
                     self.changed = True
 
-    async def _failure(self, what: str, error: BaseException, seconds: float) -> ToolError:
+    async def _failure(self, what: Text, error: BaseException, seconds: float) -> ToolError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         cause, status = str(error).rstrip(".") or type(error).__name__, self._error_status
@@ -201,11 +216,13 @@ class Session:
                 await asyncio.wait_for(self._stderr_ended.wait(), 0.5)
             cause = "it ended"
         redact = self._config.redact
-        text = f"The MCP server {self._config.name} {what}: {clip(redact(cause), 2000)}."
+        text = Text("{failure}: {cause}.", failure=what, cause=clip(redact(cause), 2000))
         if status == 401:
-            return ToolError(f"{text} {SIGN_IN}")
+            return ToolError(joined(" ", [text, SIGN_IN]))
         printed = " ".join(redact(self._stderr.decode(errors="replace")).split())[-MAX_STDERR:]
-        return ToolError(f"{text} It printed: {printed}" if printed and not self.usable else text)
+        if printed and not self.usable:
+            return ToolError(joined(" ", [text, Text("It printed: {printed}", printed=printed)]))
+        return ToolError(text)
 
 
 def _needs_task(tool: types.Tool) -> bool:

@@ -16,6 +16,7 @@ from habilis.entries import Subject
 from habilis.errors import ToolError
 from habilis.gate import CallContext, SearchHit, Source, Tool
 from habilis.store import Database, Journal
+from habilis.text import Text
 from habilis.tools.mcp.config import SEPARATOR, ServerConfig, prefix
 from habilis.tools.mcp.listing import Listed
 from habilis.tools.mcp.server import Server
@@ -88,14 +89,9 @@ class _ServerTool(Tool):
         config = self._server.config
         if config.entry.trust or await self._trust.covers(config, self._original):
             return
-        why = f"It runs on the MCP server {config.name} ({config.label}), outside the sandbox."
-        answer = await context.confirm_call(
-            self.spec.name,
-            arguments,
-            why,
-            kind="mcp_call",
-            subject=Subject(server=config.name, server_location=config.label),
-            offers_always=True,
+        subject = Subject(server=config.name, server_location=config.label)
+        answer = await context.confirm(
+            self.spec.name, "mcp_call", subject=subject, offers_always=True
         )
         if answer == "always":
             await self._trust.give(config, self._original, self.spec.name)
@@ -126,7 +122,7 @@ class _UnavailableTool(Tool):
         self._failure = failure
 
     async def authorize(self, arguments: dict[str, Any], context: CallContext) -> None:
-        raise ToolError(f"{self._failure} Nothing ran.")
+        raise ToolError(Text("{failure} Nothing ran.", failure=self._failure))
 
 
 class McpResult(NamedTuple):
@@ -152,7 +148,9 @@ def read(reply: "CallToolResult", folder: Path) -> McpResult:
     parts = [_part(block) for block in reply.content]
     texts = [data for data, kind in parts if kind is None]
     if reply.is_error:
-        raise ToolError("\n".join(texts) or "The server says that the call failed, and not why.")
+        raise ToolError(
+            "\n".join(texts) or Text("The server says that the call failed, and not why.")
+        )
     binary = [(data, kind) for data, kind in parts if kind is not None]
     paths = [_path(folder / f"part-{n}", kind) for n, (_, kind) in enumerate(binary, 1)]
     saved = {data: path for (data, _), path in zip(binary, paths, strict=True) if data}
@@ -166,7 +164,13 @@ def read(reply: "CallToolResult", folder: Path) -> McpResult:
         outcome = McpResult(_with_paths(value, saved) if saved else value, paths, extra_text)
     size = len(msgspec.json.encode(outcome)) + sum(len(data) for data, _ in binary)
     if size > MAX_MB * 2**20 or len(binary) > MAX_FILES:
-        raise ToolError(f"The call ran, but its result is over {MAX_MB} MB or {MAX_FILES} files.")
+        raise ToolError(
+            Text(
+                "The call ran, but its result is over {max_mb} MB or {max_files} files.",
+                max_mb=MAX_MB,
+                max_files=MAX_FILES,
+            )
+        )
     for (data, _), path in zip(binary, paths, strict=True):
         _save(Path(path), data)
     return outcome
@@ -226,6 +230,8 @@ def _save(path: Path, data: str) -> None:
     try:
         content = base64.b64decode(data)
     except (binascii.Error, ValueError) as error:
-        raise ToolError(f"The call ran, but a file in its result is not base64: {error}") from None
+        raise ToolError(
+            Text("The call ran, but a file in its result is not base64: {error}", error=error)
+        ) from None
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
