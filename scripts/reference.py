@@ -134,9 +134,9 @@ def describe_class(module: str, name: str, node: ast.ClassDef, methods: bool) ->
     bases = [ast.unparse(base) for base in node.bases]
     if issubclass(getattr(import_module(module), node.name), Exception):
         yield f"`class {name}({', '.join(bases)})`"
-        yield docstring(module, node)
-        return
-    if "__init__" in found and methods and name not in ("Conversations", "ToolContext"):
+        # The base class has a section of its own.
+        public = {key: member for key, member in public.items() if member in node.body}
+    elif "__init__" in found and methods and name not in ("Conversations", "ToolContext"):
         yield signature("__init__", found["__init__"])
     yield docstring(module, node)
     if fields := [field for field in public.values() if isinstance(field, ast.AnnAssign)]:
