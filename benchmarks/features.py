@@ -80,7 +80,7 @@ def colleague(request):
 
 async def add(runtime, name, source, tests=""):
     order = {"name": name, "source": source, "tests": tests}
-    result = await result_of(runtime.call("add_tool", order, by_person=True))
+    result = await result_of(runtime.call("add_tool", order, by_user=True))
     assert result.status == "done", result
 
 

@@ -27,7 +27,7 @@ async def measure(runtime: Runtime, client: Client) -> tuple[list[float], list[f
     direct, served = [], []
     for n in range(WARM_UP + CALLS):
         began = time.perf_counter()
-        result = await result_of(runtime.call("double", {"n": n}, by_person=False))
+        result = await result_of(runtime.call("double", {"n": n}, by_user=False))
         between = time.perf_counter()
         reply = await client.call_tool("use_tool", {"name": "double", "arguments": {"n": n}})
         served.append((time.perf_counter() - between) * 1000)
@@ -38,7 +38,7 @@ async def measure(runtime: Runtime, client: Client) -> tuple[list[float], list[f
 
 async def main(home: str) -> int:
     runtime = Runtime(load_settings(home=home))
-    await result_of(runtime.call("add_tool", {"name": "double", "source": SOURCE}, by_person=True))
+    await result_of(runtime.call("add_tool", {"name": "double", "source": SOURCE}, by_user=True))
     arguments = ["-m", "habilis", "mcp", "--home", home]
     worst = 0.0
     for mode in ("auto", "legacy"):

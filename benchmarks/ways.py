@@ -50,7 +50,7 @@ class Agents:
 
     async def call(self, name, arguments):
         request = RunRequest(
-            tool=name, arguments=arguments, by_person=True, queue=self.queue, live=not self.queue
+            tool=name, arguments=arguments, by_user=True, queue=self.queue, live=not self.queue
         )
         return (await result_of(self.stage.runtime.start(request))).calls[0].result
 

@@ -59,8 +59,8 @@ def runtime():
     return Runtime(load_settings())
 
 
-async def direct(tool, arguments, *, by_person=True, **options):
-    return await result_of(Library().stream(tool, arguments, by_user=by_person, **options))
+async def direct(tool, arguments, *, by_user=True, **options):
+    return await result_of(Library().stream(tool, arguments, by_user=by_user, **options))
 
 
 async def resume(conversation, answers=(), on=None):

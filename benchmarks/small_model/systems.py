@@ -20,7 +20,7 @@ async def habilis(options: Namespace, home: Path) -> Habilis:
     """Habilis with default settings, and every tool in its library."""
     runtime = Runtime(load_settings(home=home))
     for tool in json.loads(options.tools.read_bytes()).values():
-        await result_of(runtime.call("add_tool", tool, by_person=True))
+        await result_of(runtime.call("add_tool", tool, by_user=True))
     return Habilis(Agent(f"ollama:{options.model}", base_url=options.base_url, home=home))
 
 

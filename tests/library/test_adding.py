@@ -25,7 +25,7 @@ async def test_a_name_goes_only_to_a_file_that_passes_its_tests():
     await add("is_leap", RIGHT, TESTS)
     assert (await add("is_leap", RIGHT, TESTS)).calls[0].result["version"] == 1
     other = {"name": "is_leap", "source": NAIVE, "replace": True}
-    assert "test_century" in (await direct("add_tool", other, by_person=False)).error
+    assert "test_century" in (await direct("add_tool", other, by_user=False)).error
     await add("is_leap", leap("__import__('calendar').isleap(year)"))
     assert (await runtime().toolset.store.find("is_leap")).verdict.passed == 4
     replaced = await direct("add_tool", other)

@@ -67,7 +67,7 @@ async def test_a_home_inside_a_handed_folder_is_left_out(tmp_path, monkeypatch):
 
 async def test_a_path_that_the_person_types_is_theirs_to_give_unless_they_bound_it(desk):
     assert (await direct("cat", {"path": "private.txt"})).calls[0].result == {"private.txt": "P"}
-    assert "granted" in (await direct("cat", {"path": "private.txt"}, by_person=False)).error
+    assert "granted" in (await direct("cat", {"path": "private.txt"}, by_user=False)).error
     assert (
         "granted" in (await direct("cat", {"path": "open/link"}, allow=Allow(read=("open",)))).error
     )
@@ -170,7 +170,7 @@ async def test_a_folder_that_a_call_made_is_an_input_in_that_conversation_alone(
     first, second = (await crew.agent.run("go")).calls
     assert second.result == {"a": "A"}
     assert (await direct("cat", {"path": first.result})).calls[0].result == {"a": "A"}
-    assert "never given" in (await direct("cat", {"path": first.result}, by_person=False)).error
+    assert "never given" in (await direct("cat", {"path": first.result}, by_user=False)).error
     assert "not valid UTF-8" in (await direct("split", {"folder": "odd", "name": "82a0"})).error
 
 

@@ -225,10 +225,10 @@ async def test_always_ends_when_code_with_a_secret_changes_even_under_a_flag(sho
     monkeypatch.setenv("SHOP_KEY", "k3y")
     code = source(shop, secrets=["SHOP_KEY"])
     await add("price", code, allow=shop.allow)
-    await direct("price", {"item": "a"}, by_person=False, approve=lambda _: "always")
-    assert (await direct("price", {"item": "b"}, by_person=False)).status == "done"
+    await direct("price", {"item": "a"}, by_user=False, approve=lambda _: "always")
+    assert (await direct("price", {"item": "b"}, by_user=False)).status == "done"
     await add("price", f"{code}# Changed.", allow=shop.allow)
-    assert (await direct("price", {"item": "c"}, by_person=False)).status == "paused"
+    assert (await direct("price", {"item": "c"}, by_user=False)).status == "paused"
 
 
 async def approved(shop, name):

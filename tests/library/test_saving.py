@@ -113,46 +113,46 @@ async def test_an_edit_just_before_the_rename_stays_too(monkeypatch):
 
 async def test_an_always_that_names_a_file_lets_it_grow_unattended(home):
     LEDGER.chmod(0o640)
-    await book("a", answer="always", by_person=False)
-    assert (await book("b", by_person=False)).status == "done"
+    await book("a", answer="always", by_user=False)
+    assert (await book("b", by_user=False)).status == "done"
     assert contents() == {"ledger.csv": "old\na\nb\n"}
     assert LEDGER.stat().st_mode & 0o777 == 0o640
     assert backed_up(home) == ["old\n", "old\na\n"]
 
 
 async def test_a_file_that_no_always_names_may_be_read_but_not_replaced():
-    await book("a", answer="always", by_person=False)
+    await book("a", answer="always", by_user=False)
     (other := Path("books/other.csv")).write_text("other\n")
-    assert (await book(path=other, by_person=False)).status == "done"
-    refused = await book("b", other, by_person=False)
+    assert (await book(path=other, by_user=False)).status == "done"
+    refused = await book("b", other, by_user=False)
     assert refused.status == "failed"
     assert contents() == {"ledger.csv": "old\na\n", "other.csv": "other\n"}
     assert Path(refused.artifacts[0]).read_text() == "other\nb\n"
 
 
-@pytest.mark.parametrize("by_person", [False, True])
-async def test_an_always_that_names_no_file_asks_once(by_person):
+@pytest.mark.parametrize("by_user", [False, True])
+async def test_an_always_that_names_no_file_asks_once(by_user):
     library = runtime().toolset
     source = (await library.store.find("book")).source
     await library.grants.put(
         "book", Grant(write=(os.path.realpath("books"),), always=True, source=source)
     )
-    paused = await book("a", by_person=by_person)
+    paused = await book("a", by_user=by_user)
     assert paused.status == "paused"
     assert contents() == {"ledger.csv": "old\n"}
     await resume(paused.conversation, {"c1": "always"})
-    await book("b", by_person=by_person)
+    await book("b", by_user=by_user)
     assert contents() == {"ledger.csv": "old\na\nb\n"}
 
 
 async def test_new_code_must_be_allowed_to_update_again():
-    await book("a", answer="always", by_person=False)
+    await book("a", answer="always", by_user=False)
     await add("book", f"{BOOK}# Changed.", allow=WRITE)
-    assert (await book("b", by_person=False)).status == "paused"
+    assert (await book("b", by_user=False)).status == "paused"
 
 
 async def test_appends_at_the_same_time_all_arrive():
-    await book("0", answer="always", by_person=False)
+    await book("0", answer="always", by_user=False)
     await asyncio.gather(*(book(line) for line in "12345"))
     assert sorted(LEDGER.read_text().split()) == [*"012345", "old"]
 

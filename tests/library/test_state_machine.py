@@ -175,7 +175,7 @@ class Machine:
 
     async def check_result(self, name):
         arguments = {} if name in ROUTINES else {"numbers": PROBES}
-        events = [event async for event in self.runtime.call(name, arguments, by_person=True)]
+        events = [event async for event in self.runtime.call(name, arguments, by_user=True)]
         assert isinstance(events[-1], RunFinished)
         if not await self.is_whole(name):
             assert events[-1].result.status == "failed"

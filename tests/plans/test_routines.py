@@ -108,7 +108,7 @@ async def test_dates_and_files_have_no_default_and_only_a_person_can_name_any_fi
     error = (await direct("report", {})).error
     assert '"file" is a required' in error and '"month" is a required' in error
     arguments = {"file": "四月.csv", "month": "2026-04"}
-    assert "not attached" in (await direct("report", arguments, by_person=False)).error
+    assert "not attached" in (await direct("report", arguments, by_user=False)).error
     assert "There is no file" in (await direct("report", arguments | {"file": "no/a.csv"})).error
     Path(".env").write_text("A=1")
     assert "never given" in (await direct("report", arguments | {"file": ".env"})).error
@@ -267,7 +267,7 @@ async def test_a_call_whose_outcome_is_unknown_is_repeated_only_if_the_person_sa
     board.seen.clear()
     board.slow = {"b"}
     hasty = Runtime(load_settings(tool_seconds=1))
-    failed = await result_of(hasty.call("job", {}, by_person=True))
+    failed = await result_of(hasty.call("job", {}, by_user=True))
     assert failed.calls[-1].in_doubt
     board.slow = set()
     for said, status in [("no", "failed"), ("yes", "done")]:

@@ -77,7 +77,7 @@ async def test_tools_are_shared_and_grants_are_the_givers(postgres):
     colleague = postgres.replace(f"{parts.username}:{parts.password}", f"{role}:pw")
     runtimes = elsewhere("laptop"), elsewhere("colleague", database_url=colleague)
     mine, theirs = [
-        await result_of(each.call("is_leap", {"year": 2024}, by_person=True)) for each in runtimes
+        await result_of(each.call("is_leap", {"year": 2024}, by_user=True)) for each in runtimes
     ]
     assert mine.calls[0].result is True
     assert theirs.status == "paused" and "example.com" in theirs.questions[0].text

@@ -259,7 +259,7 @@ def {0}() -> int:
     lent, kept = (await queue.run("go")).calls
     assert lent.result == 5 and "--allow-secret" in kept.error
     arguments = {"source": str(Path("private.txt").resolve())}
-    request = RunRequest(tool="shout", arguments=arguments, by_person=True, queue=True)
+    request = RunRequest(tool="shout", arguments=arguments, by_user=True, queue=True)
     result = await result_of(queue.runtime.start(request))
     assert "not attached or granted" in result.error
     with pytest.raises(UsageError, match="Attach files instead"):

@@ -739,7 +739,7 @@ class Library:
                     error=error,
                 )
             ) from error
-        request = self._request(options, tool=name, arguments=plain, by_person=by_user)
+        request = self._request(options, tool=name, arguments=plain, by_user=by_user)
         return _watched(self.runtime.start(request), options.get("on_event"))
 
     async def _store(self, tool: str, arguments: Mapping[str, Any], options: CallOptions) -> Stored:

@@ -183,7 +183,7 @@ class Runtime:
         name: str,
         arguments: Any,
         *,
-        by_person: bool,
+        by_user: bool,
         allow: Allow | None = None,
         approve: Approver | None = None,
         budget: Budget | None = None,
@@ -195,7 +195,7 @@ class Runtime:
         request = RunRequest(
             tool=name,
             arguments=arguments,
-            by_person=by_person,
+            by_user=by_user,
             allow=allow,
             approve=approve,
             budget=budget,

@@ -123,7 +123,7 @@ class ToolTask(Task):
     ) -> None:
         # A cell is data, and may not name just any file, as an argument that is typed may.
         defaults = RunRequest(
-            allow=allow, approve=approve, queue=queue, by_person=True, granted_paths_only=True
+            allow=allow, approve=approve, queue=queue, by_user=True, granted_paths_only=True
         )
         super().__init__(runtime, defaults, attach)
         self._spec, self._fixed = spec, fixed

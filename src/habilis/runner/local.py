@@ -93,7 +93,7 @@ class CallRunner:
             asked = replace(asked, allow=replace(asked.allow, read=(str(self._resources.outputs),)))
         close_unanswered(journal)
         journal.add(
-            replace(asked, direct="person" if request.by_person else "program"),
+            replace(asked, direct="person" if request.by_user else "program"),
             Reply(calls=(tool_call(request),), usage=Usage()),
         )
         if request.in_doubt:

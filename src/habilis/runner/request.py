@@ -39,7 +39,7 @@ class RunRequest(Struct, frozen=True):
     tool: str | None = None
     arguments: Any = None
     """The tool's arguments, as a mapping or as JSON text."""
-    by_person: bool = False
+    by_user: bool = False
     """The user typed these arguments, which approves them and the files that they name."""
     conversation: str | None = None
     """The conversation to continue, or whose run to resume."""
@@ -70,7 +70,7 @@ class RunRequest(Struct, frozen=True):
     is_row: bool = False
     """The conversation is one row of a batch, and is left out of lists."""
     granted_paths_only: bool = False
-    """Even with `by_person`, the arguments may name only attached and granted files."""
+    """Even with `by_user`, the arguments may name only attached and granted files."""
     in_doubt: bool = False
     """An equal call may have taken effect, so the user is asked before this one runs."""
     overrides: tuple[str, ...] | None = None

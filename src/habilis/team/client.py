@@ -334,7 +334,7 @@ def _for_worker(request: RunRequest) -> QueuedRequest:
         prompt=request.prompt,
         tool=request.tool,
         arguments=request.arguments,
-        by_person=request.by_person,
+        by_person=request.by_user,
         answers={call: approval.as_answer(answer) for call, answer in request.answers.items()},
         allow=resolve_paths(request.allow),
         budget=request.budget or Budget(),

@@ -184,7 +184,7 @@ class Attempt:
             prompt=queued.prompt,
             tool=queued.tool,
             arguments=_with_paths(queued.arguments, paths),
-            by_person=queued.by_person,
+            by_user=queued.by_person,
             files=list(files),
             conversation=None if is_new else conversation,
             new_id=conversation if is_new else None,

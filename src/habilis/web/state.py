@@ -97,7 +97,7 @@ class ServerState:
             )
             return await self._start(request)
 
-    async def call(self, tool: ToolSpec, arguments: dict[str, Any], by_person: bool) -> LiveRun:
+    async def call(self, tool: ToolSpec, arguments: dict[str, Any], by_user: bool) -> LiveRun:
         """Call a tool. A path is an upload's id, a new file's name, or inside a granted folder."""
         files: list[Path] = []
 
@@ -109,7 +109,7 @@ class ServerState:
         request = RunRequest(
             tool=tool.name,
             arguments=map_paths(arguments, tool.parameters, uploaded),
-            by_person=by_person,
+            by_user=by_user,
             granted_paths_only=True,
             allow=self.defaults.allow,
             files=files,
