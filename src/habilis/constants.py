@@ -12,3 +12,5 @@ USE_TOOL = "use_tool"
 BUILDERS = ("make_tool", "fix_tool")
 BUILT_INS = ("run_plan", "find_tools", USE_TOOL, *BUILDERS)
 CONTEXT_TAG = "\n\n<context>\n"  # Divides the user's words from what the runtime adds to them.
+# Copied figures are checked in texts of up to this length. Longer ones would make that slow.
+MAX_CHECKED = 6000

@@ -1,4 +1,4 @@
-"""Find arguments that should have been copied from the request, and nearly were."""
+"""Find figures and passages that a model should have copied, and nearly did."""
 
 import difflib
 import re
@@ -10,10 +10,9 @@ from decimal import Decimal
 from itertools import groupby, takewhile
 from typing import Any
 
+from habilis.constants import MAX_CHECKED
 from habilis.values import as_text, leaves
 
-# The checks are for requests that people type. Longer texts would make them slow.
-MAX_CHECKED = 6000
 MAX_SLIPS, MAX_LINES = 5, 60
 MIN_PASSAGE, SIMILAR, NEAR_DAYS = 3, 0.6, 2
 LAST_DAY = 31
@@ -130,6 +129,17 @@ def lacks_an_amount(required: list[Any], arguments: dict[str, Any], seen: str) -
     )
 
 
+def is_garbling(stated: Decimal, right: Decimal) -> bool:
+    """Whether a number looks like a slip for another, and is not that one rounded."""
+    mine, theirs = _digits_of(stated), _digits_of(right)
+    place = stated.normalize().as_tuple().exponent
+    if mine == theirs and len(mine) > 2:  # The decimal point has moved.
+        return True
+    if min(len(mine), len(theirs)) < 4 or abs(stated - right) * 2 <= Decimal(10) ** int(place):
+        return False
+    return difflib.SequenceMatcher(None, mine, theirs).ratio() >= 0.75
+
+
 def numbers_in(text: str) -> list[Decimal]:
     """The numbers in a text, without their signs. 3,500万 counts as one."""
     return [
@@ -138,7 +148,7 @@ def numbers_in(text: str) -> list[Decimal]:
     ]
 
 
-def digits_of(number: Decimal) -> str:
+def _digits_of(number: Decimal) -> str:
     return f"{number:f}".replace(".", "")
 
 
@@ -182,7 +192,7 @@ def _lost_points(values: list[Any], request: str, seen: str) -> Iterator[str]:
         Decimal(digits): number
         for number in numbers_in(request)
         if number != number.to_integral_value()
-        for digits in (digits_of(number), digits_of(number).rstrip("0"))
+        for digits in (_digits_of(number), _digits_of(number).rstrip("0"))
     }
     known = set(numbers_in(seen))
     for number in numbers_in(" ".join(map(as_text, values))):

@@ -1,17 +1,14 @@
 """Keep figures true on their way from the request to a tool, and from its result back."""
 
-import difflib
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any
 
 from habilis.arguments import parse
-from habilis.constants import BUILT_INS, MAX_SHOWN, USE_TOOL
+from habilis.constants import BUILT_INS, MAX_CHECKED, MAX_SHOWN, USE_TOOL
 from habilis.entries import CallFinished, Checkpoint
 from habilis.errors import ToolError
 from habilis.gate.results import failed_call
-from habilis.miscopies import MAX_CHECKED, digits_of, miscopies, numbers_in
 from habilis.store import Journal
 from habilis.transcript import Message, Reply, ToolResult
 from habilis.values import as_text, clip, show_call
@@ -28,6 +25,8 @@ def refuse_miscopies(
         return []
     if any((call.id, _SENT_BACK) in journal.noted for call in journal.calls):
         return []
+    from habilis.miscopies import miscopies  # Slow to load, and most runs need none of it.
+
     refused = []
     for call_id, name, given in calls:
         is_new = call_id not in journal.started and call_id not in journal.finished
@@ -53,6 +52,10 @@ def left_out(reply: Reply, journal: Journal) -> str:
     """The latest results, if the reply misstates their figures, or a small model's omits them."""
     if reply.calls or not reply.usage.model_calls or not journal.calls:
         return ""
+    if not (reply.small_model or re.search(r"\d", reply.text)):
+        return ""
+    from habilis.miscopies import is_garbling, numbers_in
+
     results = [c for c in journal.calls if c.error is None and c.name not in BUILT_INS][-3:]
     text = "\n\n".join(map(_worded, results))
     if not text or len(text) + len(reply.text) > MAX_CHECKED:
@@ -65,7 +68,7 @@ def left_out(reply: Reply, journal: Journal) -> str:
     if not missing:
         return ""
     invented = set(stated) - set(numbers_in(_read_by_model(journal)))
-    garbled = any(_is_garbling(number, right) for number in invented for right in missing)
+    garbled = any(is_garbling(number, right) for number in invented for right in missing)
     return text if garbled or (reply.small_model and (invented or missing == given)) else ""
 
 
@@ -95,14 +98,3 @@ def _plainly(value: Any) -> str:
 def _read_by_model(journal: Journal) -> str:
     texts = [entry.text for entry in journal.entries if isinstance(entry, Message | ToolResult)]
     return "\n".join(texts)[-10 * MAX_CHECKED :]
-
-
-def _is_garbling(stated: Decimal, right: Decimal) -> bool:
-    """Whether a number looks like a slip for another, and is not that one rounded."""
-    mine, theirs = digits_of(stated), digits_of(right)
-    place = stated.normalize().as_tuple().exponent
-    if mine == theirs and len(mine) > 2:  # The decimal point has moved.
-        return True
-    if min(len(mine), len(theirs)) < 4 or abs(stated - right) * 2 <= Decimal(10) ** int(place):
-        return False
-    return difflib.SequenceMatcher(None, mine, theirs).ratio() >= 0.75

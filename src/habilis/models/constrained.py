@@ -11,11 +11,10 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from habilis.constants import BUILT_INS, CONTEXT_TAG
+from habilis.constants import BUILT_INS, CONTEXT_TAG, MAX_CHECKED
 from habilis.errors import MalformedCall
 from habilis.events import Notice
 from habilis.miscopies import (
-    MAX_CHECKED,
     has_no_source,
     lacks_an_amount,
     near_misses,

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -36,7 +37,12 @@ def for_providers(schema: Json) -> Json:
     OpenAI and Gemini refuse an array without `items`. Servers that constrain decoding take an
     object with no `properties` to allow no keys.
     """
-    return with_children(schema, _explicit)
+    return _for_providers(msgspec.json.encode(schema))
+
+
+@lru_cache(maxsize=1024)  # Each run declares the same tools again.
+def _for_providers(schema: bytes) -> Json:
+    return with_children(msgspec.json.decode(schema), _explicit)
 
 
 def with_children(schema: Json, convert: Callable[[Any], Any]) -> Json:

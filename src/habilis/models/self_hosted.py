@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from habilis.errors import ContextOverflow, EmptyReply, MalformedCall, ModelError
 from habilis.models.codec import Codec, Json
-from habilis.models.constrained import ConstrainedTurn
 from habilis.models.endpoint import Endpoint
 from habilis.models.failures import Transient
 from habilis.models.ollama import OllamaCodec, OllamaModel
@@ -37,6 +36,8 @@ class SelfHostedModel(RemoteModel):
     _server: "_ServerInfo | None" = None
 
     def open(self, system: str, tools: Sequence[ToolSpec]) -> ModelContext:
+        if self._server and not self._server.can_constrain:  # There is nothing to fall back on.
+            return self.open_native(system, tools)
         return _SelfHostedContext(self, system, tools)
 
     async def server(self) -> "_ServerInfo":
@@ -95,6 +96,8 @@ class _SelfHostedContext:
                     refused and self._tools and (server := await self._server_info()).can_constrain
                 ):
                     raise
+        from habilis.models.constrained import ConstrainedTurn  # Most models never need it.
+
         turn = ConstrainedTurn(self._model, self._system, self._items, server.is_small)
         async with aclosing(turn.reply([*self._tools.values()], stream, use_tools)) as pieces:
             async for piece in pieces:

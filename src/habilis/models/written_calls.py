@@ -36,6 +36,8 @@ class WrittenCall(NamedTuple):
 def written_calls(text: str, tools: Tools) -> list[WrittenCall]:
     """Find the calls in a text: JSON, `<tool_call>`, `<function=…>`, or a line of Python."""
     text = text[:MAX_CHARACTERS]
+    if not any(bracket in text for bracket in "{[<("):
+        return []
     found: list[WrittenCall] = []
     candidates = [*_in_tags(text, tools), *_in_json(text, tools), *_in_python(text, tools)]
     candidates += _as_python_dict(text, tools)
