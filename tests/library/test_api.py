@@ -286,3 +286,19 @@ async def test_none_is_reserved_for_new_tools_only(team):
     assert imported.status == "done"
     await library.edit("none", source=Path(file).read_text() + "# Edited.\n")
     assert await library.run("none", {"yen": 1200}) == 120
+
+
+async def test_a_writer_and_an_examiner_are_enough_to_make_a_tool(served, monkeypatch):
+    served(writer=[fenced(RIGHT)], examiner=[fenced(TESTS)])
+    monkeypatch.delenv("HABILIS_MODEL")
+    assert (await Library().make(*ORDER)).version == 1
+
+
+async def test_a_writer_at_another_provider_is_told_whose_the_base_url_is(served):
+    writer = served()[1]
+    with pytest.raises(UsageError) as raised:
+        await Library("ollama:m").make(*ORDER)
+    assert (raised.value.text.fields["part1"].fields, writer.requests) == (
+        {"provider": "ollama"},
+        [],
+    )

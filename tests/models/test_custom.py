@@ -80,3 +80,10 @@ def test_the_manual_lists_every_provider_in_order():
     page = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(\w+):` \|[^|]+\| `(\w+)`[^|]*\|[^|]+\|$", page, re.MULTILINE)
     assert rows == [(name, provider.key_variable) for name, provider in PROVIDERS.items()]
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+async def test_every_provider_gets_a_reply(provider):
+    with serve(ScriptedModel("Hello", name="m")) as url:
+        model = connect(f"{provider}:m", base_url=url, api_key="key", environ={})
+        assert (await Agent(model, library=False).run("Hi")).answer == "Hello"

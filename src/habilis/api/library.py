@@ -396,7 +396,7 @@ class Library:
             "tests": version.tests if tests is None else tests,
             "revises": version.number,
         }
-        return await self._store("add_tool", arguments, options)
+        return await self._call_to_store("add_tool", arguments, options)
 
     async def make(
         self,
@@ -414,7 +414,7 @@ class Library:
         """
         arguments = {"name": name, "signature": signature, "requirement": requirement}
         details = {"needs": needs or Needs(), "examples": examples}
-        return await self._store("make_tool", arguments | details, options)
+        return await self._call_to_store("make_tool", arguments | details, options)
 
     async def fix(
         self,
@@ -429,7 +429,7 @@ class Library:
         Give the `conversation` of a ToolError, and the repair must cure that call too.
         """
         arguments = {"name": name, "problem": problem, "examples": examples}
-        return await self._store("fix_tool", arguments, options)
+        return await self._call_to_store("fix_tool", arguments, options)
 
     async def keep(
         self,
@@ -742,7 +742,9 @@ class Library:
         request = self._request(options, tool=name, arguments=plain, by_user=by_user)
         return _watched(self.runtime.start(request), options.get("on_event"))
 
-    async def _store(self, tool: str, arguments: Mapping[str, Any], options: CallOptions) -> Stored:
+    async def _call_to_store(
+        self, tool: str, arguments: Mapping[str, Any], options: CallOptions
+    ) -> Stored:
         stored: Stored = await self._outcome(self._call(tool, arguments, True, options))
         return stored
 

@@ -1,6 +1,7 @@
 """What runs draw on: the settings, the databases, the toolsets and the models."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from habilis.gate import Hooks
 from habilis.models import Model
 from habilis.settings import Settings, checked_settings, environment
 from habilis.store import Database
-from habilis.text import Text
+from habilis.text import Text, joined, message_of
 
 if TYPE_CHECKING:
     from habilis.library import Toolset, Version
@@ -54,12 +55,34 @@ class Models:
         return self.resolve(self.choice.examiner or self._settings.examiner_model or model)
 
     def resolve(self, given: str | Model | None) -> Model:
-        """Return a further model. It gets the agent's endpoint and key only at its provider."""
+        """Return a further model. It gets the agent's endpoint and key only at its provider.
+
+        Where no agent's model is named, they belong to the writer's provider, or the examiner's.
+        """
         if not isinstance(given, str):
             return given or self.configured
-        if given.partition(":")[0] != self.configured.name.partition(":")[0]:
+        provider = self._own_provider(given)
+        if given.partition(":")[0] == provider:
+            return self._at_own_endpoint(given, {})
+        try:
             return models.connect(given, environ=self._environ)
-        return self._at_own_endpoint(given, {})
+        except UsageError as error:
+            if not (self._settings.base_url or self.choice.api_key):
+                raise
+            only = Text(
+                "The base URL and the key that you gave apply only to {provider}: models.",
+                provider=provider,
+            )
+            raise UsageError(joined(" ", [message_of(error), only])) from None
+
+    def _own_provider(self, asked: str) -> str:
+        choice, settings = self.choice, self._settings
+        if choice.model or settings.model:
+            return self.configured.name.partition(":")[0]
+        with suppress(UsageError):  # A key in the environment names a default model.
+            return self.configured.name.partition(":")[0]
+        names = choice.writer, settings.writer_model, choice.examiner, settings.examiner_model
+        return next(name for name in (*names, asked) if isinstance(name, str)).partition(":")[0]
 
     def _at_own_endpoint(self, name: str | None, options: Mapping[str, Any]) -> Model:
         try:
