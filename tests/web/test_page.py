@@ -114,7 +114,7 @@ def test_a_chat_builds_asks_stops_and_survives_reloads(server, visit):
     assert api.sent == ["Ann"] and page.get_by_text("Sent so far").is_visible()
 
     button(page, "Timeline").click()
-    expect(page.locator("dialog")).to_contain_text("The person answered yes for c2")
+    expect(page.locator("dialog")).to_contain_text("The user answered yes for c2")
     page.keyboard.press("Escape")
     button(page, "Delete this conversation").click()
     button(page, "Delete").click()
