@@ -73,6 +73,18 @@ DIFFERENT = {
         "return n if n >= 0 else [][0]",
         ["(1) == 1", "(2) == 2"],
     ),
+    "Shift JIS or cp932": (
+        "text: str",
+        "return len(text.encode('shift_jis', 'replace'))",
+        "return len(text.encode('cp932', 'replace'))",
+        ["('あ') == 2", "('abc') == 3"],
+    ),
+    "an encoding, in one field of a record": (
+        "rows: list[dict[str, str]]",
+        "return [row['id'] + row['name'].encode('shift_jis', 'replace').hex() for row in rows]",
+        "return [row['id'] + row['name'].encode('cp932', 'replace').hex() for row in rows]",
+        ["([{'id': '1', 'name': 'a'}]) == ['161']", "([]) == []"],
+    ),
     "a file that is written": (
         "n: int",
         "Path('out.txt').write_text('a'); return n",
@@ -150,6 +162,15 @@ async def test_inputs_are_repeatable_fit_the_schema_and_leave_no_file_here(home)
     assert {type(row["n"]) for row in rows} == {int}
     assert {77_000, 77_001, 77_002} & {row["n"] for row in rows}
     assert list(Path().iterdir()) == []
+
+
+async def test_awkward_texts_come_alone_and_inside_known_ones(home):
+    schema = {"type": "object", "properties": {"text": {"type": "string"}}}
+    inputs = await generate_inputs(schema, [], [{"text": "a 12"}], home, count=0, awkward=True)
+    texts = {arguments["text"] for arguments in inputs}
+    for awkward in ("髙橋", "①", "\u301c", "\uff5e", "ｶﾞｷﾞﾊﾟ", "e\u0301", "ß", "İ", "😀", "\r\n"):
+        assert {awkward, f"a {awkward}12"} <= texts
+    assert {"a １２", "a\u300012", "a\u00a012"} <= texts
 
 
 async def test_each_input_has_fresh_state_and_its_own_time_limit():

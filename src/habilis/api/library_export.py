@@ -11,7 +11,7 @@ import msgspec
 from habilis.errors import NotAdmitted, UsageError
 from habilis.library import Toolset, Version, privacy
 from habilis.library.records import Exported
-from habilis.library.version import DamagedVersion
+from habilis.library.version import DamagedVersion, declaring_utf8
 from habilis.plans import routine_files
 from habilis.prompts import prompt
 from habilis.text import Text, joined
@@ -103,7 +103,7 @@ def _routine_files(
 
 
 def _own_files(version: Version, source: str) -> dict[str, str]:
-    files = version.files | {f"{version.name}.py": source}
+    files = version.files | {f"{version.name}.py": declaring_utf8(source)}
     return {file: text for file, text in files.items() if text}
 
 

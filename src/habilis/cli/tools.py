@@ -65,9 +65,10 @@ async def show(name: str, home: Home, number: Number = None, as_json: Json = Fal
     out(f"{version.line}\n{summary.marks}; {makers}")
     if version.contract:
         out(f"\n{version.contract.requirement}")
-    out(f"\n# ---- {name}.py\n{version.source}")
-    if version.tests:
-        out(f"# ---- test_{name}.py\n{version.tests}")
+    source, tests = version.files.values()
+    out(f"\n# ---- {name}.py\n{source}")
+    if tests:
+        out(f"# ---- test_{name}.py\n{tests}")
     if cases := version.own_cases:
         out("\n".join(["# ---- your own cases, which every version must pass", *cases]))
     return None

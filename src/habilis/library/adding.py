@@ -16,7 +16,15 @@ from habilis.library.grants import obtain
 from habilis.library.tool_file import check_new_name, read_tool
 from habilis.library.toolset import Toolset
 from habilis.library.usage import unarchive
-from habilis.library.version import Author, Contract, Grant, Origin, Verdict, Version
+from habilis.library.version import (
+    Author,
+    Contract,
+    Grant,
+    Origin,
+    Verdict,
+    Version,
+    declaring_utf8,
+)
 from habilis.sandbox import Report
 from habilis.text import Text, joined
 from habilis.transcript import ToolSpec
@@ -78,7 +86,8 @@ class _Addition:
         toolset, name, current = self._toolset, self._name, self._current
         file = read_tool(name, self._arguments["source"])
         tests = self._tests()
-        unchanged = current is not None and (current.source, current.tests) == (file.source, tests)
+        given = [declaring_utf8(file.source), declaring_utf8(tests)]
+        unchanged = current is not None and [*current.files.values()] == given
         if not unchanged:
             self._check_name_is_open()
         held = await toolset.grants.get(name) if current else Grant()
@@ -99,9 +108,9 @@ class _Addition:
         """Return the given tests, with any stored ones that they lack, such as a repair's."""
         given: str = self._arguments.get("tests", "")
         stored = self._previous.tests if self._previous else ""
-        if self._revises is not None or stored.strip() in given:
+        if self._revises is not None or declaring_utf8(stored).strip() in declaring_utf8(given):
             return given
-        if given.strip() in stored:
+        if test_files.holds(declaring_utf8(stored), declaring_utf8(given)):
             return stored
         if self._author == "client":
             return test_files.joined(stored, test_files.renamed_apart(given, stored))

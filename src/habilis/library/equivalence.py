@@ -52,7 +52,7 @@ async def check_equivalence(
     schema = one.spec.parameters
     sources = [one.source, other.source]
     for count in (0, RANDOM_INPUTS):  # Most differences show without Hypothesis, which is slower.
-        inputs = await generate_inputs(schema, sources, known, cache, count=count)
+        inputs = await generate_inputs(schema, sources, known, cache, count=count, awkward=True)
         evidence = await _compare(toolset, one, other, inputs)
         if evidence.counterexample or evidence.doubt == "slow":
             break

@@ -8,6 +8,7 @@ import os
 import random
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
@@ -40,6 +41,23 @@ MAX_BOUNDARY_INPUTS = 3000
 EXAMPLES_VARIED = 20
 MAX_EXAMPLE_BYTES = 4096
 GENERATION_SECONDS = 120
+MAX_TEXT_PLACES, CALLS_PER_PLACE = 12, 2
+# What users really type, on which encodings, normal forms and ideas of a digit or a space differ.
+AWKWARD_TEXTS = (
+    *("髙橋", "﨑", "①", "㈱", "Ⅲ"),  # In cp932, and not in Shift JIS.
+    *("\u301c", "\uff5e", "\u2212", "\uff0d", "¥"),  # Two tildes and two minus signs.
+    *("ｶﾞｷﾞﾊﾟ", "ガ", "カ\u3099", "é", "e\u0301"),  # Half-width, composed and decomposed.
+    *("１２３", "Ａｂ", "ß", "İ", "ı"),
+    *("𠮷", "😀", "👩\u200d💻"),
+    *("\u3000", "\u00a0", "\u200b", "\ufeff", "\t", "\n", "\r\n"),
+)
+_FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
+_RESPELLINGS = (
+    _FULL_WIDTH,
+    {code: _FULL_WIDTH[code] for code in b"0123456789"},
+    {ord(" "): 0x3000},
+    {ord(" "): 0xA0},
+)
 
 
 class Boundaries(Struct):
@@ -105,6 +123,35 @@ def _text_variants(text: str, boundaries: Boundaries) -> Iterator[str]:
         for number in numbers:
             yield with_number(text, numeral, number)
     yield from ((text * length)[:length] for length in boundaries.lengths)
+
+
+def _with_awkward_texts(calls: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Yield copies of the first calls with a text in each place, with that text made awkward."""
+    varied = Counter[tuple[str, ...]]()
+
+    def vary(value: Any, place: tuple[str, ...]) -> Iterator[Any]:
+        if isinstance(value, dict):
+            for key, member in value.items():
+                yield from (value | {key: changed} for changed in vary(member, (*place, key)))
+        elif isinstance(value, list):
+            for at, item in enumerate(value[:CALLS_PER_PLACE]):
+                for changed in vary(item, (*place, str(at))):
+                    yield [*value[:at], changed, *value[at + 1 :]]
+        elif isinstance(value, str) and (place in varied or len(varied) < MAX_TEXT_PLACES):
+            varied[place] += 1
+            if varied[place] <= CALLS_PER_PLACE:
+                yield from _awkward_variants(value)
+
+    for call in calls:
+        yield from vary(call, ())
+
+
+def _awkward_variants(text: str) -> Iterator[str]:
+    yield from AWKWARD_TEXTS
+    yield from map(text.translate, _RESPELLINGS)
+    yield text.replace("\n", "\r\n")
+    for at in (len(text) // 2, len(text), 0):
+        yield from (text[:at] + awkward + text[at:] for awkward in AWKWARD_TEXTS)
 
 
 def with_number(text: str, numeral: re.Match[str], number: float) -> str:
@@ -184,12 +231,14 @@ async def generate_inputs(
     *,
     count: int = RANDOM_INPUTS,
     seed: int = 0,
+    awkward: bool = False,
 ) -> list[dict[str, Any]]:
     """Return distinct arguments that fit `schema`. The same request gives the same list.
 
     First come the `known` ones, then those with one value moved to a boundary in `sources`, then up
-    to `count` from Hypothesis, which keeps its files in `cache`. No tool code runs, and no file is
-    made for a path parameter. Raises ToolError if Hypothesis fails.
+    to `count` from Hypothesis, which keeps its files in `cache`, and last, with `awkward`, those
+    with `AWKWARD_TEXTS` in them. No tool code runs, and no file is made for a path parameter.
+    Raises ToolError if Hypothesis fails.
     """
     boundaries = boundaries_of(sources)
     checker = ArgumentValidator(schema)
@@ -208,7 +257,8 @@ async def generate_inputs(
     drawn = (
         await _draw(InputRequest(schema, boundaries, examples, count, seed), cache) if count else []
     )
-    return _distinct_and_valid([*given, *moved, *drawn], checker)
+    typed = _with_awkward_texts([*examples, *drawn]) if awkward else ()
+    return _distinct_and_valid([*given, *moved, *drawn, *typed], checker)
 
 
 async def _draw(request: InputRequest, cache: Path) -> list[dict[str, Any]]:

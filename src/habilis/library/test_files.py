@@ -11,6 +11,8 @@ from habilis.sandbox import CaseResult, Report
 from habilis.text import Text
 
 _TOP_LEVEL_TEST = re.compile(r"^((?:async def|def|class) +)([Tt]est\w*)", re.MULTILINE)
+_IMPORT = re.compile(r"^(?:from [\w.]+ )?import [\w., ]+\n", re.MULTILINE)
+_OPENING = re.compile(r'\ufeff?(?:(?:from |import |#).*\n|\n|"""[^"]*"""\n)*')
 _CALLS_REPORTED = 20
 _Test = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
@@ -50,12 +52,37 @@ def importing(tests: str, tool: str) -> str:
 
 
 def joined(tests: str, additions: str) -> str:
-    """Append one test file to another."""
-    if not tests:
-        return additions
-    return f"{tests.rstrip()}\n\n\n" + re.sub(
-        r"(?m)^from __future__ .*\n", "", additions.removeprefix("\ufeff")
-    )
+    """Append one test file to another, without the imports that it has already."""
+    return f"{tests.rstrip()}\n\n\n{_to_append(tests, additions)}" if tests else additions
+
+
+def holds(tests: str, additions: str) -> bool:
+    """Whether a test file has another in it, as it is or as `joined` appends it."""
+    return additions.strip() in tests or _to_append(tests, additions).strip() in tests
+
+
+def _to_append(tests: str, additions: str) -> str:
+    additions = re.sub(r"(?m)^from __future__ .*\n", "", additions.removeprefix("\ufeff"))
+    imports = set(_IMPORT.findall(f"{tests}\n{additions}"))
+    known = set(_IMPORT.findall(_opening(tests)))
+
+    def unless_known(line: re.Match[str]) -> str:
+        # After `from datetime import datetime`, a second `import datetime` changes the name.
+        rivals = [other for other in imports if _names(other) & _names(line[0])]
+        return "" if line[0] in known and len(rivals) == 1 else line[0]
+
+    opening = _opening(additions)
+    return (_IMPORT.sub(unless_known, opening) + additions[len(opening) :]).lstrip("\n")
+
+
+def _opening(tests: str) -> str:
+    """Return the docstring, comments and imports with which a file begins."""
+    found = _OPENING.match(tests)
+    return found[0] if found else ""
+
+
+def _names(statement: str) -> set[str]:
+    return set(re.findall(r"\w+", statement.partition("import ")[2]))
 
 
 def without(tests: str, names: Collection[str]) -> str:

@@ -14,7 +14,7 @@ import msgspec
 from habilis.constants import BUILT_INS, NO_TOOL
 from habilis.errors import NotAdmitted, UsageError
 from habilis.library.secrets import SECRET_NAME
-from habilis.library.version import Contract, Needs, Version
+from habilis.library.version import Contract, Needs, Version, declaring_utf8
 from habilis.sandbox.hosts import checked_host
 from habilis.text import Text
 
@@ -137,6 +137,7 @@ def read_files(file: Path) -> dict[str, Any]:
 
 
 def read_source(path: Path) -> str:
+    """Read a Python file in the encoding that it declares. Raises UsageError."""
     try:
         if not path.is_file():
             raise UsageError(Text("There is no file {path}.", path=path))
@@ -154,7 +155,7 @@ def read_source(path: Path) -> str:
                 max_characters=MAX_CHARACTERS,
             )
         )
-    return text
+    return declaring_utf8(text)
 
 
 def read_tool(name: str, source: str) -> ToolFile:

@@ -3,6 +3,7 @@
 These are kept as JSON, so a change to them may only add fields, with defaults.
 """
 
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -122,8 +123,9 @@ class Version(Record, frozen=True, kw_only=True):
 
     @property
     def files(self) -> dict[str, str]:
-        """The code and the tests, by file name."""
-        return {f"{self.name}.py": self.source, f"test_{self.name}.py": self.tests}
+        """The code and the tests by file name, to be written as UTF-8."""
+        source, tests = declaring_utf8(self.source), declaring_utf8(self.tests)
+        return {f"{self.name}.py": source, f"test_{self.name}.py": tests}
 
     @property
     def own_cases(self) -> list[str]:
@@ -173,6 +175,17 @@ class Grant(Record, frozen=True):
     @property
     def allows_anything(self) -> bool:
         return self != Grant(read_only=self.read_only, source=self.source)
+
+
+def declaring_utf8(source: str) -> str:
+    """Make a source's coding line, if it has one, name UTF-8, in which it will be written out."""
+    # PEP 263: in the first line, or in the second after a comment or a blank line.
+    found = re.match(
+        r"\ufeff?(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)", source
+    )
+    if not found or found[1].lower() == "utf-8":
+        return source
+    return f"{source[: found.start(1)]}utf-8{source[found.end(1) :]}"
 
 
 class DamagedVersion(ToolError):
