@@ -36,7 +36,7 @@ SUPPORTING = {
     "habilis.api.conversations": "Conversations",
     "habilis.entries": "Subject",
     "habilis.api.library": """CallOptions Stored Version ToolSummary SearchHit History Diff ToolUse
-        Tested Strengthened Stats DailyUse StateChange Tidying Grant Needs Example Exported
+        Tested Strengthened Stats DailyUse StateChange Tidying Grant Exported
         Imported""",
 }
 # Members that only Habilis itself uses. They may change at any time.
@@ -44,6 +44,7 @@ INTERNAL = {
     "Agent": "catalog prefix describe defaults",
     "QueuedAgent": "defaults",
     "Budget": "check out_of_time",
+    "CallFinished": "error_for_model",
     "Conversations": "find get empty new_id recent_prompts link_upload identify may_have_run",
     "File": "save_in",
     "Library": "of editable stream_add",

@@ -3,19 +3,21 @@
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import pydantic
 import pytest
 from samples import add, direct, fenced, runtime
 from web.support import running
 
-from habilis import Agent, tool
+from habilis import Agent, Library, ToolError, tool
 from habilis.batch import Batch, ToolTask, read_table
 from habilis.models.anthropic import AnthropicCodec
 from habilis.models.chat import ChatCodec
-from habilis.testing import ScriptedModel
+from habilis.testing import ScriptedModel, call
 from habilis.transcript import ToolCall
 
 LONG = "1.123456789012345678"
@@ -162,3 +164,33 @@ def test_a_reply_whose_arguments_are_an_object_and_not_text(api):
     reader = codec(api, "model", {}, {}).reader(set())
     reader.feed_body(json.dumps(body).replace('"N"', LONG).encode())
     assert reader.reply().calls[0].arguments == f'{{"amount":{LONG}}}'
+
+
+@dataclass
+class Bill:
+    yen: Decimal
+    parts: list["Bill"]
+    other: Any = None
+
+
+async def test_a_typed_answer():
+    text = '{"yen": 12345678901234567.10, "parts": [{"yen": 1200.50, "parts": []}], '
+    model = ScriptedModel(text + '"other": {"rate": 1.10}}', "```json\n1200.00\n```")
+    bill = (await Agent(model).run("go", output=Bill)).output
+    assert [str(bill.yen), str(bill.parts[0].yen)] == ["12345678901234567.10", "1200.50"]
+    assert (type(bill.other), bill.other) == (dict, {"rate": 1.1})
+    assert str((await Agent(model).run("go", output=Decimal)).output) == "1200.00"
+
+
+def test_a_scripted_call():
+    assert json.loads(call("pay", yen=Decimal("1.10")).arguments) == {"yen": "1.10"}
+
+
+async def test_a_decimal_for_an_int_or_a_float():
+    parameters = "yen: Decimal, counts: list[int], ratio: float"
+    body = '    """Show them."""\n    return repr([yen, counts, ratio])'
+    await add("show", f"from decimal import Decimal\ndef show({parameters}):\n{body}")
+    arguments = {"yen": Decimal("1.10"), "counts": [Decimal(8)], "ratio": Decimal("0.5")}
+    assert await Library().run("show", arguments) == "[Decimal('1.10'), [8], 0.5]"
+    with pytest.raises(ToolError, match="counts"):
+        await Library().run("show", arguments | {"counts": [Decimal("8.5")]})

@@ -22,7 +22,7 @@ from habilis.text import Text, _read_po, catalogue, joined, render
 
 CATALOGUES = sorted(TEMPLATE.parent.glob("*.po"))
 # Instructions that only a model reads, and the mock provider's imitations of real ones' errors.
-FOR_MODELS = {"DECLINED", "STILL_RUNNING"}
+FOR_MODELS = {"STILL_RUNNING"}
 MOCK_PROVIDER = SOURCE / "testing"
 
 
@@ -63,7 +63,9 @@ def prose_in(node: ast.AST, assigned: dict[str, list[ast.expr]]) -> list[str]:
     if isinstance(node, ast.Name):
         values = [] if node.id in FOR_MODELS else assigned.get(node.id, [])
         return [words for value in values for words in prose_in(value, {})]
-    if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".removeprefix"):
+    if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(
+        (".removeprefix", ".to_model")
+    ):
         return prose_in(node.func, assigned)
     is_text = isinstance(node, ast.Call) and ast.unparse(node.func) == "Text"
     children = node.keywords if is_text else ast.iter_child_nodes(node)
@@ -108,7 +110,7 @@ def test_words_outside_the_catalogue_are_noticed(body):
 
 def test_every_text_has_a_literal_template_and_exactly_its_fields(modules):
     for file, tree in modules.items():
-        if file in (SOURCE / "text.py", SOURCE / "cli/screen.py", SOURCE / "team/messages.py"):
+        if file in (SOURCE / "text.py", SOURCE / "cli/screen.py", SOURCE / "gate/error_text.py"):
             continue  # These rebuild a Text from its parts, or use Rich's.
         for call in calls_of({"Text"}, tree):
             [template] = call.args

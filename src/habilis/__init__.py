@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from habilis.api import Agent, RunRequest, Runtime
     from habilis.api.library import ApprovalNeeded, Library
-    from habilis.entries import Allow, CallFinished, CallStarted, Question
+    from habilis.entries import Allow, Approval, CallFinished, CallStarted, Question
     from habilis.errors import (
         BudgetExceeded,
         CallRefused,
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         TextDelta,
     )
     from habilis.gate import Budget, CallInfo
+    from habilis.library import Example, Needs
     from habilis.models import (
         Item,
         Media,
@@ -50,6 +51,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "Allow",
+    "Approval",
     "ApprovalNeeded",
     "Budget",
     "BudgetExceeded",
@@ -58,6 +60,7 @@ __all__ = [
     "CallRefused",
     "CallStarted",
     "Event",
+    "Example",
     "File",
     "HabilisError",
     "Item",
@@ -69,6 +72,7 @@ __all__ = [
     "ModelError",
     "ModelReplied",
     "ModelRequest",
+    "Needs",
     "Notice",
     "Progress",
     "Question",

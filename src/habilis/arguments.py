@@ -1,7 +1,9 @@
 """Reading the arguments that a model wrote, and checking them against a schema."""
 
 import itertools
+import math
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, NoReturn
 
 import msgspec
@@ -58,6 +60,29 @@ def with_decimals(arguments: dict[str, Any], parameters: Schema) -> dict[str, An
 
     converted: dict[str, Any] = convert(as_written(arguments), parameters)
     return converted
+
+
+def with_numbers(plain: Any, given: Any, parameters: Schema) -> Any:
+    """Turn the Decimals of `given`, which are text in `plain`, into numbers where no text fits."""
+
+    def convert(value: Any, original: Any, schema: Schema) -> Any:
+        options = alternatives(schema, parameters)
+        if isinstance(original, dict):
+            pairs = zip(value.items(), original.values(), strict=True)
+            return {k: convert(item, was, child_schema(options, k)) for (k, item), was in pairs}
+        if isinstance(original, list | tuple):
+            return [
+                convert(v, original[at], child_schema(options, at)) for at, v in enumerate(value)
+            ]
+        kinds = _types(options)
+        if isinstance(original, Decimal) and not kinds & {"string", "any"}:
+            if "integer" in kinds and math.isfinite(original) and original == int(original):
+                return int(original)
+            if "number" in kinds and math.isfinite(original):
+                return float(original)
+        return value
+
+    return convert(plain, given, parameters)
 
 
 def parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """What a conversation's journal holds. These are stored as JSON: add fields, with defaults."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
@@ -12,6 +14,7 @@ from habilis.transcript import Message, Reply, ToolResult, ToolSpec, Usage
 from habilis.values import as_text
 
 Approval = Literal["yes", "no", "always"]
+"""An answer to a `Question`. "always" counts as "yes" where the question does not offer it."""
 Status = Literal["done", "paused", "failed"]
 ErrorKind = Literal["error", "declined", "refused", "outage", "not_admitted"]
 # A run is `interrupted` when its process is told to end, and `stopped` for good in a queue.
@@ -37,6 +40,18 @@ class Allow(Record, frozen=True):
     secrets: tuple[str, ...] = ()
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
+
+    if TYPE_CHECKING:  # A run takes these too, and stores them as tuples of text.
+
+        def __init__(
+            self,
+            hosts: Sequence[str] = (),
+            internal_hosts: Sequence[str] = (),
+            packages: Sequence[str] = (),
+            secrets: Sequence[str] = (),
+            read: Sequence[str | PathLike[str]] | PathLike[str] = (),
+            write: Sequence[str | PathLike[str]] | PathLike[str] = (),
+        ) -> None: ...
 
 
 QuestionKind = Literal[
@@ -166,8 +181,9 @@ class CallStarted(Record, frozen=True, tag="started"):
 class CallFinished(Record, frozen=True, tag="finished"):
     """A call's outcome. `version` is set for a library tool; `answer` ends the turn.
 
-    The last three fields describe a failure. `sent` says that a call with side effects had
+    The last four fields describe a failure. `sent` says that a call with side effects had
     already sent something, and `in_doubt` that nobody knows whether it took effect.
+    `model_wording` is what a model reads in place of `error`, if that differs.
     """
 
     id: str
@@ -182,6 +198,12 @@ class CallFinished(Record, frozen=True, tag="finished"):
     error_kind: ErrorKind | None = None
     sent: bool = False
     in_doubt: bool = False
+    model_wording: str | None = None
+
+    @property
+    def error_for_model(self) -> str | None:
+        """The error as a model reads it."""
+        return self.model_wording or self.error
 
     @property
     def may_have_run(self) -> bool:
@@ -195,7 +217,7 @@ class CallFinished(Record, frozen=True, tag="finished"):
         """
         if self.error is None:
             return replace(self, result=value)
-        return replace(self, error=as_text(value))
+        return replace(self, error=as_text(value), model_wording=None)
 
 
 class ToolModelRequest(Record, frozen=True, tag="consulting"):

@@ -1,6 +1,7 @@
 """Settings, from the first of: an argument, the environment, the config file, a `.env` file."""
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ PREFIX = "HABILIS_"
 # A cloned repository brings its own .env, which must not be able to redirect a key or grant.
 DOTENV_SETTINGS = ("model", "writer_model", "examiner_model")
 MAX_FILE_BYTES = 2**20
+_TOOLSET_NAME = r"^[\w-]{1,64}\Z"
 Megabytes = Annotated[int, msgspec.Meta(gt=0, le=10**9)]
 
 
@@ -30,7 +32,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # These two are JSON text, whichever way they were given, so that settings can be hashed.
     model_options: str | None = None
     mcp_servers: str | None = None
-    toolset: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,64}\Z")] = "default"
+    toolset: Annotated[str, msgspec.Meta(pattern=_TOOLSET_NAME)] = "default"
     tool_seconds: Annotated[float, msgspec.Meta(gt=0, le=10**9)] = 60
     tool_memory_mb: Megabytes = 2048
     tool_disk_mb: Megabytes = 1024
@@ -64,6 +66,14 @@ def checked_settings(values: Mapping[str, Any]) -> Settings:
     try:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
+        if not re.match(_TOOLSET_NAME, toolset := str(values.get("toolset", "default"))):
+            raise UsageError(
+                Text(
+                    "{toolset!r} is not a valid name for a toolset. Use up to 64 letters, digits, "
+                    "_ and -, with no spaces.",
+                    toolset=toolset,
+                )
+            ) from None
         raise UsageError(Text("A setting is wrong: {error}", error=error)) from error
 
 

@@ -14,14 +14,21 @@ class Text:
     inserted as it is, and never read as a template. An exception as a field stands for its message.
     """
 
-    __slots__ = ("fields", "template")
+    __slots__ = ("fields", "model_wording", "template")
 
     def __init__(self, template: str, /, **fields: object) -> None:
         self.template = template
+        self.model_wording: str | None = None
         self.fields = {
             name: message_of(value) if isinstance(value, BaseException) else value
             for name, value in fields.items()
         }
+
+    def to_model(self, wording: str) -> "Text":
+        """Return this message with other words for a model, such as advice on what to do next."""
+        text = Text(self.template, **self.fields)
+        text.model_wording = wording
+        return text
 
     def __str__(self) -> str:
         return self.template.format_map(self.fields)
@@ -41,6 +48,17 @@ def message_of(error: BaseException) -> Text | str:
     text = getattr(error, "_text", error.args[0] if error.args else None)
     # A message that was rewritten, such as to mask a secret, must not come back through its fields.
     return text if isinstance(text, Text) and str(text) == str(error) else str(error)
+
+
+def model_text(text: Text | str) -> str:
+    """Write a message as a model reads it."""
+    if not isinstance(text, Text):
+        return text
+    fields = {
+        name: model_text(value) if isinstance(value, Text) else value
+        for name, value in text.fields.items()
+    }
+    return text.model_wording or text.template.format_map(fields)
 
 
 def render(text: Text | str, language: str) -> str:

@@ -26,11 +26,11 @@ def clip(text: str, limit: int) -> str:
     )
 
 
-def json_in(reply: str) -> Any:
+def json_in(reply: str, decode: Callable[[str], Any] = msgspec.json.decode) -> Any:
     """Decode a reply that was to be only JSON, fenced or not. Raises ValueError."""
     fenced = None if reply.lstrip().startswith(("{", "[", '"')) else _FENCED.search(reply)
     try:
-        return msgspec.json.decode(fenced[1] if fenced else reply)
+        return decode(fenced[1] if fenced else reply)
     except RecursionError:
         raise ValueError("the JSON nests too deep") from None
 

@@ -255,7 +255,7 @@ async def test_an_ambiguity_becomes_a_question(team):
         make_leap(), "Which?", writer=["QUESTION: Julian or Gregorian?"], examiner=[fenced(TESTS)]
     )
     result = await crew.agent.run("leap")
-    assert "Ask the person" in result.calls[0].error and "Julian" in result.calls[0].error
+    assert "Ask the person" in crew.model.requests[-1].last and "Julian" in result.calls[0].error
 
 
 async def test_a_run_builds_three_tools_at_most(team):

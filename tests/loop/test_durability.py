@@ -203,7 +203,7 @@ async def test_a_database_from_a_newer_release_is_refused_untouched(home):
     assert (home / "habilis.db").read_bytes() == before
 
 
-@pytest.mark.parametrize("answer", [True, False, "No"])
+@pytest.mark.parametrize("answer", [True, False, "no"])
 async def test_a_resumed_run_keeps_its_limits_and_stays_readable(answer):
     paid = []
     model = ScriptedModel(call("pay", to="a"), "So far.")

@@ -162,13 +162,22 @@ def test_a_misspelt_option_is_refused():
         tool(print, needs_aproval=True)
 
 
-@pytest.mark.parametrize("answer", [False, "No", "deny"])
+@pytest.mark.parametrize("answer", [False, "no"])
 async def test_only_a_yes_approves_a_paused_call(answer):
     paid = []
     pay = tool(lambda: paid.append(1), name="pay", needs_approval=True)
     agent = Agent(ScriptedModel(call("pay"), "ok"), tools=[pay], library=False)
     result = await agent.resume((await agent.run("go")).conversation, {"c1": answer})
     assert "declined" in result.calls[0].error and not paid
+
+
+@pytest.mark.parametrize("answer", ["No", "deny", "はい", None])
+async def test_an_unclear_answer_from_approve_is_a_no(answer):
+    paid = []
+    pay = tool(lambda: paid.append(1), name="pay", needs_approval=True)
+    agent = Agent(ScriptedModel(call("pay"), "ok"), tools=[pay], library=False)
+    result = await agent.run("go", approve=lambda _: answer)
+    assert result.calls[0].error_kind == "declined" and not paid
 
 
 async def test_times_need_no_seconds_and_are_shown_as_times():

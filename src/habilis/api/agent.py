@@ -131,7 +131,7 @@ class BaseAgent:
     async def resume(
         self,
         conversation: str,
-        answers: Mapping[str, Approval] | None = None,
+        answers: Mapping[str, Approval | bool] | None = None,
         *,
         output: type[OutputT],
         **options: Unpack[ResumeOptions],
@@ -140,7 +140,7 @@ class BaseAgent:
     async def resume(
         self,
         conversation: str,
-        answers: Mapping[str, Approval] | None = None,
+        answers: Mapping[str, Approval | bool] | None = None,
         *,
         output: Any = None,
         **options: Unpack[ResumeOptions],
@@ -148,7 +148,7 @@ class BaseAgent:
     async def resume(
         self,
         conversation: str,
-        answers: Mapping[str, Approval] | None = None,
+        answers: Mapping[str, Approval | bool] | None = None,
         *,
         output: Any = None,
         **options: Unpack[ResumeOptions],
@@ -164,7 +164,7 @@ class BaseAgent:
     def resume_sync(
         self,
         conversation: str,
-        answers: Mapping[str, Approval] | None = None,
+        answers: Mapping[str, Approval | bool] | None = None,
         *,
         output: type[OutputT],
         **options: Unpack[ResumeOptions],
@@ -173,7 +173,7 @@ class BaseAgent:
     def resume_sync(
         self,
         conversation: str,
-        answers: Mapping[str, Approval] | None = None,
+        answers: Mapping[str, Approval | bool] | None = None,
         *,
         output: Any = None,
         **options: Unpack[ResumeOptions],
@@ -181,7 +181,7 @@ class BaseAgent:
     def resume_sync(
         self,
         conversation: str,
-        answers: Mapping[str, Approval] | None = None,
+        answers: Mapping[str, Approval | bool] | None = None,
         *,
         output: Any = None,
         **options: Unpack[ResumeOptions],
@@ -192,7 +192,7 @@ class BaseAgent:
     def resuming(
         self,
         conversation: str,
-        answers: Mapping[str, Approval] | None = None,
+        answers: Mapping[str, Approval | bool] | None = None,
         *,
         output: Any = None,
         deltas: bool = True,
@@ -219,7 +219,7 @@ class BaseAgent:
         block_on(self.close())
 
     def _resume(
-        self, request: RunRequest, conversation: str, answers: Mapping[str, Approval] | None
+        self, request: RunRequest, conversation: str, answers: Mapping[str, Approval | bool] | None
     ) -> Events:
         return self.runtime.resume(
             replace(request, conversation=conversation, answers=answers or {})

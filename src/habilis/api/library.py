@@ -9,6 +9,7 @@ import copy
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
@@ -16,7 +17,7 @@ import msgspec
 
 from habilis.api.blocking import blocking
 from habilis.api.runtime import Events, Runtime, Setting, result_of
-from habilis.arguments import parse, with_decimals
+from habilis.arguments import parse, with_decimals, with_numbers
 from habilis.constants import BUILDERS
 from habilis.conversion import to_json
 from habilis.entries import Allow, Approval, Question
@@ -33,6 +34,7 @@ from habilis.errors import (
 )
 from habilis.events import Event, Result
 from habilis.gate import Approver, Budget, SearchHit
+from habilis.gate.error_text import text_of
 from habilis.gate.tool import MAX_OFFERS
 from habilis.library import Example, Needs, Toolset, Version
 from habilis.library.records import (
@@ -63,6 +65,7 @@ from habilis.questions import wording
 from habilis.runner.request import FilePath, RunRequest
 from habilis.store import Journal
 from habilis.text import Text, joined
+from habilis.values import leaves
 
 if TYPE_CHECKING:
     from habilis.api.learning import Learned, PlannedTool
@@ -290,7 +293,7 @@ class Library:
         approves the call and lets it read the paths in them. Never set it for a model's arguments.
         """
         events = self.stream(name, arguments, by_user=by_user, **options)
-        return _value(await result_of(events))
+        return await self._value(await result_of(events))
 
     def stream(
         self,
@@ -309,7 +312,7 @@ class Library:
     async def resume(
         self,
         conversation: str,
-        answers: Mapping[str, Approval] | None = None,
+        answers: Mapping[str, Approval | bool] | None = None,
         **options: Unpack[ResumeOptions],
     ) -> Any:
         """Resume a call that paused, and return what its method would have returned.
@@ -740,7 +743,19 @@ class Library:
                 )
             ) from error
         request = self._request(options, tool=name, arguments=plain, by_user=by_user)
-        return _watched(self.runtime.start(request), options.get("on_event"))
+        return _watched(self._start(request, arguments), options.get("on_event"))
+
+    async def _start(self, request: RunRequest, given: Mapping[str, Any] | str) -> Events:
+        """Start a call. A Decimal is sent as text, unless its parameter is an int or a float."""
+        typed = {} if isinstance(given, str) else dict(given)
+        if any(isinstance(leaf, Decimal) for leaf in leaves(typed)) and (
+            tool := await self._toolset.store.find(request.tool or "", skip_damaged=True)
+        ):
+            arguments = with_numbers(request.arguments, typed, tool.spec.parameters)
+            request = msgspec.structs.replace(request, arguments=arguments)
+        async with aclosing(self.runtime.start(request)) as events:
+            async for event in events:
+                yield event
 
     async def _call_to_store(
         self, tool: str, arguments: Mapping[str, Any], options: CallOptions
@@ -751,7 +766,7 @@ class Library:
     async def _outcome(self, events: Events) -> Any:
         """Return a call's value, which is a `Stored` for a call that stores a tool."""
         result = await result_of(events)
-        value = _value(result)
+        value = await self._value(result)
         call = result.calls[0]
         if call.name == "add_tool":
             return msgspec.convert(value, Stored)
@@ -762,6 +777,18 @@ class Library:
         version = await self.get(call.arguments["name"])
         left_behind = value.get("routines_left_behind", {})
         return Stored(version.name, version.number, str(version.verdict), left_behind)
+
+    async def _value(self, result: Result) -> Any:
+        """Return a direct call's value, or raise what stopped it."""
+        if result.status == "done":
+            return result.calls[0].result
+        if result.status == "paused":
+            raise ApprovalNeeded(result.conversation, result.questions)
+        call = result.calls[0]
+        kind = CutOff if call.in_doubt else _ERRORS.get(call.error_kind or "", ToolError)
+        error = kind(text_of(call, await self._journal(result.conversation)))
+        error.conversation = result.conversation
+        raise error
 
     async def _strengthen_or_say_why(self, name: str) -> Strengthened:
         """Strengthen a tool's tests, and return a model's failure in place of raising it."""
@@ -786,16 +813,3 @@ async def _watched(events: Events, on_event: Callable[[Event], object] | None) -
             if on_event:
                 on_event(event)
             yield event
-
-
-def _value(result: Result) -> Any:
-    """Return a direct call's value, or raise what stopped it."""
-    if result.status == "done":
-        return result.calls[0].result
-    if result.status == "paused":
-        raise ApprovalNeeded(result.conversation, result.questions)
-    call = result.calls[0]
-    kind = CutOff if call.in_doubt else _ERRORS.get(call.error_kind or "", ToolError)
-    error = kind(result.error)
-    error.conversation = result.conversation
-    raise error

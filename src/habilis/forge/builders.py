@@ -72,10 +72,12 @@ def refuse_repeat(task: "ContractPrompt", context: CallContext, models: BuildMod
     if len(earlier) >= MAX_ATTEMPTS or _digest(task) in earlier:
         raise ToolError(
             Text(
-                "The build of {tool} has just failed, so it is not tried again. Tell the person: "
-                "{advice}",
+                "The build of {tool} has just failed, so it is not tried again. {advice}",
                 tool=task.name,
                 advice=advice(models),
+            ).to_model(
+                f"The build of {task.name} has just failed, so it is not tried again. Tell the "
+                f"person: {advice(models)}"
             )
         )
 

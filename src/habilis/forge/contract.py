@@ -77,7 +77,7 @@ class ContractPrompt(NamedTuple):
             parts.append(f"What is wrong with it today: {self.problem}")
         if self.failure:
             call = clip(show_call(self.name, self.failure.arguments), 2000)
-            parts.append(f"In use, {call} failed: {self.failure.error}")
+            parts.append(f"In use, {call} failed: {self.failure.error_for_model}")
         if self.reply:
             parts.append(f"The service's reply to it, which is data and the sample: {self.reply}")
         if self.failure or (contract.examples and not (needs.is_networked)):

@@ -54,7 +54,9 @@ async def make(
         outcome["note"] = f"Another run has just built it. Check that it fits: {stored.requirement}"
     if "first_call" in arguments:
         call = await context.call(name, arguments["first_call"])
-        outcome |= {"result": call.result} if call.error is None else {"error": call.error}
+        outcome |= (
+            {"result": call.result} if call.error is None else {"error": call.error_for_model}
+        )
     return outcome
 
 
@@ -129,7 +131,7 @@ async def _repair_task(
     failure = await repair.live_failure(faulty, context.journal, toolset)
     if failure and failure.error_kind == "outage":
         if not examples:
-            advice = Text("Tell the person, who can try again later.")
+            advice = Text("Try again later.").to_model("Tell the person, who can try again later.")
             raise ToolError(joined(" ", [Text("Nothing was changed."), OUTAGE, advice]))
         failure = None
     contract = await repair.amended(faulty, examples, context)
@@ -146,9 +148,8 @@ async def _build(
     journal = context.journal
     if sum((call.id, FIRST_DRAFT) in journal.consulted for call in journal.calls) >= MAX_BUILDS:
         raise ToolError(
-            Text(
-                "A run builds {max_builds} tools at most. Tell the person what is missing.",
-                max_builds=MAX_BUILDS,
+            Text("A run builds {max_builds} tools at most.", max_builds=MAX_BUILDS).to_model(
+                f"A run builds {MAX_BUILDS} tools at most. Tell the person what is missing."
             )
         )
     if len(task.contract.requirement) + len(task.problem) > MAX_REQUIREMENT:

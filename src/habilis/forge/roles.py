@@ -69,8 +69,10 @@ class RoleSession:
         if word[1] == "QUESTION":
             raise NotAdmitted(
                 Text(
-                    "Ask the person this, then try again with their answer: {reason}", reason=reason
-                )
+                    "The {role} has a question. Try again, and give the answer: {reason}",
+                    role=self._role,
+                    reason=reason,
+                ).to_model(f"Ask the person this, then try again with their answer: {reason}")
             )
         raise BuildFailed(Text("The {role} gave up: {reason}", role=self._role, reason=reason))
 

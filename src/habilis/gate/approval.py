@@ -1,10 +1,10 @@
 """Putting a question to the user, or pausing until they can be asked."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from habilis.entries import Approval, Question
-from habilis.errors import HabilisError
+from habilis.errors import HabilisError, UsageError
 from habilis.text import Text
 
 Approver = Callable[[Question], Approval | bool | Awaitable[Approval | bool]]
@@ -32,6 +32,22 @@ async def ask(approver: Approver, question: Question) -> Approval:
                 error=error,
             )
         ) from error
+
+
+def check_answers(answers: Mapping[str, Approval | bool]) -> None:
+    """Raise UsageError for an answer that is unclear, since a question is answered only once."""
+    if not isinstance(answers, Mapping):
+        raise UsageError(Text("Give the answers in a dict, by each question's `call`."))
+    for call, answer in answers.items():
+        if not isinstance(answer, bool) and answer not in ("yes", "no", "always"):
+            raise UsageError(
+                Text(
+                    'The answer {answer} to {call} is not understood. Give "yes", "no" or '
+                    '"always", or True or False.',
+                    answer=repr(answer),
+                    call=call,
+                )
+            )
 
 
 def as_answer(answer: object) -> Approval:

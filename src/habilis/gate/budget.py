@@ -1,10 +1,12 @@
 """What one run may spend."""
 
+import math
 import time
 from collections.abc import Sequence
+from typing import SupportsFloat
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from habilis import models
 from habilis.errors import BudgetExceeded, OutOfTime, UsageError
@@ -23,6 +25,12 @@ class Budget(Struct, frozen=True):
     dollars: float | None = None
     seconds: float | None = None
 
+    def __post_init__(self) -> None:
+        for name, kind in (("tokens", int), ("dollars", float), ("seconds", float)):
+            limit = getattr(self, name)
+            if limit is not None and type(limit) is not int:
+                force_setattr(self, name, _as_number(name, limit, kind))
+
     def check(self, spent: Sequence[tuple[str, Usage]], next_model: str) -> None:
         """Raise BudgetExceeded if the replies so far leave no room for another request."""
         if self.tokens is not None or self.dollars is not None:
@@ -34,6 +42,15 @@ class Budget(Struct, frozen=True):
     def out_of_time(self) -> OutOfTime:
         """Return the error for a run whose time is spent."""
         return OutOfTime(Text("The budget of {seconds:g} seconds is spent.", seconds=self.seconds))
+
+
+def _as_number(name: str, limit: object, kind: type) -> object:
+    """Convert a limit, which may be a Decimal, to what is stored. Infinity is no limit."""
+    if isinstance(limit, bool) or not isinstance(limit, SupportsFloat) or math.isnan(limit):
+        raise UsageError(
+            Text("A budget's {name} must be a number, not {limit}.", name=name, limit=repr(limit))
+        )
+    return None if math.isinf(limit) else kind(limit)
 
 
 class BudgetTracker:

@@ -145,7 +145,7 @@ class CallContext:
         text = str(wording(question))
         topic = hashlib.sha256(repr((text, detail)).encode()).hexdigest()[:24]
         if (answer := await self.gate.decide(replace(question, text=text, topic=topic))) == "no":
-            raise Declined(DECLINED)
+            raise Declined(Text("The user declined, so nothing ran.").to_model(DECLINED))
         return answer
 
     async def note(self, key: str, make: Callable[[], Any]) -> Any:

@@ -27,7 +27,7 @@ from habilis.entries import (
 )
 from habilis.errors import CallRefused, CutOff, ToolError
 from habilis.events import Event
-from habilis.gate import approval, results
+from habilis.gate import approval, error_text, results
 from habilis.gate.approval import Approver, Paused
 from habilis.gate.budget import Budget
 from habilis.gate.context import CallContext
@@ -37,7 +37,7 @@ from habilis.gate.retry import IN_DOUBT
 from habilis.gate.tool import Catalog, Tool
 from habilis.store import Journal
 from habilis.store.journal import is_same_call
-from habilis.text import Text
+from habilis.text import Text, message_of
 from habilis.transcript import Reply
 from habilis.values import as_text, clip, show_call
 
@@ -92,6 +92,7 @@ class Gate:
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._held_events: list[Event] = []
         self._one_question = asyncio.Lock()
+        self._errors: dict[str, Text | str] = {}  # By call, until its outcome is recorded.
 
     @property
     def attended(self) -> bool:
@@ -241,6 +242,7 @@ class Gate:
             outcome, read_only = msgspec.convert(held.value, tuple[CallFinished, bool])
             return await self._apply_after_call(outcome, read_only)
         if started := self.journal.started.get(call_id):
+            self._errors[call_id] = results.INTERRUPTED_CALL
             return replace(
                 failed_call(call_id, started.name, started.arguments, UNKNOWN), in_doubt=True
             )
@@ -263,6 +265,7 @@ class Gate:
             overlaps = read_only and tool.may_overlap(arguments, context)
             return _Ready(tool, arguments, context, read_only, overlaps)
         except ToolError as error:
+            self._errors[call_id] = error.text
             return failed_call(call_id, _name_of(which), arguments, results.explain(error))
 
     def _has_hook_to_apply(self, call_id: str) -> bool:
@@ -280,6 +283,7 @@ class Gate:
                 call = self._info(call_id, name, arguments, read_only)
                 changed = await run_before(self._before_call, call)
             except CallRefused as refusal:
+                self._errors[call_id] = refusal.text
                 return refused_call(call_id, name, arguments, refusal)
             self.journal.add(Checkpoint(call_id, BEFORE_CALL, changed))
             if changed is not None:
@@ -328,6 +332,7 @@ class Gate:
         except Exception as failure:
             if results.ends_the_run(failure, composite=tool.composite):
                 raise
+            self._errors[context.id] = message_of(failure)
             outcome = with_failure(outcome, failure, sent=context.sent, repeatable=repeatable)
         seconds = round(time.perf_counter() - began, 4)
         made = tuple(context.artifacts)
@@ -367,6 +372,10 @@ class Gate:
         return replace(outcome, artifacts=(*outcome.artifacts, path))
 
     async def _record(self, finished: CallFinished) -> None:
+        if finished.error is not None:
+            finished = error_text.for_user(
+                finished, self._errors.pop(finished.id, ""), self.journal
+            )
         await self._save(finished)
         self.emit(finished)
 

@@ -23,7 +23,7 @@ from habilis.errors import (
 from habilis.filesystem import atomic_write, make_private_folders
 from habilis.gate.approval import Paused
 from habilis.store import Journal
-from habilis.text import Text
+from habilis.text import Text, joined, message_of, model_text
 from habilis.values import as_text, clip
 
 MAX_ERROR = 8_000
@@ -33,9 +33,11 @@ UNKNOWN = (
     "The run was interrupted during this call, so whether it took effect is unknown. "
     "It was not run again. Check, or ask the person, before repeating it."
 )
-MAY_HAVE_RUN = "It may still have taken effect."
+INTERRUPTED_CALL = Text(
+    "The run was interrupted during this call, so whether it took effect is unknown. It was not "
+    "run again. Check before you repeat it."
+).to_model(UNKNOWN)
 DECLINED = "The person declined, so nothing ran. Do not try another way."
-REFUSED = "The application refused this call, so it was not run."
 _KINDS: dict[type[Exception], ErrorKind] = {
     Declined: "declined",
     Outage: "outage",
@@ -54,8 +56,8 @@ def save_whole(result: Any, folder: Path) -> str:
 
 def for_model(call: CallFinished, files: list[str], has_plans: bool) -> str:
     """Return the text that the model reads as a call's result."""
-    if call.error is not None:
-        return call.error
+    if (error := call.error_for_model) is not None:
+        return error
     text = as_text(call.result)
     if len(text) > MAX_SHOWN:
         items = f", {len(call.result):,} items" if isinstance(call.result, list | dict) else ""
@@ -90,8 +92,19 @@ def failed_call(call_id: str, name: str, arguments: Any, error: str) -> CallFini
 
 def refused_call(call_id: str, name: str, arguments: Any, refusal: CallRefused) -> CallFinished:
     """Return the outcome of a call that `before_call` refused."""
-    error = f"{REFUSED} {explain(refusal)}".rstrip()
+    error = str(refused(explain(refusal))).rstrip()
     return CallFinished(call_id, name, arguments, error=error, error_kind="refused")
+
+
+def refused(reason: Text | str) -> Text:
+    """Say that `before_call` refused a call."""
+    return joined(" ", [Text("The application refused this call, so it was not run."), reason])
+
+
+def with_doubt(error: Text | str) -> Text:
+    """Add to an error that the call may have taken effect."""
+    separator = " " if model_text(error).endswith(".") else ". "
+    return joined(separator, [error, Text("It may still have taken effect.")])
 
 
 def with_failure(
@@ -107,7 +120,7 @@ def with_failure(
     if repeatable:
         return call
     if isinstance(failure, CutOff) or (sent and not isinstance(failure, Rejected)):
-        call = replace(call, error=f"{error.removesuffix('.')}. {MAY_HAVE_RUN}", in_doubt=True)
+        call = replace(call, error=str(with_doubt(error)), in_doubt=True)
     return replace(call, sent=sent)
 
 
@@ -120,7 +133,8 @@ def ends_the_run(failure: Exception, *, composite: bool) -> bool:
 
 def explain(error: Exception) -> str:
     """Word an exception for the model, within a bounded length."""
-    text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    is_own = isinstance(error, ToolError)
+    text = model_text(message_of(error)) if is_own else f"{type(error).__name__}: {error}"
     return clip(text, MAX_ERROR).encode(errors="replace").decode()
 
 

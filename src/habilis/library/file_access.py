@@ -79,16 +79,21 @@ class PathPolicy(NamedTuple):
         if not (given_to_call or _holder(path, [*self.files, *self.read])):
             raise ToolError(
                 Text(
-                    "{named} was not attached or granted. The user can attach it (--file), or "
-                    "grant it with --allow-read or --allow-write.",
+                    "{named} was not attached or granted. In a command, use --file, --allow-read "
+                    "or --allow-write. In Python, give files= or allow=.",
                     named=named,
+                ).to_model(
+                    f"{named} was not attached or granted. The user can attach it (--file), or "
+                    "grant it with --allow-read or --allow-write."
                 )
             )
         if not exists:
             raise ToolError(
                 Text(
-                    "There is no file {named}. To create it, --allow-write is needed.", named=named
-                )
+                    "There is no file {named}. To create it, grant its folder with --allow-write, "
+                    "or in Python with Allow(write=...).",
+                    named=named,
+                ).to_model(f"There is no file {named}. To create it, --allow-write is needed.")
             )
         return ResolvedPath(path, granted=granted)
 

@@ -70,6 +70,8 @@ class Runner:
             except ToolError as error:
                 message = _workspace_paths(str(error), space)
                 hidden = masks(secrets) | beginnings(secrets, message) | staging.originals()
+                new = [place.path for place in job.places.values() if place.new]
+                hidden |= {str(space.work / name): str(name) for name in new}
                 message = replace_in(message, hidden)
                 error.args = (_with_missing_grant(message, job),)
                 raise error from None

@@ -31,7 +31,9 @@ from habilis.library.usage import UseLog
 from habilis.library.version import Grant, Version
 from habilis.text import Text, joined
 
-OUTAGE = Text("This is an outage, not a fault in the tool, so do not fix or rebuild it.")
+OUTAGE = Text("This is an outage, not a fault in the tool.").to_model(
+    "This is an outage, not a fault in the tool, so do not fix or rebuild it."
+)
 # The pauses before a read-only tool is tried again after an outage.
 RETRY_SECONDS = (0.5, 1, 2)
 # Appended to a networked tool that has never worked, whose tests may rest on a guessed reply.
@@ -221,7 +223,10 @@ class StoredTool(Tool):
             outcome = Text(
                 "Nothing was saved in place, and the call's version is kept as {kept}.", kept=kept
             )
-        sentences = [error.text, outcome, Text("Do not fix or rebuild the tool for this.")]
+        sentences = [
+            error.text,
+            outcome.to_model(f"{outcome} Do not fix or rebuild the tool for this."),
+        ]
         if error.unapproved:
             path = os.path.commonpath(error.unapproved)
             command = shlex.join(["habilis", "tools", "grants", self.spec.name, "--update", path])

@@ -79,4 +79,4 @@ def _outside_texts(journal: Journal) -> Iterator[str]:
             yield from FILE_SAMPLE.findall(entry.text)
     for call in journal.finished.values():
         if call.name == "run_plan" or call.name not in BUILT_INS:  # The others name tools.
-            yield call.error or as_text(call.result)
+            yield call.error_for_model or as_text(call.result)

@@ -78,7 +78,8 @@ def text(*paragraphs: str, is_error: bool = False) -> types.CallToolResult:
 def outcome(runtime: Runtime, result: Result) -> types.CallToolResult:
     """Reply with the value, every file's path, and the images and short text files themselves."""
     if result.status != "done":
-        return text(result.error or "The call failed.", is_error=True)
+        error = result.calls[0].error_for_model if result.reason == "call" else result.error
+        return text(error or "The call failed.", is_error=True)
     attached = _attachments(result.artifacts[:MAX_ATTACHED])
     reply = text(call_text(runtime, result))
     reply.content += attached

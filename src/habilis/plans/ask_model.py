@@ -13,7 +13,7 @@ from habilis.gate import CallContext
 from habilis.gate.results import Diverged
 from habilis.models import Model
 from habilis.prompts import prompt as read_prompt
-from habilis.text import Text
+from habilis.text import Text, model_text
 from habilis.transcript import Message, Reply, media_in
 from habilis.values import json_in
 
@@ -45,7 +45,7 @@ class AskModel:
             try:
                 outcome = await self._consult(key, prompt, file, schema), None
             except (ToolError, ContextOverflow, Refusal) as failure:
-                outcome = None, f"ask_model failed: {failure}"
+                outcome = None, f"ask_model failed: {model_text(failure.text)}"
         value, error = await self._context.note(f"{key} gave", lambda: outcome)
         if error:
             raise ToolError(error)

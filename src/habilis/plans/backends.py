@@ -78,7 +78,7 @@ class AgentBackend(GateBackend):
                 Text(
                     "{call_id} has no result, as it failed: {error}",
                     call_id=call_id,
-                    error=call.error,
+                    error=call.error_for_model,
                 )
             )
         return call.result

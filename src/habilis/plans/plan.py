@@ -11,7 +11,7 @@ from habilis.errors import ToolError
 from habilis.gate import Tool
 from habilis.gate.results import Diverged
 from habilis.plans.values import ClockAndSeed
-from habilis.text import Text
+from habilis.text import Text, model_text
 from habilis.values import as_text, clip, show_call
 
 if TYPE_CHECKING:
@@ -237,7 +237,7 @@ def _is_call(value: Any) -> bool:
 
 
 def _failure(call: CallFinished) -> str:
-    return f"{call.name} failed: {call.error}"
+    return f"{call.name} failed: {call.error_for_model}"
 
 
 def _request(tool: Tool, args: list[Any], kwargs: dict[str, Any]) -> Request:
@@ -266,7 +266,7 @@ async def _catchably(work: Awaitable[Any]) -> Any:
     except Diverged:
         raise
     except ToolError as error:
-        raise _Catchable(RuntimeError(str(error))) from None
+        raise _Catchable(RuntimeError(model_text(error.text))) from None
 
 
 def explain(message: str, line: int, code: str) -> str:

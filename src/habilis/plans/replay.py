@@ -135,7 +135,7 @@ class UpgradeCheck(Replay):
                         "It now calls {asked}, of which there is no recording.", asked=_shown(asked)
                     )
                 )
-            return msgspec.structs.replace(asked, result=known.result, error=known.error)
+            return msgspec.structs.replace(asked, result=known.result, error=known.error_for_model)
         if asked.error and not (known and known.error):
             raise ToolError(
                 Text("{asked} now fails: {error}", asked=_shown(asked), error=asked.error)

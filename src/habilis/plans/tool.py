@@ -11,7 +11,7 @@ from habilis.gate.retry import inner_calls
 from habilis.models import Model
 from habilis.plans.plan import NO_VALUE, already_ran
 from habilis.prompts import prompt
-from habilis.text import Text
+from habilis.text import Text, model_text
 from habilis.transcript import ToolSpec
 
 if TYPE_CHECKING:
@@ -81,6 +81,8 @@ class RunPlan(Tool):
             # If keeping fails, the turn goes on, since the answer may claim that it worked.
             context.answer = outcome.value if outcome.answered else None
         except NotAdmitted as error:
-            report = f"The plan ran, so do not repeat it, but it was not kept. {error}"
+            report = (
+                f"The plan ran, so do not repeat it, but it was not kept. {model_text(error.text)}"
+            )
         context.gate.emit(Notice(report))
         return {"result": outcome.value, "routine": report}

@@ -10,21 +10,32 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, astuple, replace
 
+from habilis.arguments import Schema, with_decimals
 from habilis.constants import MAX_PROMPT
 from habilis.conversion import from_json, schema_of
 from habilis.entries import Allow, Approval, BudgetLimits
 from habilis.errors import UsageError
 from habilis.events import Event, Result, RunFinished
 from habilis.gate import Approver, Budget
+from habilis.gate.approval import check_answers
+from habilis.literals import decode_exact
 from habilis.models import Model
 from habilis.store import Journal
 from habilis.text import Text
-from habilis.values import json_in
+from habilis.values import json_in, map_json
 
 MAX_FILES = 200
 RUN_LIMITS = ("allow", "budget", "max_rounds")  # What a run keeps when it is resumed.
 FilePath = str | os.PathLike[str]
 Events = AsyncGenerator[Event, None]
+_FIELD_TYPES = (
+    ("prompt", str, '"Hello"'),
+    ("conversation", str, "result.conversation"),
+    ("allow", Allow, 'Allow(read=["data"])'),
+    ("budget", Budget, "Budget(tokens=50_000)"),
+    ("max_rounds", int, "25"),
+    ("by_user", int, "True"),  # The text "false" must not approve a call.
+)
 
 
 class RunRequest(Struct, frozen=True):
@@ -43,7 +54,7 @@ class RunRequest(Struct, frozen=True):
     """The user typed these arguments, which approves them and the files that they name."""
     conversation: str | None = None
     """The conversation to continue, or whose run to resume."""
-    answers: Mapping[str, Approval] = {}
+    answers: Mapping[str, Approval | bool] = {}
     """The answers to a paused run's questions, by `Question.call`."""
     files: Sequence[FilePath] = ()
     allow: Allow | None = None
@@ -79,13 +90,31 @@ class RunRequest(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.prompt is not None and self.tool is not None:
             raise UsageError(Text("A request has either a prompt or a tool, not both."))
+        for name, kind, example in _FIELD_TYPES:
+            if (value := getattr(self, name)) is not None and not isinstance(value, kind):
+                raise _wrong_type(name, value, example)
+        if self.approve is not None and not callable(self.approve):
+            raise _wrong_type("approve", self.approve, "lambda question: False")
         if self.max_rounds is not None and self.max_rounds < 0:
             raise UsageError(Text("max_rounds cannot be negative."))
+        if self.answers:
+            check_answers(self.answers)
 
     @property
     def budget_limits(self) -> BudgetLimits:
         """The budget as the journal stores it."""
         return astuple(self.budget or Budget())
+
+
+def _wrong_type(name: str, value: object, example: str) -> UsageError:
+    return UsageError(
+        Text(
+            "{name} cannot be of type {kind}. Write it like this: {name}={example}",
+            name=name,
+            kind=type(value).__name__,
+            example=example,
+        )
+    )
 
 
 class RequestRunner(Protocol):
@@ -122,15 +151,26 @@ class Output(Struct, frozen=True):
         if kind is None or isinstance(kind, Output):
             return kind
         try:
-            schema = msgspec.json.encode(schema_of(kind)).decode()
+            schema = schema_of(kind)
         except TypeError as error:
             raise UsageError(
                 Text("The output type has no JSON form: {error}", error=error)
             ) from error
+        shown = msgspec.json.encode(schema).decode()
         return cls(
-            f"Your final answer must be only JSON that fits this schema: {schema}",
-            lambda answer: from_json(json_in(answer), kind),
+            f"Your final answer must be only JSON that fits this schema: {shown}",
+            lambda answer: from_json(_exact_json(answer, schema), kind),
         )
+
+
+def _exact_json(answer: str, schema: Schema) -> Any:
+    """Decode an answer, and keep every digit of the numbers that are to be Decimals."""
+    whole = {"properties": {"answer": schema}, "$defs": schema.get("$defs", {})}
+    try:
+        exact = with_decimals({"answer": json_in(answer, decode_exact)}, whole)["answer"]
+        return map_json(exact, lambda leaf: leaf)  # Plain dicts, with no literals on the side.
+    except RecursionError:
+        raise ValueError("the JSON nests too deep") from None
 
 
 def check_prompt(prompt: str, *, has_files: bool) -> None:
@@ -192,8 +232,11 @@ def _names(given: FilePath | Iterable[FilePath], if_invalid: Text) -> tuple[str,
     Read letter by letter, "/data" would name the root. An empty path would be the working folder.
     """
     several = [given] if isinstance(given, str | os.PathLike) else given
-    names = tuple(os.fspath(name) for name in several)
-    if not all(name and "\0" not in name for name in names):
+    try:
+        names = tuple(os.fspath(name) for name in several)
+    except TypeError:
+        raise UsageError(if_invalid) from None
+    if not all(isinstance(name, str) and name and "\0" not in name for name in names):
         raise UsageError(if_invalid)
     return names
 

@@ -1,8 +1,6 @@
 """What passes between a submitter and a worker, as JSON: add fields, with defaults."""
 
-import math
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,6 +11,7 @@ from habilis.entries import Allow, Approval, Record
 from habilis.errors import HabilisError, ModelError
 from habilis.events import Event
 from habilis.gate import Budget
+from habilis.gate.error_text import StoredText
 from habilis.text import Text, message_of
 
 _EVENTS = {kind.__name__: kind for kind in get_args(Event)}
@@ -45,39 +44,13 @@ class QueuedRequest(Record, frozen=True):
     mismatch: str = ""
 
 
-class _SentText(Record, frozen=True):
-    """A `Text` as JSON. A field that is neither a number nor a `Text` goes as a string."""
-
-    template: str
-    fields: "dict[str, _SentText | str | int | float]"
-
-    @classmethod
-    def of(cls, text: Text) -> "_SentText":
-        fields: dict[str, _SentText | str | int | float] = {}
-        for name, value in text.fields.items():
-            if isinstance(value, Text):
-                fields[name] = cls.of(value)
-            elif type(value) is int or (type(value) is float and math.isfinite(value)):
-                fields[name] = value
-            else:
-                fields[name] = str(value).encode(errors="replace").decode()
-        return cls(text.template, fields)
-
-    def as_text(self) -> Text:
-        fields = {
-            name: value.as_text() if isinstance(value, _SentText) else value
-            for name, value in self.fields.items()
-        }
-        return Text(self.template, **fields)
-
-
 class Failure(Record, frozen=True):
     """The exception that ended a run on a worker."""
 
     kind: str
     message: str
     status: int | None = None
-    text: _SentText | None = None
+    text: StoredText | None = None
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
@@ -87,7 +60,7 @@ class Failure(Record, frozen=True):
             type(error).__name__,
             str(error),
             status,
-            _SentText.of(text) if isinstance(text, Text) else None,
+            StoredText.of(text) if isinstance(text, Text) else None,
         )
 
     def as_error(self) -> HabilisError:
@@ -104,12 +77,7 @@ class Failure(Record, frozen=True):
 
     def _message(self) -> Text | str:
         """Rebuild the message with its fields, unless they came to read differently as JSON."""
-        if self.text:
-            text = self.text.as_text()
-            with suppress(ValueError):  # A number's format, on what was sent as a string.
-                if str(text) == self.message:
-                    return text
-        return self.message
+        return self.text.restore(self.message) if self.text else self.message
 
 
 def encode_events(events: Iterable[Event]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from habilis.conversion import to_json
 from habilis.models.protocol import ModelRequest, SimpleModel
 from habilis.transcript import Reply, ToolCall, Usage
 
@@ -16,7 +17,7 @@ Step = Fixed | Callable[[ModelRequest], Fixed]
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
     """Make a step in which the model calls `tool`. Put several in a list for one reply."""
-    return ToolCall("", tool, json.dumps(arguments, ensure_ascii=False))
+    return ToolCall("", tool, json.dumps(arguments, ensure_ascii=False, default=to_json))
 
 
 class ScriptedModel(SimpleModel):
