@@ -133,10 +133,14 @@ async def test_a_row_without_digests_is_read_again_unless_its_file_was_attached(
 async def test_the_ids_of_stored_rows_stay_the_same():
     await add("fee", FEE)
     await run("fee", '{"n": 2}')
-    await runtime().database.write("UPDATE batches SET start = ?", ("0" * 16,))
+    await runtime().database.write(
+        "UPDATE batches SET start = ? WHERE job NOT LIKE '%/%'", ("0" * 16,)
+    )
     [plain] = await run("fee", '{"n": 1, "rate": 1.10}')
     await run("fee", fixed={"n": 1})
-    await runtime().database.write("UPDATE batches SET start = ?", ("0" * 16,))
+    await runtime().database.write(
+        "UPDATE batches SET start = ? WHERE job NOT LIKE '%/%'", ("0" * 16,)
+    )
     [attached] = await run("fee", fixed={"n": 1})
     assert plain.conversation == "row-c1d996ccd08cc74fded"
     assert attached.conversation == "row-8c1fa4d9c07fd00418f"

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from samples import MORE_TESTS, NAIVE, RIGHT, TESTS, add, direct, header, leap, leap_tests, runtime
 
 from habilis import Allow, Library, UsageError
-from habilis.errors import NotAdmitted
+from habilis.errors import NotAdmitted, Outage
 from habilis.library import Origin
 from habilis.store import Journal
 from habilis.testing import call
@@ -82,7 +82,9 @@ async def test_outages_do_not_archive_a_tool(library, team, wait):
         await value("is_leap", year=4)
     version, journal = await library.store.require("is_leap"), Journal(library.database)
     for _ in range(3):
-        await library.uses.record(version, journal, 0, False, outage=True)
+        with pytest.raises(Outage):
+            async with library.uses.recording(version, journal):
+                raise Outage("down")
     await wait(46)
     assert (await states())["is_leap"] == "active"
 

@@ -2,45 +2,140 @@
 
 import asyncio
 import os
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
 
 from habilis import call_ids
 from habilis.api.conversations import Conversation
 from habilis.api.runtime import Runtime
-from habilis.entries import CallFinished
-from habilis.errors import UsageError
+from habilis.entries import CallFinished, Record, RunRequested
+from habilis.errors import StoreError, UsageError
+from habilis.filesystem import make_private_folders
 from habilis.library import Version
 from habilis.library.file_access import FileRecord, Input, paths_in
 from habilis.library.saving import digest_of
 from habilis.library.staging import current_digest
+from habilis.sandbox.folders import try_lock
 from habilis.store import Journal, batches
+from habilis.text import Text
+from habilis.transcript import Reply, ToolCall
 from habilis.values import digest
+
+_ROW = "record:"
+_RECORDED = "recorded"  # The key that says that every row which has begun has a record.
+
+
+class RowRecord(Record, frozen=True):
+    """A row that has begun, with digests of what it asks for and of all its cells.
+
+    Each of `runs` is a digest of the attached files and a conversation, the latest last.
+    """
+
+    request: str
+    cells: str
+    line: int
+    runs: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.runs[0][1]
+
+
+class UnrecordedRow(NamedTuple):
+    """A row that ran before rows had records, with the prompt or the call that it began with."""
+
+    conversation: str
+    prompt: str
+    call: ToolCall | None
+    files: tuple[str, ...]
 
 
 class BatchRecord:
-    """A batch's record in the database, which links keys of its rows to their conversations.
+    """A batch's record in the database. `start` is a random id that a restart changes.
 
-    `start` is a random id that changes when the batch is restarted.
+    In a batch that `predates_records`, only `old_links` lead from rows to their conversations.
     """
 
-    def __init__(self, runtime: Runtime, start: str, links: dict[str, str]) -> None:
-        self._database, self.start, self.links = runtime.resources.journals, start, links
+    def __init__(self, runtime: Runtime, start: str, stored: dict[str, str]) -> None:
+        self._database, self._toolset = runtime.resources.journals, runtime.settings.toolset
+        self.start = start
+        self.rows = [_decode_row(value) for key, value in stored.items() if key.startswith(_ROW)]
+        self.old_links = {key: id for key, id in stored.items() if not key.startswith(_ROW)}
+        self.predates_records = self.old_links.pop(_RECORDED, None) is None
 
     @classmethod
+    @asynccontextmanager
     async def open(
         cls, runtime: Runtime, source: str, task: object, *, restart: bool
-    ) -> "BatchRecord":
-        """Find this user's earlier record of a task over a source, or begin a new one."""
-        database = runtime.resources.journals
-        whose = await database.role(), runtime.settings.toolset
-        start = await batches.start(database, digest(whose, source, task), restart=restart)
-        return cls(runtime, start, await batches.links(database, start))
+    ) -> AsyncIterator["BatchRecord"]:
+        """Hold this user's earlier record of a task over a source, or a new one.
 
-    async def link(self, key: str, conversation: str) -> None:
-        """Store a link for later invocations of the batch."""
-        if self.links.get(key) != conversation:
-            await batches.link(self._database, self.start, key, conversation)
+        Raises UsageError if another invocation holds it.
+        """
+        database = runtime.resources.journals
+        batch = digest((await database.role(), runtime.settings.toolset), source, task)
+        lock = runtime.postgres.try_lock(batch) if database.seal else _try_lock(runtime.home, batch)
+        async with lock as is_held:
+            if not is_held:
+                raise UsageError(
+                    Text(
+                        "This batch over {source} is already running. Run the command again once "
+                        "that has ended.",
+                        source=source,
+                    )
+                )
+            start, is_new = await batches.start(database, batch, restart=restart)
+            record = cls(runtime, start, await batches.values(database, start))
+            if is_new:
+                await record.mark_recorded()
+            yield record
+
+    async def save(self, row: RowRecord) -> None:
+        """Store a row's record for later invocations of the batch."""
+        body = msgspec.json.encode(row).decode()
+        await batches.put(self._database, self.start, _ROW + row.id, body)
+
+    async def mark_recorded(self) -> None:
+        """Note that every row which has begun has a record."""
+        await batches.put(self._database, self.start, _RECORDED, "")
+        self.predates_records = False
+
+    async def other_starts(self) -> list[str]:
+        return [start for start in await batches.starts(self._database) if start != self.start]
+
+    async def unrecorded_rows(self) -> list[UnrecordedRow]:
+        """List this user's rows in the toolset that no batch has a record of, newest first."""
+        records = map(_decode_row, await batches.values_of_all(self._database, _ROW))
+        # The key of an old link may be the id of a row that was done again.
+        known = {id for record in records for _, id in record.runs} | self.old_links.keys()
+        rows = []
+        for id, step in await batches.first_steps(self._database):
+            asked = next((entry for entry in step if isinstance(entry, RunRequested)), None)
+            if asked and asked.toolset == self._toolset and id not in known:
+                calls = (call for entry in step if isinstance(entry, Reply) for call in entry.calls)
+                call = next(calls, None) if asked.direct else None
+                rows.append(UnrecordedRow(id, asked.text, call, asked.files))
+        return rows
+
+
+def _decode_row(body: str) -> RowRecord:
+    return msgspec.json.decode(body, type=RowRecord)
+
+
+@asynccontextmanager
+async def _try_lock(home: Path, batch: str) -> AsyncIterator[bool]:
+    """Try to hold a batch's lock file. The system releases it when the process ends."""
+    with ExitStack() as stack:
+        try:
+            make_private_folders(folder := home / "cache" / "locks")
+            is_held = try_lock(stack.enter_context((folder / batch).open("a")).fileno())
+        except OSError as error:
+            raise StoreError(Text("Cannot use {path}: {error}", path=home, error=error)) from error
+        yield is_held
 
 
 def file_digests(files: list[str]) -> list[tuple[str, str]]:

@@ -20,6 +20,7 @@ from habilis.entries import (
     ToolModelReply,
     ToolModelRequest,
 )
+from habilis.gate.retry import RETRIED_AT
 from habilis.store import Database, Journal, conversations
 from habilis.transcript import Message, Reply, ToolResult, Usage
 
@@ -61,7 +62,10 @@ class ModelCall(Struct, tag="model"):
 
 
 class LoggedCall(Struct, tag="call"):
-    """A tool call, with its outcome if that is known."""
+    """A tool call, with its outcome if that is known.
+
+    `at` is when it began, and `retries` are when it was tried again after an outage.
+    """
 
     at: str
     id: str
@@ -71,6 +75,7 @@ class LoggedCall(Struct, tag="call"):
     error: str | None = "It started, and its outcome is unknown."
     artifacts: Sequence[str] = ()
     seconds: float | None = None
+    retries: Sequence[str] = ()
 
 
 class Note(Struct, tag="remark"):
@@ -135,7 +140,7 @@ class ConversationLog(Spending):
 async def read_log(database: Database, conversation: str) -> ConversationLog:
     reader = _Reader(ConversationLog(conversation), Journal(database, conversation))
     for at, entry in await conversations.timeline(database, conversation):
-        reader.read(timestamp(at), entry)
+        reader.read(at, entry)
     reader.finish()
     return reader.log
 
@@ -153,16 +158,22 @@ class _Reader:
         self._opened: ContextOpened | None = None
         self._unsent: list[Sent] = []
         self._places: dict[str, int] = {}
+        self._before_resume: tuple[str, str | None] | None = None  # A status and an error.
 
-    def read(self, at: str, entry: Entry) -> None:
+    def read(self, saved: float, entry: Entry) -> None:
         lost, known = self._replay.lost, len(self._replay.lost)
         self._replay.add(entry)
         self._unanswered(lost[known:])
-        self._at, steps = at, self._run.steps
+        at = self._at = timestamp(saved)
+        steps = self._run.steps
+        before_resume, self._before_resume = self._before_resume, None
         match entry:
             case RunRequested():
-                self._run = LoggedRun(at, entry.text, entry.files)
+                earlier, self._run = self._run, LoggedRun(at, entry.text, entry.files)
                 self.log.runs.append(self._run)
+                if entry.direct and before_resume:  # The resume makes a failed call anew.
+                    earlier.status, earlier.error = before_resume
+                    self._run.steps.append(earlier.steps.pop())
             case ContextOpened():  # The recap that follows stands for all that came before.
                 self._opened, self._unsent = entry, []
             case Message():
@@ -184,10 +195,11 @@ class _Reader:
                 self._places[entry.id] = len(steps)
                 steps.append(LoggedCall(at, entry.id, entry.name, entry.arguments))
             case CallFinished():
-                self._finished(entry)
+                self._finished(entry, saved)
             case ApprovalAnswered():
                 steps.append(Note(at, f"The user answered {entry.answer} for {entry.call}."))
             case RunResumed():
+                self._before_resume = self._run.status, self._run.error
                 self._run.status, self._run.error = "unfinished", None
                 steps.append(Note(at, "Resumed."))
             case RunEnded():
@@ -217,12 +229,15 @@ class _Reader:
         if ended.error:
             run.steps.append(Note(self._at, f"Failed: {ended.error}"))
 
-    def _finished(self, call: CallFinished) -> None:
-        outcome = call.result, call.error, call.artifacts, call.seconds
-        place = self._places.pop(call.id, len(self._run.steps))
-        self._run.steps[place : place + 1] = [
-            LoggedCall(self._at, call.id, call.name, call.arguments, *outcome)
-        ]
+    def _finished(self, call: CallFinished, saved: float) -> None:
+        steps = self._run.steps
+        place = self._places.pop(call.id, len(steps))
+        # Only a call with side effects has an entry for its start.
+        began = steps[place].at if place < len(steps) else timestamp(saved - call.seconds)
+        retried = self._replay.noted.get((call.id, RETRIED_AT))
+        retries = [timestamp(at) for at in retried.value] if retried else []
+        outcome = call.result, call.error, call.artifacts, call.seconds, retries
+        steps[place : place + 1] = [LoggedCall(began, call.id, call.name, call.arguments, *outcome)]
 
     def _add_agent_call(self, reply: Reply | None) -> None:
         if opened := self._opened:

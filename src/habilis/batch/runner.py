@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from habilis.api import Budget, BudgetTracker
-from habilis.api.batches import Staleness, file_warnings, has_side_effects
+from habilis.api.batches import BatchRecord, Staleness, file_warnings, has_side_effects
 from habilis.api.conversations import Conversation
 from habilis.batch.resume import RowConversations
 from habilis.batch.rows import Row, Table, column_key
@@ -18,6 +18,10 @@ from habilis.transcript import Usage
 
 # A wrong key or a model that does not exist would fail every row alike.
 _FATAL_STATUSES = (401, 403, 404)
+_GUESSED = (
+    "An earlier version of Habilis ran an equal row, perhaps in another batch, so it is not "
+    "repeated. To run it anyway, put it in a file of its own."
+)
 
 
 class RowOutcome(NamedTuple):
@@ -66,10 +70,10 @@ class Batch:
         self._task, self._table, self._concurrency = task, table, concurrency
         self.outcomes = [RowOutcome(row) for row in table.rows]
         self.stopped = ""
+        self.has_begun = False
         self._spending = BudgetTracker(budget or Budget())
         self._replies_counted: dict[str, int] = {}  # These two are by conversation.
         self._unanswered: dict[str, int] = {}
-        self._rows = RowConversations(task, table)
         self._conversations = task.runtime.conversations
 
     @property
@@ -84,9 +88,20 @@ class Batch:
     async def run(
         self, on_outcome: Callable[[RowOutcome], None] = lambda _: None, *, restart: bool = False
     ) -> None:
-        """Do the rows that are unfinished or out of date, or with `restart` all of them."""
+        """Do the rows that are unfinished or out of date, or with `restart` all of them.
+
+        Raises UsageError if the same batch is running elsewhere.
+        """
         self._on_outcome = on_outcome
-        await self._rows.load(restart=restart)
+        task, table = self._task, self._table
+        opened = BatchRecord.open(task.runtime, table.source, task.identity, restart=restart)
+        async with opened as record:
+            self.has_begun = True
+            self._rows = RowConversations(task, table, record)
+            await self._rows.load()
+            await self._run_all()
+
+    async def _run_all(self) -> None:
         staleness = Staleness(self._task.runtime, local_files=not self._task.defaults.queue)
         pending = []
         for at, row in enumerate(self._table.rows):
@@ -171,6 +186,9 @@ class Batch:
             value = result.calls[0].result if conversation.direct_call else result.answer
         asked = " ".join(f"{question.call}: {question.text}" for question in result.questions)
         in_doubt = result.reason == "call" and conversation.is_in_doubt
+        notes = file_warnings(conversation)
+        if at in self._rows.guessed:
+            notes.append(_GUESSED)
         return RowOutcome(
             self._table.rows[at],
             result.status,
@@ -178,7 +196,7 @@ class Batch:
             error=result.error or asked or None,
             artifacts=tuple(result.artifacts),
             conversation=conversation.id,
-            note=" ".join(file_warnings(conversation)),
+            note=" ".join(notes),
             needs_answer=result.status == "paused" or in_doubt,
         )
 

@@ -163,7 +163,7 @@ class ToolTask(Task):
                 await result_of(self.runtime.start(request))
 
     def is_same_request(self, earlier: Conversation, row: Row, table: Table) -> bool:
-        """Compare the arguments, since a row's id does not cover digits that a float lacks."""
+        """Compare the arguments, since a row is also found by its cells, read with floats."""
         call = earlier.direct_call
         if call is None or (self.defaults.queue and self.attach):  # A worker rewrites paths.
             return True

@@ -59,14 +59,18 @@ class BatchProgress:
             with self._bar:
                 await batch.run(advance, restart=restart)
         finally:
-            self._print(batch.outcomes, ready_only=False)
-            if self._output and any(row.status != "waiting" for row in batch.outcomes):
-                write_results(self._output, table.columns, batch.outcomes)
-            note("\n".join(_summary(batch, self._flags)))
+            if batch.has_begun:
+                self._report(batch, table)
         statuses = {row.status for row in batch.outcomes}
         if statuses & {"failed", "waiting"}:
             return EXIT_CODES["failed"]
         return EXIT_CODES["paused" if "paused" in statuses else "done"]
+
+    def _report(self, batch: Batch, table: Table) -> None:
+        self._print(batch.outcomes, ready_only=False)
+        if self._output and any(row.status != "waiting" for row in batch.outcomes):
+            write_results(self._output, table.columns, batch.outcomes)
+        note("\n".join(_summary(batch, self._flags)))
 
     def _print(self, outcomes: list[RowOutcome], *, ready_only: bool) -> None:
         while not self._output and self._printed < len(outcomes):

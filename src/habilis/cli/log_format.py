@@ -66,11 +66,13 @@ def _step(step: Step) -> Iterator[str]:
         yield from _exchange(step)
     elif isinstance(step, LoggedCall):
         yield f"{step.id} {one_line(show_call(step.name, step.arguments))}"
+        yield from (f"tried again at {at[11:19]}, after an outage" for at in step.retries)
         if step.error is None:
             yield f"✓ {one_line(as_text(step.result))} ({step.seconds:.2f} s)"
         else:
             yield f"✗ {one_line(step.error, 480)}"
-        yield from (f"saved {one_line(path, 480)}" for path in step.artifacts)
+        verb = "saved" if step.error is None else "left"
+        yield from (f"{verb} {one_line(path, 480)}" for path in step.artifacts)
     else:
         yield one_line(step.text, 480)
 

@@ -81,7 +81,11 @@ def unanswered(requests: int) -> list[str]:
 
 def what_next(result: Result, flags: Sequence[str], retry: str | None = None) -> list[str]:
     """List the files that were made, and say how to continue a run that is not done."""
-    lines = [f"Saved {path}".replace("\n", "\\n") for path in result.artifacts]
+    lines = [
+        f"{'Saved' if call.error is None else 'A failed call left'} {path}".replace("\n", "\\n")
+        for call in result.calls
+        for path in call.artifacts
+    ]
     resume = resume_command(result.conversation, flags)
     if result.error:
         lines.append(f"habilis: {result.error}")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from habilis.entries import CallFinished, Subject
 from habilis.errors import ToolError, UsageError
 from habilis.gate import CallContext, Tool
+from habilis.gate.retry import NOT_SAVED
 from habilis.library import Contract, Example, Toolset, Version
 from habilis.library.admission import same_value
 from habilis.library.file_access import paths_in
@@ -112,12 +113,14 @@ async def binding_tests(faulty: Version, toolset: Toolset) -> str:
 def _last_call(version: Version, journal: Journal) -> CallFinished | None:
     """Find the last call of a version.
 
-    A call that was refused before it ran has no version, and is no fault of the tool's.
+    A call that was refused before it ran has no version, and is no fault of the tool's. Nor is one
+    whose changes could not be saved.
     """
-    key = version.name, version.number
-    return next(
-        (c for c in reversed(journal.finished.values()) if (c.name, c.version) == key), None
-    )
+    for call in reversed(journal.finished.values()):
+        is_of_version = (call.name, call.version) == (version.name, version.number)
+        if is_of_version and (call.id, NOT_SAVED) not in journal.noted:
+            return call
+    return None
 
 
 async def latest_reply(

@@ -43,6 +43,7 @@ from habilis.values import as_text, clip, show_call
 
 MAX_OVERLAP = 16
 REQUESTED = "requested arguments"  # A checkpoint: a call's arguments before a hook changed them.
+_ASK_TO_RUN = ("call", "library_call", "mcp_call")
 # A call's id, the tool or its name, and its arguments as JSON text or a value.
 Call = tuple[str, str | Tool, Any]
 
@@ -93,6 +94,7 @@ class Gate:
         self._held_events: list[Event] = []
         self._one_question = asyncio.Lock()
         self._errors: dict[str, Text | str] = {}  # By call, until its outcome is recorded.
+        self._approved_repeats: set[str] = set()
 
     @property
     def attended(self) -> bool:
@@ -185,6 +187,8 @@ class Gate:
         """Return the journaled answer to a question, or else ask. Raises Paused if nobody can."""
         key = question.call, question.topic
         if key not in self.journal.decided:
+            if self._is_covered_by_repeat(question):
+                return "yes"
             if self._approver is None:
                 raise Paused(question)
             async with self._one_question:
@@ -196,6 +200,16 @@ class Gate:
                     ApprovalAnswered(*key, await approval.ask(self._approver, question))
                 )
         return approval.as_answer(self.journal.decided[key])
+
+    def _is_covered_by_repeat(self, question: Question) -> bool:
+        """Whether the user has agreed to repeat a call, and said yes to this about an earlier try.
+
+        The topic must be the same, so a repeat that would change anything more is asked about.
+        """
+        if question.call not in self._approved_repeats or question.kind not in _ASK_TO_RUN:
+            return False
+        answers = self.journal.decided.items()
+        return any(topic == question.topic and answer != "no" for (_, topic), answer in answers)
 
     async def _run_in_order(self, calls: Sequence[Call], until_failure: bool) -> None:
         finished = self.journal.finished
@@ -353,6 +367,7 @@ class Gate:
         )
         if repeats or (context.id, IN_DOUBT) in journal.noted:
             await context.confirm(tool.spec.name, "repeat_call")
+            self._approved_repeats.add(context.id)
         await tool.authorize(arguments, context)
 
     def _with_long_result_saved(self, outcome: CallFinished, read_only: bool) -> CallFinished:

@@ -13,6 +13,9 @@ from habilis.store import Journal
 FAILED_AT = "failed at"  # The ids of the inner calls that a composite failed on.
 TAKEN_OVER = "taken over"  # The id of each inner call that an earlier attempt made, by number.
 IN_DOUBT = "in doubt"  # An earlier attempt at this call may have taken effect.
+NOT_SAVED = "not saved"  # The call ran, but its changes to the user's files were not applied.
+NO_ACCESS = "no access"  # The call failed for want of a file, or of a grant to write it.
+RETRIED_AT = "retried at"  # The times at which a read-only call was tried again after an outage.
 
 
 def inner_id(journal: Journal, parent: str, number: int) -> str:
@@ -42,7 +45,9 @@ def retries_on_resume(journal: Journal) -> bool:
     if not (journal.asked.direct and ended and ended.status == "failed") or journal.unanswered:
         return False
     call = journal.calls[-1]
-    return call.may_have_run or call.error_kind == "outage" or can_retry(journal, call.id)
+    if call.may_have_run or call.error_kind == "outage" or can_retry(journal, call.id):
+        return True
+    return any((call.id, key) in journal.noted for key in (NOT_SAVED, NO_ACCESS))
 
 
 def can_resume(journal: Journal) -> bool:
@@ -56,7 +61,7 @@ def can_resume(journal: Journal) -> bool:
 def notes_for_retry(journal: Journal, old: str, new: str) -> Iterator[Checkpoint]:
     """Yield the checkpoints that make the call `new` carry on from the failed call `old`."""
     # A hook sees the new call afresh, unless inner calls were made with the arguments it chose.
-    dropped = {FAILED_AT, TAKEN_OVER, AFTER_CALL}
+    dropped = {FAILED_AT, TAKEN_OVER, AFTER_CALL, NOT_SAVED, NO_ACCESS, RETRIED_AT}
     if not can_retry(journal, old):
         dropped.add(BEFORE_CALL)
     # Checkpoints further down are for inner calls that the last attempt never got to.

@@ -168,7 +168,8 @@ class FileUse(Struct):
 
     It is filled in as the call goes, so that it also holds for one that fails. `changed` has the
     new digest of each of the user's files that was written. `artifacts` are those and the outputs.
-    `left_out` are links and special files that the call did not get.
+    `left_out` are links and special files that the call did not get. `lacked_access` says that
+    it failed because a file could not be given to it, or was not granted for writing.
     """
 
     inputs: list[Input] = field(default_factory=list)
@@ -176,6 +177,7 @@ class FileUse(Struct):
     artifacts: list[str] = field(default_factory=list)
     backups: list[Path] = field(default_factory=list)
     left_out: list[Path] = field(default_factory=list)
+    lacked_access: bool = False
 
 
 class FileRecord(Record, frozen=True):

@@ -64,7 +64,7 @@ class Runner:
         with self.sandbox.workspace() as space:
             staging = Staging(space.inputs, space.work, self.home, self.sandbox.limits.disk_mb, use)
             try:
-                result = await self._call(job, space, staging)
+                result = await self._call(job, space, staging, use)
             except OSError as error:
                 raise ToolError(Text("A file could not be copied: {error}", error=error)) from None
             except ToolError as error:
@@ -73,7 +73,7 @@ class Runner:
                 new = [place.path for place in job.places.values() if place.new]
                 hidden |= {str(space.work / name): str(name) for name in new}
                 message = replace_in(message, hidden)
-                error.args = (_with_missing_grant(message, job),)
+                error.args = (_with_missing_grant(message, job, use),)
                 raise error from None
             finally:
                 use.artifacts = list(dict.fromkeys(staging.saved.values()))
@@ -88,14 +88,18 @@ class Runner:
             result = _workspace_paths(result, space)
         return replace_in(result, masks(secrets) | paths), use.artifacts
 
-    async def _call(self, job: ToolJob, space: Workspace, staging: "Staging") -> Any:
+    async def _call(self, job: ToolJob, space: Workspace, staging: "Staging", use: FileUse) -> Any:
         from habilis.library.saving import exclusive_use
 
         arguments = job.arguments
         writable = [place.path for place in job.places.values() if place.folder]
         async with exclusive_use(writable, self.home):
             if job.places:
-                staged = await asyncio.to_thread(staging.copy_in, job.places)
+                try:
+                    staged = await asyncio.to_thread(staging.copy_in, job.places)
+                except (OSError, ToolError):
+                    use.lacked_access = True
+                    raise
                 arguments = map_paths(arguments, job.parameters, staged.__getitem__)
             result = await self.sandbox.call(job.program, arguments, space, job.access)
             if job.outputs and (writable or os.listdir(space.work)):
@@ -103,13 +107,14 @@ class Runner:
         return result
 
 
-def _with_missing_grant(message: str, job: ToolJob) -> str:
+def _with_missing_grant(message: str, job: ToolJob, use: FileUse) -> str:
     """Add the cause and the remedy to an error that comes of a file that was not granted."""
     if not _REFUSED.search(message):
         return message
     name = job.program.name
     for place in job.places.values():
         if not (place.folder or place.new) and str(place.path) in message:
+            use.lacked_access = True
             return (
                 f"{name} tried to write to {place.path}, which it was only given to read. Nothing "
                 "was changed. The user can grant that with --allow-write, unless the tool "

@@ -59,6 +59,7 @@ _SUMMARIES = f"""
     LEFT JOIN strengths ON strengths.toolset = tools.toolset AND strengths.name = tools.name
         AND strengths.number = versions.number
     WHERE tools.toolset = ? AND {{}} ORDER BY tools.name, versions.number"""
+_OPEN_USE = "WHERE toolset = ? AND at = ? AND conversation = ? AND seconds = 0"
 _IS_CURRENT = "versions.number = tools.version"
 
 _batch: ContextVar[str] = ContextVar("batch", default="")
@@ -215,14 +216,33 @@ class ToolStore:
 
     # Uses
 
-    async def add_use(
-        self, version: Version, conversation: str, seconds: float, succeeded: bool, outage: bool
-    ) -> None:
-        key = self.toolset, version.name, version.number
+    async def begin_use(self, version: Version, conversation: str, at: float) -> None:
+        """Store a call as one that was cut off, which it stays unless `end_use` follows."""
         await self.database.write(
-            "INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (*key, conversation, time.time(), seconds, int(succeeded), int(outage)),
+            "INSERT INTO uses VALUES (?, ?, ?, ?, ?, 0, 0, 1)",
+            (self.toolset, version.name, version.number, conversation, at),
         )
+
+    async def end_use(
+        self, conversation: str, at: float, seconds: float, *, succeeded: bool, excused: bool
+    ) -> None:
+        """Store a call's outcome. The column `outage` marks every failure that is `excused`."""
+        await self.database.write(
+            f"UPDATE uses SET seconds = ?, succeeded = ?, outage = ? {_OPEN_USE}",
+            (seconds, int(succeeded), int(excused), self.toolset, at, conversation),
+        )
+
+    async def drop_use(self, conversation: str, at: float) -> None:
+        await self.database.write(f"DELETE FROM uses {_OPEN_USE}", (self.toolset, at, conversation))
+
+    async def cut_off_uses(self, version: Version, conversation: str) -> list[float]:
+        """List when each of a version's calls began that has no outcome, in one conversation."""
+        rows = await self.database.read(
+            f"SELECT at FROM uses {_NAMED} AND version = ? AND succeeded = 0 AND conversation = ? "
+            "AND seconds = 0",
+            (self.toolset, version.name, version.number, conversation),
+        )
+        return [at for (at,) in rows]
 
     async def has_worked(self, name: str, number: int | None = None) -> bool:
         """Whether a call of that version, or of any version, has ever succeeded."""
@@ -531,7 +551,7 @@ class ToolTransaction:
         return changed, used or 0
 
     def last_calls(self, name: str, number: int, limit: int) -> list[tuple[bool, float]]:
-        """List whether each of a version's latest calls succeeded, and when, less outages."""
+        """List whether each of a version's latest calls succeeded, and when, less excused ones."""
         return self._execute(
             f"SELECT succeeded, at FROM uses {_NAMED} AND version = ? AND outage = 0 "
             "ORDER BY at DESC LIMIT ?",

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from habilis.arguments import ArgumentValidator
 from habilis.constants import USE_TOOL
-from habilis.entries import Allow, Subject
+from habilis.entries import Allow, Checkpoint, Subject
 from habilis.errors import CutOff, Outage, ToolError
 from habilis.events import Notice
 from habilis.gate import CallContext, Tool
+from habilis.gate.retry import NO_ACCESS, NOT_SAVED, RETRIED_AT
 from habilis.library.file_access import (
     FileRecord,
     FileUse,
@@ -162,31 +163,32 @@ class StoredTool(Tool):
             self._may_replace,
             note_sent,
         )
-        began = time.perf_counter()
-        use = FileUse()
-        try:
-            result = await self._run_with_retries(job, use, context)
-        except Outage as error:
-            seconds = time.perf_counter() - began
-            await self._uses.record(version, context.journal, seconds, False, outage=True)
-            raise Outage(joined(" ", [OUTAGE, error.text])) from None
-        except NotSaved as error:
-            raise self._explained(error, use) from None
-        except ToolError:
-            await self._uses.record(version, context.journal, time.perf_counter() - began, False)
-            raise
-        finally:
-            context.artifacts = use.artifacts
-            if job.places:
-                self._report_files(use, context)
-        await self._uses.record(version, context.journal, time.perf_counter() - began, True)
-        return result
+        files = FileUse()
+        async with self._uses.recording(version, context.journal) as use:
+            try:
+                return await self._run_with_retries(job, files, context)
+            except Outage as error:
+                raise Outage(joined(" ", [OUTAGE, error.text])) from None
+            except NotSaved as error:
+                use.excused = True
+                context.journal.add(Checkpoint(context.id, NOT_SAVED, True))
+                raise self._explained(error, files) from None
+            except ToolError:
+                if files.lacked_access:
+                    use.excused = True
+                    context.journal.add(Checkpoint(context.id, NO_ACCESS, True))
+                raise
+            finally:
+                context.artifacts = files.artifacts
+                if job.places:
+                    self._report_files(files, context)
 
     async def _run_with_retries(self, job: ToolJob, use: FileUse, context: CallContext) -> Any:
         """Run the job. After an outage, try again if the user accepted that it only reads."""
         runner = self._runner
         deadline = time.monotonic() + runner.sandbox.limits.seconds
         only_reads = self._version.needs.read_only and self._grant.read_only
+        retried: list[float] = []
         for pause in RETRY_SECONDS if only_reads else ():
             try:
                 return (await runner.run(job, use))[0]
@@ -195,6 +197,8 @@ class StoredTool(Tool):
                     raise
             context.report(self.spec.name, f"a host is down; trying again in {pause:g} s")
             await asyncio.sleep(pause)
+            retried.append(time.time())
+            context.journal.add(Checkpoint(context.id, RETRIED_AT, [*retried]))
             use.inputs.clear()
             use.left_out.clear()
         return (await runner.run(job, use))[0]

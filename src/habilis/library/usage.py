@@ -1,9 +1,15 @@
 """Recording each call of a tool, and archiving the agent's own tools that fail or go unused."""
 
+import math
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from habilis.errors import Outage, SandboxUnavailable, ToolError
+from habilis.gate.approval import Paused
 from habilis.library.mutation import Scorer
 from habilis.library.search import ToolSearch
 from habilis.library.store import DAY, IDLE_DAYS, ToolStore, ToolTransaction
@@ -18,32 +24,61 @@ REVIEW_DAYS = 30
 REVIEWED_AT_ONCE = 10
 
 
+@dataclass
+class Use:
+    """A call under way. If it fails, `excused` says that the cause lay outside the tool."""
+
+    excused: bool = False
+
+
 class UseLog:
     """Records calls, and keeps search and archiving up to date with them."""
 
     def __init__(self, store: ToolStore, search: ToolSearch, scorer: Scorer) -> None:
         self._store, self._search, self._scorer = store, search, scorer
+        self._running: set[float] = set()  # When each call began, which identifies its row.
 
-    async def record(
-        self,
-        version: Version,
-        journal: Journal,
-        seconds: float,
-        succeeded: bool,
-        *,
-        outage: bool = False,
-    ) -> None:
-        """Record one call, and review the few tools whose date has come.
+    @asynccontextmanager
+    async def recording(self, version: Version, journal: Journal) -> AsyncIterator[Use]:
+        """Record the call that is made inside, from its start, so that a killed one counts too.
 
-        So no call pays for the size of the library.
+        Only a ToolError that is not excused counts towards archiving.
         """
-        store, name = self._store, version.name
-        await store.add_use(version, journal.conversation, seconds, succeeded, outage)
-        if succeeded:
-            await self._search.note_served(name, journal)
-            await unarchive(store, name, "it was used")
+        store, conversation = self._store, journal.conversation
+        # A routine that is resumed is still the same call.
+        earlier = await store.cut_off_uses(version, conversation) if version.routine else []
+        at = next((at for at in earlier if at not in self._running), time.time())
+        while at in self._running:
+            at = math.nextafter(at, math.inf)
+        self._running.add(at)
+        use, began = Use(), time.perf_counter()
+        try:
+            if at not in earlier:
+                await store.begin_use(version, conversation, at)
+            yield use
+        except Paused:  # It is counted when it is resumed.
+            await store.drop_use(conversation, at)
+            raise
+        except ToolError as error:
+            excused = use.excused or isinstance(error, Outage | SandboxUnavailable)
+            seconds = time.perf_counter() - began
+            await store.end_use(conversation, at, seconds, succeeded=False, excused=excused)
+            if not excused:
+                await store.review_by(version.name, time.time() + DAYS_TO_REPAIR * DAY)
+            await self._review()
+            raise
         else:
-            await store.review_by(name, time.time() + DAYS_TO_REPAIR * DAY)
+            seconds = time.perf_counter() - began
+            await store.end_use(conversation, at, seconds, succeeded=True, excused=False)
+            await self._search.note_served(version.name, journal)
+            await unarchive(store, version.name, "it was used")
+            await self._review()
+        finally:
+            self._running.discard(at)
+
+    async def _review(self) -> None:
+        """Review the few tools whose date has come, so no call pays for the library's size."""
+        store = self._store
         if await store.has_review_due():
             await store.change(_review_due, automatic=True)
         await self._scorer.when_idle()

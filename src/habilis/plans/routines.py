@@ -44,26 +44,22 @@ class RoutineTool(ReplayableTool):
         context.version = self._version.number
         backend = RoutineBackend(context, toolset, self._routine)
         plan = Plan(script.body, backend, await moment_of(context))
-        began = time.perf_counter()
         try:
-            if gone := await self._gone():
-                raise ToolError(joined(" ", gone))
-            for line in [*self._defaults_used(arguments), *await self._outdated()]:
-                context.report(self.spec.name, line)
-            if context.typed_by_user:
-                arguments = await self._attach_typed_paths(arguments, context)
-            outcome = await plan.run(script.parameters | arguments)
+            async with toolset.uses.recording(self._version, context.journal):
+                if gone := await self._gone():
+                    raise ToolError(joined(" ", gone))
+                for line in [*self._defaults_used(arguments), *await self._outdated()]:
+                    context.report(self.spec.name, line)
+                if context.typed_by_user:
+                    arguments = await self._attach_typed_paths(arguments, context)
+                outcome = await plan.run(script.parameters | arguments)
         except ToolError as error:
-            await toolset.uses.record(
-                self._version, context.journal, time.perf_counter() - began, False
-            )
             await context.allow_retry(plan.failed_calls)
             if context.journal.asked.direct:
                 raise ToolError(message_of(error)) from None
             raise ToolError(
                 Text("{error}\n{already_ran}", error=error, already_ran=already_ran(plan.calls))
             ) from None
-        await toolset.uses.record(self._version, context.journal, time.perf_counter() - began, True)
         return outcome.value
 
     async def test(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Carrying out a request in this process: with a model, or as one direct call of a tool."""
 
 import logging
+from collections.abc import Set
 from contextlib import aclosing
 
 import msgspec
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from habilis.constants import BUILDERS, DEFAULT_ROUNDS
 from habilis.entries import ApprovalAnswered, Checkpoint, RunRequested, RunResumed
 from habilis.errors import UsageError
+from habilis.events import RunFinished, RunStarted
 from habilis.gate import Budget, Catalog, Gate
 from habilis.gate.approval import as_answer
 from habilis.gate.retry import IN_DOUBT, notes_for_retry, retries_on_resume
@@ -25,6 +27,7 @@ from habilis.runner.request import (
 )
 from habilis.runner.resources import Resources
 from habilis.store import Journal
+from habilis.store.lease import current_lease
 from habilis.text import Text
 from habilis.tools.discovery import announce
 from habilis.transcript import Reply, ToolCall, Usage
@@ -104,10 +107,22 @@ class CallRunner:
                 yield event
 
     async def resume(self, request: RunRequest, journal: Journal) -> Events:
+        """Resume the call. If it was cut off, record that, and then ask whether to repeat it."""
+        cut_off = journal.started.keys() - journal.finished.keys()
         await _prepare_resume(request, journal)
         async with aclosing(self._run_call(request, journal)) as events:
             async for event in events:
+                if isinstance(event, RunFinished) and _asks_at_once(request, journal, cut_off):
+                    break
                 yield event
+            else:
+                return
+        _retry_call(journal)
+        await journal.save()
+        async with aclosing(self._run_call(request, journal)) as events:
+            async for event in events:
+                if not isinstance(event, RunStarted):
+                    yield event
 
     def _run_call(self, request: RunRequest, journal: Journal) -> Events:
         resources = self._resources
@@ -186,6 +201,17 @@ async def _prepare_resume(request: RunRequest, journal: Journal) -> None:
     if retries:
         _retry_call(journal)
     await journal.save()
+
+
+def _asks_at_once(request: RunRequest, journal: Journal, cut_off: Set[str]) -> bool:
+    """Whether a resume has only found a cut-off call to be in doubt, and should go on to ask.
+
+    A batch leaves such a row to the user, and so does a worker that has taken over by itself.
+    """
+    lease = current_lease.get()
+    if request.is_row or (lease and lease.epoch > 1):
+        return False
+    return not cut_off.isdisjoint(journal.fatal) and retries_on_resume(journal)
 
 
 def _retry_call(journal: Journal) -> None:

@@ -6,8 +6,9 @@ import re
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -164,6 +165,29 @@ class PostgresDatabase:
     async def atomically(self, work: Callable[[Connection], T]) -> T:
         """Run `work` as a transaction that others may run beside."""
         return await self._use(lambda connection: connection.transact(work, None))
+
+    @asynccontextmanager
+    async def try_lock(self, name: str) -> AsyncIterator[bool]:
+        """Try to hold a lock on a connection of its own, which ends when the process does."""
+        connection = Connection(self.parameters)
+
+        def take() -> bool:
+            # So that the server also notices a machine that has vanished.
+            connection.execute("SET tcp_keepalives_idle = 10")
+            connection.execute("SET tcp_keepalives_interval = 5")
+            sql = "SELECT pg_try_advisory_lock(hashtextextended(?, 0))"
+            return bool(connection.execute(sql, (name,))[0][0])
+
+        with closing(connection):
+            try:
+                is_held = await asyncio.to_thread(take)
+            except psycopg.Error as error:
+                raise self.failure(error) from None
+            try:
+                yield is_held
+            finally:
+                with suppress(psycopg.Error):  # Closing alone frees it only a moment later.
+                    await asyncio.to_thread(connection.execute, "SELECT pg_advisory_unlock_all()")
 
     async def sync(self) -> None:
         """Do nothing: every commit is durable."""
