@@ -63,6 +63,12 @@ async def test_a_column_that_the_tool_does_not_read_repeats_nothing(server):
     assert server.posts == 3
 
 
+async def test_a_row_that_may_be_new_is_not_passed_over_in_silence(server):
+    await post("text,month\na,May\nb,May\n")
+    changed, same = await post("text,month\na,June\nb,May\n")
+    assert (bool(changed.note), same.note, server.posts) == (True, "", 2)
+
+
 async def test_equal_rows_count_separately_and_keep_their_own_results(server):
     x, y = ids(await post("text,memo\na,x\na,y\n"))
     assert ids(await post("text,memo\na,y\na,x\n")) == [y, x]

@@ -52,7 +52,8 @@ class RowConversations:
     A row is what it asks for, so rows may be added or sorted, and cells that it does not use may
     change. Rows that ask for the same thing each have their own record.
 
-    `guessed` are the rows that were matched with a conversation which may be another batch's.
+    `guessed` are the rows that were matched with a conversation which may be another batch's, and
+    `edited` those whose unused cells have changed since the last invocation.
     """
 
     def __init__(self, task: Task, table: Table, batch: BatchRecord) -> None:
@@ -61,6 +62,7 @@ class RowConversations:
         self._matched: dict[int, RowRecord] = {}
         self._taken = {id for record in batch.rows for _, id in record.runs}
         self.guessed: set[int] = set()
+        self.edited: set[int] = set()
 
     async def load(self) -> None:
         """Find the record of each row, and bring it up to date with the table."""
@@ -68,7 +70,9 @@ class RowConversations:
         # Cells tell equal requests apart, and outlast a change to the tool's parameters.
         self._match(lambda record: (record.cells, record.line))
         self._match(lambda record: record.cells)
+        unmatched = self._unmatched()
         self._match(lambda record: record.request)
+        self.edited = self._matched.keys() & unmatched
         for at, record in list(self._matched.items()):
             if replace(self._keys[at].record, runs=record.runs) != record:
                 await self._save(at, record.runs)

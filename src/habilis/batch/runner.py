@@ -18,6 +18,10 @@ from habilis.transcript import Usage
 
 # A wrong key or a model that does not exist would fail every row alike.
 _FATAL_STATUSES = (401, 403, 404)
+_EDITED = (
+    "This row asks for the same as one that has run, and differs only in cells that are not used. "
+    "It is not repeated. If it is a new row, put it in a file of its own."
+)
 _GUESSED = (
     "An earlier version of Habilis ran an equal row, perhaps in another batch, so it is not "
     "repeated. To run it anyway, put it in a file of its own."
@@ -189,6 +193,8 @@ class Batch:
         notes = file_warnings(conversation)
         if at in self._rows.guessed:
             notes.append(_GUESSED)
+        elif at in self._rows.edited and has_side_effects(conversation):
+            notes.append(_EDITED)
         return RowOutcome(
             self._table.rows[at],
             result.status,
