@@ -18,7 +18,6 @@ from collections import Counter
 from crew import crew, number_of
 
 from habilis.entries import CallFinished, RunResumed
-from habilis.gate.results import UNKNOWN
 from habilis.store import Journal
 from habilis.testing import call
 
@@ -78,10 +77,10 @@ def faults_in(number, result, journal, executed):
     taken_over = sum(isinstance(each, RunResumed) for each in journal.entries)
     for each in finished:
         times = executed[each.name, str(number), str(each.arguments["part"])]
-        least = 0 if each.error == UNKNOWN and taken_over else 1
+        least = 0 if each.in_doubt and taken_over else 1
         # A read that was cut off before it finished is made again.
         most = 1 + taken_over if each.name == "look" else 1
-        if not least <= times <= most or each.error not in (None, UNKNOWN):
+        if not least <= times <= most or (each.error and not each.in_doubt):
             yield f"run {number}: {each} was executed {times} times"
 
 
@@ -118,7 +117,7 @@ async def main(count, concurrency, stall_seconds):
     figures = {
         "runs done": sum(each.status == "done" for each in results),
         "calls recorded": len(calls),
-        "calls cut off, and reported as in doubt": sum(each.error == UNKNOWN for each in calls),
+        "calls cut off, and reported as in doubt": sum(each.in_doubt for each in calls),
         "side effects repeated": sum(n > 1 for key, n in executed.items() if key[0] == "send"),
         "unfinished reads repeated": sum(n > 1 for key, n in executed.items() if key[0] == "look"),
         **must_happen,

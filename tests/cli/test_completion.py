@@ -21,7 +21,8 @@ def shell(tmp_path, monkeypatch):
 
     def run(name, script):
         if not shutil.which(name):
-            pytest.skip(f"{name} is not installed")
+            skip = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            skip(f"no {name}: run the tests through .ci/programs")
         done = subprocess.run([name, "-c", script], capture_output=True, text=True, check=True)
         return done.stdout.split()
 

@@ -35,7 +35,7 @@ def echo(
 def browser():
     if not (path := shutil.which("chromium")):
         assert os.environ.get("CI") != "true", "chromium is not on PATH"
-        pytest.skip("chromium is not on PATH; .ci/chromium installs it")
+        pytest.skip("chromium is not on PATH; .ci/programs installs it")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
