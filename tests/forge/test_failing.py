@@ -38,6 +38,15 @@ async def test_the_same_refused_tests_end_the_build(team):
     assert len(crew.examiner.requests) == 2
 
 
+@pytest.mark.parametrize("shortens", [True, False])
+async def test_an_examiner_that_runs_on_gets_one_more_try(team, shortens):
+    endless = "```python\nimport pytest\nCASES = [\n" + "    (4, True),\n" * 50
+    replies = [endless, fenced(TESTS) if shortens else endless, fenced(TESTS)]
+    crew = team(make_leap(), "ok", writer=[fenced(RIGHT)], examiner=replies)
+    [made] = (await crew.agent.run("leap")).calls
+    assert (made.error is None, len(crew.examiner.requests)) == (shortens, 2)
+
+
 async def test_a_question_is_not_blamed_on_the_models(team):
     crew = team(make_leap(), "Which?", writer=["QUESTION: Julian?"], examiner=[fenced(TESTS)])
     assert not [event async for event in crew.agent.stream("leap") if isinstance(event, Notice)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from habilis.forge.builders import BuildFailed
 from habilis.forge.contract import ContractPrompt
-from habilis.forge.roles import RoleSession
+from habilis.forge.roles import RoleReply, RoleSession
 from habilis.library import test_files
 from habilis.library.privacy import plain, telling_texts
 from habilis.prompts import prompt
@@ -50,7 +50,7 @@ class Examination:
     async def write(self) -> None:
         reply = await self._examiner.ask(self._task.for_examiner())
         self.outdated = set(re.findall(r"\w+", reply.outdated))
-        self._own = await self._acceptable(reply.file)
+        self._own = await self._acceptable(reply)
         private = telling_texts(self._task.failure.arguments if self._task.failure else None)
         if not any(text in plain(reply.requirement) for text in private):
             self._rewritten = reply.requirement
@@ -84,7 +84,7 @@ class Examination:
         """
         reply = await self._examiner.ask(prompt("examiner_dispute").format(objection=objection))
         if reply.file:
-            self._own = await self._acceptable(reply.file)
+            self._own = await self._acceptable(reply)
 
     async def overrule(self, cases: Sequence[CaseResult], report: Report, verdict: str) -> None:
         """Remove those tests, whatever the examiner thinks. It may send corrected ones."""
@@ -92,13 +92,18 @@ class Examination:
         self._own = test_files.without_cases(self._own, self.tool, cases, report)
         reply = await self._examiner.ask(prompt("examiner_overruled").format(verdict=verdict))
         if reply.file:
-            self._own = await self._acceptable(reply.file)
+            self._own = await self._acceptable(reply)
 
     async def _file(self, request: str) -> str:
-        return await self._acceptable((await self._examiner.ask(request)).file)
+        return await self._acceptable(await self._examiner.ask(request))
 
-    async def _acceptable(self, file: str) -> str:
-        rows = self._task.private_rows
+    async def _acceptable(self, reply: RoleReply) -> str:
+        file, rows = reply.file, self._task.private_rows
+        if reply.unfinished:
+            fault = "The file was cut off, since it was too long."
+            self._count_correction(fault)
+            self._corrections = MAX_CORRECTIONS  # Such replies are slow, so it gets one more try.
+            return await self._file(f"{fault} Send a short one, with at most twelve cases.")
         if file and not test_files.copies_a_row(file, rows):
             return test_files.renamed_apart(test_files.importing(file, self.tool), self.kept)
         fault = (

@@ -22,12 +22,14 @@ class RoleReply(NamedTuple):
     """A parsed reply: a file, or a dispute's reason, or neither if it could not be used.
 
     In a repair, the examiner also sends the `requirement` rewritten and names `outdated` tests.
+    An `unfinished` reply opens a file and never closes it, as at the model's output limit.
     """
 
     file: str = ""
     dispute: str = ""
     requirement: str = ""
     outdated: str = ""
+    unfinished: bool = False
 
 
 class RoleSession:
@@ -64,7 +66,7 @@ class RoleSession:
             return RoleReply(dispute=word[2].strip() or "No reason given.")
         if files or not word:
             file = max([*filter(self._definition.search, files)] or files, key=len, default="")
-            return RoleReply(file, **tagged)
+            return RoleReply(file, **tagged, unfinished=not files and bool(_OPENING.search(prose)))
         reason = word[2].strip()[:1500]
         if word[1] == "QUESTION":
             raise NotAdmitted(
