@@ -4,8 +4,11 @@ from habilis.text import Text
 
 
 def main() -> None:
+    import gc
     import os
     import sys
+
+    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
 
     from habilis.cli.app import app
     from habilis.cli.terminal import fail, fail_on_system_error

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
@@ -12,14 +13,11 @@ from msgspec.structs import replace
 
 from habilis.errors import EmptyReply, ModelError, UsageError
 from habilis.events import Notice, Retrying, TextDelta
-from habilis.models.anthropic import AnthropicCodec
-from habilis.models.chat import ChatCodec
 from habilis.models.codec import Codec, Json, Reader, encode
 from habilis.models.endpoint import Endpoint
 from habilis.models.failures import Transient, blames_field, blames_media, wait_before_retry
 from habilis.models.protocol import ModelContext, ReplyPiece, ToolChoice
 from habilis.models.providers import PDF, PROVIDERS
-from habilis.models.responses import ResponsesCodec
 from habilis.models.thinking import StreamedText, without_thinking
 from habilis.text import Text
 from habilis.transcript import Item, Media, Message, Reply, ToolSpec, Usage
@@ -35,11 +33,8 @@ MAX_PAUSES = 10
 MAX_ERROR_CHARACTERS = 4000
 
 # The class that speaks each `Provider.api`.
-CODECS: dict[str, type[Codec]] = {
-    "anthropic": AnthropicCodec,
-    "chat": ChatCodec,
-    "responses": ResponsesCodec,
-}
+# The class in each API's module, `models/API.py`, which is imported when a model needs it.
+CODECS = {"chat": "ChatCodec", "responses": "ResponsesCodec", "anthropic": "AnthropicCodec"}
 
 _NO_REPLY = Reply(usage=Usage())
 # What JSON of the wrong shape raises on its way through a reader.
@@ -109,7 +104,8 @@ class RemoteModel:
     def _api(self, options: Json) -> tuple[Codec, "Transport", frozenset[str]]:
         """Return a new codec, the transport for it, and the media types that the API takes."""
         provider = PROVIDERS[self._provider]
-        codec = CODECS[provider.api](self._provider, self._model, options, self._endpoint.headers)
+        kind = getattr(import_module(f"habilis.models.{provider.api}"), CODECS[provider.api])
+        codec = kind(self._provider, self._model, options, self._endpoint.headers)
         return codec, self._transport, provider.media_types
 
     @cached_property
