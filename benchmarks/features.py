@@ -11,6 +11,7 @@ from textwrap import indent
 import server
 
 import bots
+from habilis import RunRequest
 from habilis.api.runtime import Runtime, result_of
 from habilis.plans.saving import keep_from
 from habilis.prompts import prompt
@@ -80,7 +81,9 @@ def colleague(request):
 
 async def add(runtime, name, source, tests=""):
     order = {"name": name, "source": source, "tests": tests}
-    result = await result_of(runtime.call("add_tool", order, by_user=True))
+    result = await result_of(
+        runtime.start(RunRequest(tool="add_tool", arguments=order, by_user=True))
+    )
     assert result.status == "done", result
 
 

@@ -15,6 +15,7 @@ import time
 
 from mcp import Client, StdioServerParameters
 
+from habilis import RunRequest
 from habilis.api.runtime import Runtime, result_of
 from habilis.settings import load_settings
 
@@ -27,7 +28,9 @@ async def measure(runtime: Runtime, client: Client) -> tuple[list[float], list[f
     direct, served = [], []
     for n in range(WARM_UP + CALLS):
         began = time.perf_counter()
-        result = await result_of(runtime.call("double", {"n": n}, by_user=False))
+        result = await result_of(
+            runtime.start(RunRequest(tool="double", arguments={"n": n}, by_user=False))
+        )
         between = time.perf_counter()
         reply = await client.call_tool("use_tool", {"name": "double", "arguments": {"n": n}})
         served.append((time.perf_counter() - between) * 1000)
@@ -38,7 +41,13 @@ async def measure(runtime: Runtime, client: Client) -> tuple[list[float], list[f
 
 async def main(home: str) -> int:
     runtime = Runtime(load_settings(home=home))
-    await result_of(runtime.call("add_tool", {"name": "double", "source": SOURCE}, by_user=True))
+    await result_of(
+        runtime.start(
+            RunRequest(
+                tool="add_tool", arguments={"name": "double", "source": SOURCE}, by_user=True
+            )
+        )
+    )
     arguments = ["-m", "habilis", "mcp", "--home", home]
     worst = 0.0
     for mode in ("auto", "legacy"):

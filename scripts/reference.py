@@ -50,7 +50,7 @@ INTERNAL = {
     "Library": "of editable stream_add",
     "RunRequest": "budget_limits live new_id is_row granted_paths_only in_doubt overrides",
     "Runtime": """check prepare run_config reload_edited_bots build_tools attachable postgres queue
-        was_queued toolset call""",
+        was_queued toolset""",
     "ScriptedModel": "answer complete open",
     "SimpleModel": "open",
 }

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from habilis import ToolError
+from habilis import RunRequest, ToolError
 from habilis.api.runtime import Runtime
 from habilis.events import Progress
 from habilis.forge.roles import prose_and_blocks
@@ -42,7 +42,7 @@ async def build(contract: Contract, options: argparse.Namespace, home: Path) -> 
     runtime = Runtime(load_settings(home=home, model=options.model, base_url=options.base_url))
     order = {field: getattr(contract, field) for field in ("name", "signature", "requirement")}
     began, steps = time.monotonic(), []
-    async for event in runtime.call("make_tool", order, by_user=True):
+    async for event in runtime.start(RunRequest(tool="make_tool", arguments=order, by_user=True)):
         if isinstance(event, Progress):
             steps.append(event.text)
     seconds, result = time.monotonic() - began, event.result

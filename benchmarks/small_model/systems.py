@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from habilis import Agent
+from habilis import Agent, RunRequest
 from habilis.api.runtime import Runtime, result_of
 from habilis.conversion import Signature, to_json
 from habilis.settings import load_settings
@@ -20,7 +20,7 @@ async def habilis(options: Namespace, home: Path) -> Habilis:
     """Habilis with default settings, and every tool in its library."""
     runtime = Runtime(load_settings(home=home))
     for tool in json.loads(options.tools.read_bytes()).values():
-        await result_of(runtime.call("add_tool", tool, by_user=True))
+        await result_of(runtime.start(RunRequest(tool="add_tool", arguments=tool, by_user=True)))
     return Habilis(Agent(f"ollama:{options.model}", base_url=options.base_url, home=home))
 
 

@@ -121,7 +121,9 @@ async def test_hooks_and_deps_reach_bots_and_direct_calls():
     )
     agent = Agent.from_bot("bot.json", model=ScriptedModel(call("ring"), "ok"), before_call=refuse)
     by_bot = await agent.run("go", deps=1)
-    direct = await result_of(agent.runtime.call("size", {"file": "a"}, by_user=True, deps=2))
+    direct = await result_of(
+        agent.runtime.start(RunRequest(tool="size", arguments={"file": "a"}, by_user=True, deps=2))
+    )
     assert seen == [("ring", 1), ("size", 2)]
     assert by_bot.calls[0].error_kind == direct.calls[0].error_kind == "refused"
 

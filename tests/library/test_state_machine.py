@@ -13,7 +13,7 @@ import pytest
 from library.stock import fix
 from samples import direct, fenced, runtime
 
-from habilis import Library, UsageError
+from habilis import Library, RunRequest, UsageError
 from habilis.api.runtime import Runtime
 from habilis.events import Progress, RunFinished
 from habilis.settings import load_settings
@@ -175,7 +175,12 @@ class Machine:
 
     async def check_result(self, name):
         arguments = {} if name in ROUTINES else {"numbers": PROBES}
-        events = [event async for event in self.runtime.call(name, arguments, by_user=True)]
+        events = [
+            event
+            async for event in self.runtime.start(
+                RunRequest(tool=name, arguments=arguments, by_user=True)
+            )
+        ]
         assert isinstance(events[-1], RunFinished)
         if not await self.is_whole(name):
             assert events[-1].result.status == "failed"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from samples import NAIVE, RIGHT, add, direct, header, runtime, use
 from sandbox.support import QuietHandler, serving
 
-from habilis import Allow, Notice
+from habilis import Allow, Notice, RunRequest
 from habilis.api import Runtime
 from habilis.api.runtime import result_of
 from habilis.settings import load_settings
@@ -267,7 +267,7 @@ async def test_a_call_whose_outcome_is_unknown_is_repeated_only_if_the_person_sa
     board.seen.clear()
     board.slow = {"b"}
     hasty = Runtime(load_settings(tool_seconds=1))
-    failed = await result_of(hasty.call("job", {}, by_user=True))
+    failed = await result_of(hasty.start(RunRequest(tool="job", arguments={}, by_user=True)))
     assert failed.calls[-1].in_doubt
     board.slow = set()
     for said, status in [("no", "failed"), ("yes", "done")]:

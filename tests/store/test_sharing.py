@@ -11,7 +11,7 @@ import pytest
 from clusters import Relay, administer
 from samples import RIGHT, TESTS, add, header, open_database
 
-from habilis import Agent, Allow, UsageError, tool
+from habilis import Agent, Allow, RunRequest, UsageError, tool
 from habilis.api import Runtime
 from habilis.api.runtime import result_of
 from habilis.bots.state import new_state
@@ -77,7 +77,10 @@ async def test_tools_are_shared_and_grants_are_the_givers(postgres):
     colleague = postgres.replace(f"{parts.username}:{parts.password}", f"{role}:pw")
     runtimes = elsewhere("laptop"), elsewhere("colleague", database_url=colleague)
     mine, theirs = [
-        await result_of(each.call("is_leap", {"year": 2024}, by_user=True)) for each in runtimes
+        await result_of(
+            each.start(RunRequest(tool="is_leap", arguments={"year": 2024}, by_user=True))
+        )
+        for each in runtimes
     ]
     assert mine.calls[0].result is True
     assert theirs.status == "paused" and "example.com" in theirs.questions[0].text

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from habilis.api.blocking import block_on
+from habilis.api.blocking import blocking
 from habilis.entries import Entry, Question, RunEnded, RunRequested, Status
 from habilis.errors import StoreError
 from habilis.events import Result
@@ -122,7 +122,10 @@ class Conversation:
 
 
 class Conversations:
-    """The conversations of one home, or of one agent that keeps them in memory."""
+    """The conversations of one home, or of one agent that keeps them in memory.
+
+    `list_sync`, `read_sync` and `delete_sync` are the blocking forms.
+    """
 
     def __init__(self, resources: Resources) -> None:
         self._resources, self._database = resources, resources.journals
@@ -161,19 +164,9 @@ class Conversations:
             )
             raise StoreError(message) from error
 
-    def list_sync(
-        self, limit: int = 20, *, chats_only: bool = False
-    ) -> builtins.list[ConversationSummary]:
-        """Do `list` from ordinary code."""
-        return block_on(self.list(limit, chats_only=chats_only))
-
-    def read_sync(self, conversation: str) -> "ConversationLog":
-        """Do `read` from ordinary code."""
-        return block_on(self.read(conversation))
-
-    def delete_sync(self, conversation: str) -> None:
-        """Do `delete` from ordinary code."""
-        block_on(self.delete(conversation))
+    list_sync = blocking(list)
+    read_sync = blocking(read)
+    delete_sync = blocking(delete)
 
     async def find(self, conversation: str) -> Conversation | None:
         """Return where a conversation stands, or None if it has not begun."""

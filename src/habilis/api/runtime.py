@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec.structs import replace
 
 from habilis.api.home import HomeHandle
-from habilis.entries import Allow
 from habilis.errors import UsageError
 from habilis.filesystem import secure_home
-from habilis.gate import Approver, Budget, Hooks
+from habilis.gate import Hooks
 from habilis.gate.hooks import AfterCall, BeforeCall
 from habilis.models import Model
 from habilis.runner.assembly import AgentConfig, RunConfig, assemble, forge_tools
@@ -177,33 +176,6 @@ class Runtime:
         async with aclosing(runner.resume(request, journal)) as events:
             async for event in events:
                 yield event
-
-    def call(
-        self,
-        name: str,
-        arguments: Any,
-        *,
-        by_user: bool,
-        allow: Allow | None = None,
-        approve: Approver | None = None,
-        budget: Budget | None = None,
-        files: Sequence[FilePath] = (),
-        conversation: str | None = None,
-        deps: Any = None,
-    ) -> Events:
-        """Start one call of a library tool, with no model. This is short for `start`."""
-        request = RunRequest(
-            tool=name,
-            arguments=arguments,
-            by_user=by_user,
-            allow=allow,
-            approve=approve,
-            budget=budget,
-            files=files,
-            conversation=conversation,
-            deps=deps,
-        )
-        return self.start(request)
 
     def check(self, request: RunRequest) -> None:
         """Raise UsageError if a request's grants, or its wish to be queued, cannot be met."""
